@@ -1,1 +1,1 @@
-"""Whole queries in Windrow and DuckDB, on the same file. `benches/run` is the way in."""
+"""Whole queries in Windrow and its peers, on the same files. `benches/run` is the way in."""

@@ -1,20 +1,18 @@
-"""Running a query in each engine, over one file of orders."""
+"""Building Windrow, and running a job in it."""
 
 import json
 import subprocess
 import sys
 import tempfile
-import time
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-import duckdb
-
-from .queries import Job, Query
+from .orders import Orders
+from .queries import Job
 
 REPOSITORY = Path(__file__).parents[2]
-# The most rows that a check holds in a hash table at once.
-COMPARED_ROWS = 4_000_000
+BLACKHOLE = "'connector' = 'blackhole'"
 
 
 class BenchmarkError(Exception):
@@ -27,6 +25,17 @@ class Cost:
 
     seconds: float
     peak_bytes: int
+
+
+@dataclass(frozen=True)
+class Way:
+    """One way in which an engine can answer a query."""
+
+    engine: str
+    # Computes every row of the result, and gives the seconds that took.
+    measure: Callable[[], float]
+    # Writes the result into a folder, as Parquet or CSV files.
+    save: Callable[[Path], object]
 
 
 def literal(path: Path) -> str:
@@ -46,101 +55,71 @@ def build(*target: str) -> Path:
     return Path(next(message["executable"] for message in messages if message.get("executable")))
 
 
+def files(path: Path, format: str = "parquet") -> str:
+    return f"'connector' = 'filesystem', 'path' = {literal(path)}, 'format' = '{format}'"
+
+
+def insert(job: Job, sink_options: str) -> str:
+    return f"""
+        CREATE TABLE result_rows ({job.columns}) WITH ({sink_options});
+        INSERT INTO result_rows {job.select};"""
+
+
 @dataclass(frozen=True)
-class Windrow:
-    """The `windrow` binary. Every run is a new process, with its default settings."""
+class Source:
+    """Orders in a file, or in a folder of files."""
 
-    binary: Path
-    orders: Path
+    orders: Orders
+    path: Path
+    format: str = "parquet"
 
-    def measure(self, query: Job) -> Cost:
-        """Computes every row of the result and keeps none."""
-        return self._run(self._insert(query, "'connector' = 'blackhole'"))
-
-    def save(self, query: Job, folder: Path) -> None:
-        """Writes the result to Parquet files in `folder`."""
-        self._run(self._insert(query, parquet_options(folder)))
-
-    def measure_main_job(self) -> Cost:
-        """The main job up to its commit, into a new warehouse."""
-        return self._run(self._main_job())
-
-    def save_main_job(self, columns: str, folder: Path) -> None:
-        """Runs the main job, and copies the Paimon table to Parquet files in `folder`."""
-        self._run(f"""{self._main_job()}
-            CREATE TABLE result_rows ({columns}) WITH ({parquet_options(folder)});
-            INSERT INTO result_rows SELECT * FROM ads.city_minute_stats;""")
-
-    def _main_job(self) -> str:
-        script = (REPOSITORY / "data/city_minute_stats.sql").read_text("utf-8")
-        up_to_the_commit = script[: script.rindex("SELECT * FROM")]
-        return up_to_the_commit.replace("'data/orders.parquet'", literal(self.orders))
-
-    def _insert(self, query: Job, sink_options: str) -> str:
+    def declared(self, further_options: str = "") -> str:
+        columns = ", ".join(f"{name} {type}" for name, type in self.orders.columns.items())
         return f"""
             CREATE TABLE orders (
-                order_id BIGINT, user_id BIGINT, product_id BIGINT, city STRING,
-                amount DECIMAL(10, 2), order_time TIMESTAMP(3),
-                WATERMARK FOR order_time AS order_time - INTERVAL '5' SECOND
-            ) WITH ({parquet_options(self.orders)});
-            CREATE TABLE result_rows ({query.columns}) WITH ({sink_options});
-            INSERT INTO result_rows {query.windrow};"""
-
-    def _run(self, script: str) -> Cost:
-        return run_script(self.binary, script)
+                {columns}, WATERMARK FOR order_time AS order_time - INTERVAL '5' SECOND
+            ) WITH ({files(self.path, self.format)}{further_options});"""
 
 
-def run_script(binary: Path, script: str) -> Cost:
-    """In a new process, with an empty warehouse."""
+@dataclass(frozen=True)
+class Windrow:
+    """The `windrow` binary. Every run is a new process, with no settings but these."""
+
+    binary: Path
+    settings: str = ""
+
+    def set(self, key: str, value: object) -> "Windrow":
+        quoted = str(value).replace("'", "''")
+        return replace(self, settings=f"{self.settings}SET '{key}' = '{quoted}';")
+
+    def measure(self, source: Source, job: Job) -> Cost:
+        """Computes every row of the result and keeps none."""
+        return self.run(source.declared() + insert(job, BLACKHOLE))
+
+    def save(self, source: Source, job: Job, folder: Path) -> Cost:
+        """Writes the result to Parquet files in `folder`."""
+        return self.run(source.declared() + insert(job, files(folder)))
+
+    def way(self, source: Source, job: Job) -> Way:
+        return Way(
+            "Windrow",
+            lambda: self.measure(source, job).seconds,
+            lambda folder: self.save(source, job, folder),
+        )
+
+    def run(self, script: str) -> Cost:
+        """With an empty warehouse."""
+        with tempfile.TemporaryDirectory() as warehouse:
+            return cost_of(
+                self.binary, "run", "--warehouse", warehouse, "-e", self.settings + script
+            )
+
+
+def cost_of(program: Path, *arguments: str) -> Cost:
     measure = [sys.executable, "-I", str(Path(__file__).with_name("measure.py"))]
-    with tempfile.TemporaryDirectory() as warehouse:
-        command = [*measure, str(binary), "run", "--warehouse", warehouse, "-e", script]
-        run = subprocess.run(command, capture_output=True, encoding="utf-8", check=False)
+    command = [*measure, str(program), *arguments]
+    run = subprocess.run(command, capture_output=True, encoding="utf-8", check=False)
     if run.returncode != 0:
-        raise BenchmarkError(f"{binary} failed:\n{run.stderr}")
+        raise BenchmarkError(f"{program} failed:\n{run.stderr}")
     seconds, peak_bytes = run.stdout.split()
     return Cost(float(seconds), int(peak_bytes))
-
-
-def parquet_options(path: Path) -> str:
-    return f"'connector' = 'filesystem', 'path' = {literal(path)}, 'format' = 'parquet'"
-
-
-class DuckDB:
-    """DuckDB in this process, with one connection that stays warm."""
-
-    def __init__(self, orders: Path, scratch: Path) -> None:
-        self._connection = duckdb.connect(
-            config={"preserve_insertion_order": False, "temp_directory": str(scratch / "spill")}
-        )
-        self._connection.execute("SET enable_progress_bar = false")
-        self._connection.execute(f"CREATE VIEW orders AS FROM read_parquet({literal(orders)})")
-
-    def measure(self, query: Query) -> float:
-        """The seconds to compute every row of the result. EXPLAIN ANALYZE keeps none of them."""
-        started = time.perf_counter()
-        self._connection.execute(f"EXPLAIN ANALYZE {query.duckdb}").fetchall()
-        return time.perf_counter() - started
-
-    def check(self, name: str, query: Query, folder: Path) -> int:
-        """Fails unless `folder` holds exactly the rows of `query`, and gives their number."""
-        execute = self._connection.execute
-        files = [str(path) for path in folder.rglob("*.parquet")]
-        if not files:
-            raise BenchmarkError(f"{name}: Windrow wrote no result")
-        self._connection.read_parquet(files).create_view("windrow_rows")
-        execute(f"CREATE OR REPLACE TEMP TABLE duckdb_rows AS {query.duckdb}")
-        [(rows,)] = execute("SELECT count(*) FROM duckdb_rows").fetchall()
-        # Equal rows hash alike, so the results can be compared one share at a time.
-        shares = rows // COMPARED_ROWS + 1
-        for share in range(shares):
-            differences = execute(f"""
-                SELECT if(sum(side) > 0, 'Windrow', 'DuckDB'), * EXCLUDE (side)
-                FROM (SELECT 1 AS side, * FROM windrow_rows UNION ALL SELECT -1, * FROM duckdb_rows)
-                WHERE hash(*COLUMNS(* EXCLUDE (side))) % {shares} = {share}
-                GROUP BY ALL HAVING sum(side) <> 0 ORDER BY 2, 3 LIMIT 10""").fetchall()
-            if differences:
-                lines = (f"  only {side}: {', '.join(map(str, row))}" for side, *row in differences)
-                raise BenchmarkError("\n".join([f"{name}: the answers differ", *lines]))
-        execute("DROP TABLE duckdb_rows")
-        return int(rows)

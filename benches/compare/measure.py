@@ -1,7 +1,7 @@
 """measure.py COMMAND...: runs a command, and prints its seconds and its peak resident bytes.
 
-This is a process of its own because Linux counts the memory of a parent, which here holds DuckDB,
-in the peak of its child.
+This is a process of its own because Linux counts the memory of a parent, which here holds the
+peers, in the peak of its child.
 """
 
 import resource

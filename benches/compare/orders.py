@@ -2,38 +2,30 @@
 
 import tempfile
 from dataclasses import astuple, dataclass
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 # Part of a cached file's name. Raise it with any change to the rows.
-VERSION = 1
+VERSION = 2
 
 MINUTE_MS = 60_000
 DAY_MS = 24 * 60 * MINUTE_MS
 START_MS = 1_767_225_600_000  # 2026-01-01 00:00:00
 DISORDER_MS = 4_000
 LATENESS_MS = 90_000
-ORDERS_PER_VISIT = 10
 MEAN_PAUSE_MS = 20_000
 PRODUCTS = 100_000
+REGIONS = 30
 # PyArrow's default row group, so the file is laid out as if it had been written in one call.
 BLOCK_ROWS = 1024 * 1024
 
 CITIES = Path(__file__).with_name("cities.txt").read_text("utf-8").split()
-SCHEMA = pa.schema(
-    [
-        ("order_id", pa.int64()),
-        ("user_id", pa.int64()),
-        ("product_id", pa.int64()),
-        ("city", pa.string()),
-        ("amount", pa.decimal128(10, 2)),
-        ("order_time", pa.timestamp("ms")),
-    ]
-)
 
 
 @dataclass(frozen=True)
@@ -46,10 +38,29 @@ class Orders:
     cities: int = len(CITIES)
     late_every: int = 0  # Every n-th order is stamped LATENESS_MS before it arrives; 0 for none.
     seed: int = 1
+    orders_per_visit: int = 10
+    hot: bool = False  # One user, in one city, places half of the orders.
+    text_users: bool = False
+    regions: bool = False  # A further column, which the city decides.
+    null_percent: int = 0  # Of each of user_id, city and amount.
+    double_amounts: bool = False
+
+    @property
+    def columns(self) -> dict[str, str]:
+        """Their types in Flink's SQL."""
+        return {
+            "order_id": "BIGINT",
+            "user_id": "STRING" if self.text_users else "BIGINT",
+            "product_id": "BIGINT",
+            "city": "STRING",
+            "amount": "DOUBLE" if self.double_amounts else "DECIMAL(10, 2)",
+            "order_time": "TIMESTAMP(3)",
+        } | ({"region": "STRING"} if self.regions else {})
 
     def cached(self, folder: Path) -> Path:
         """The file of these orders in `folder`, written if it is not there."""
-        path = folder / f"orders-v{VERSION}-{'-'.join(map(str, astuple(self)))}.parquet"
+        fields = "-".join(str(int(field)) for field in astuple(self))
+        path = folder / f"orders-v{VERSION}-{fields}.parquet"
         if not path.exists():
             folder.mkdir(parents=True, exist_ok=True)
             self.write(path)
@@ -63,9 +74,11 @@ class Orders:
         )
         with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
             unfinished = Path(scratch) / path.name
-            with pq.ParquetWriter(unfinished, SCHEMA) as writer:
-                for first_row in range(0, self.rows, BLOCK_ROWS):
-                    writer.write_table(self._block(first_row, home_cities))
+            blocks = (self._block(row, home_cities) for row in range(0, self.rows, BLOCK_ROWS))
+            first = next(blocks)
+            with pq.ParquetWriter(unfinished, first.schema) as writer:
+                for block in chain([first], blocks):
+                    writer.write_table(block)
             unfinished.replace(path)
 
     def _block(self, first_row: int, home_cities: NDArray[np.int64]) -> pa.Table:
@@ -73,6 +86,8 @@ class Orders:
         rows = min(BLOCK_ROWS, self.rows - first_row)
         positions = np.arange(first_row, first_row + rows)
         users = self._visitors(random, rows)
+        if self.hot:
+            users[random.random(rows) < 0.5] = 0
 
         arrivals_ms = (positions * (self.span_ms / self.rows)).astype(np.int64)
         delays_ms = random.integers(0, DISORDER_MS, rows, endpoint=True)
@@ -80,20 +95,33 @@ class Orders:
             delays_ms[(positions + 1) % self.late_every == 0] = LATENESS_MS
         cents = random.lognormal(np.log(6_000), 1, rows).clip(1, 999_999).astype(np.int64)
 
-        columns = [
-            positions + 1,
-            users + 1,
-            random.integers(1, PRODUCTS, rows, endpoint=True),
-            pa.array(CITIES).take(home_cities[users]),
-            pa.array(cents).view(pa.decimal64(10, 2)).cast(pa.decimal128(10, 2)),
-            START_MS + np.maximum(arrivals_ms - delays_ms, 0),
-        ]
-        return pa.table(columns, schema=SCHEMA)
+        columns = {
+            "order_id": pa.array(positions + 1),
+            "user_id": pa.array(users + 1),
+            "product_id": pa.array(random.integers(1, PRODUCTS, rows, endpoint=True)),
+            "city": pa.array(CITIES).take(home_cities[users]),
+            "amount": pa.array(cents).view(pa.decimal64(10, 2)).cast(pa.decimal128(10, 2)),
+            "order_time": pa.array(
+                START_MS + np.maximum(arrivals_ms - delays_ms, 0), pa.timestamp("ms")
+            ),
+        }
+        if self.text_users:
+            digits = pc.utf8_lpad(columns["user_id"].cast(pa.string()), 9, "0")
+            columns["user_id"] = pc.binary_join_element_wise("user", digits, "-")
+        if self.double_amounts:
+            columns["amount"] = pa.array(cents / 100)
+        if self.regions:
+            names = pa.array(f"region {number}" for number in range(REGIONS))
+            columns["region"] = names.take(home_cities[users] % REGIONS)
+        for name in ("user_id", "city", "amount") if self.null_percent else ():
+            missing = random.random(rows) < self.null_percent / 100
+            columns[name] = pc.if_else(missing, None, columns[name])
+        return pa.table(columns)
 
     def _visitors(self, random: np.random.Generator, rows: int) -> NDArray[np.int64]:
         """The user of each of `rows` consecutive orders, from visits that overlap in time."""
         # More visits than can be needed; those past the last row are cut off.
-        sizes = 1 + random.poisson(ORDERS_PER_VISIT - 1, rows)
+        sizes = 1 + random.poisson(self.orders_per_visit - 1, rows)
         sizes = sizes[: np.searchsorted(sizes.cumsum(), rows) + 1]
         visits = np.repeat(np.arange(len(sizes)), sizes)[:rows]
         starts_ms = random.uniform(0, rows * self.span_ms / self.rows, len(sizes))

@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 from statistics import median
 
-from compare.engines import REPOSITORY, BenchmarkError, build, run_script
+from compare.engines import REPOSITORY, BenchmarkError, Windrow, build
 
 from .events import generate, store
 
@@ -70,7 +70,7 @@ def main() -> None:
         for name in NAMES:
             sink = "CREATE TABLE nowhere WITH ('connector' = 'blackhole') AS\n"
             script = declared + sink + query(name)
-            costs = [run_script(windrow, script) for _ in range(arguments.runs)]
+            costs = [Windrow(windrow).run(script) for _ in range(arguments.runs)]
             seconds = median(cost.seconds for cost in costs)
             peak = max(cost.peak_bytes for cost in costs) / 1e6
             rate = arguments.events / seconds / 1e6

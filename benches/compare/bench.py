@@ -1,0 +1,55 @@
+"""What every measure is given."""
+
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+import duckdb
+
+from .answers import Answer
+from .engines import Source, Windrow
+from .orders import Orders
+from .peers import duck
+from .queries import Job, Query
+from .table import Report
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Bench:
+    """The binary, the orders of one day, and how much to measure."""
+
+    windrow: Windrow
+    orders: Orders
+    queries: list[Query]
+    runs: int
+    cache: Path
+    report: Report
+
+    def source(self, orders: Orders) -> Source:
+        print(f"Preparing {orders.rows:,} orders", file=sys.stderr)
+        return Source(orders, orders.cached(self.cache / "orders"))
+
+    @contextmanager
+    def duckdb(self, source: Source) -> Iterator[duckdb.DuckDBPyConnection]:
+        with (
+            tempfile.TemporaryDirectory() as scratch,
+            duck.connect(source.path, Path(scratch)) as connection,
+        ):
+            yield connection
+
+    def check(
+        self, answer: Answer, source: Source, job: Job, windrow: Windrow | None = None
+    ) -> None:
+        """This also warms the page cache."""
+        answer.check("Windrow", lambda folder: (windrow or self.windrow).save(source, job, folder))
+
+    def in_turns(self, *measures: Callable[[], T]) -> list[list[T]]:
+        """The runs of each. They alternate, so that a slow spell of the machine hits all alike."""
+        turns = [[measure() for measure in measures] for _ in range(self.runs)]
+        return [list(runs) for runs in zip(*turns, strict=True)]

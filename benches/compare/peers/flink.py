@@ -1,0 +1,73 @@
+"""Apache Flink, in one warm JVM on this machine."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from ..engines import BLACKHOLE, REPOSITORY, BenchmarkError, Source, Way, files, insert
+from ..queries import Job
+
+VERSION = "2.3.0"
+NAME = f"Flink {VERSION}"
+
+SETTINGS = {
+    "parallelism.default": str(os.cpu_count()),
+    "pipeline.object-reuse": "true",
+    "state.backend.type": "hashmap",
+    "table.local-time-zone": "UTC",
+    "taskmanager.memory.managed.size": "1 gb",
+    "jobmanager.bind-host": "127.0.0.1",
+    "taskmanager.bind-host": "127.0.0.1",
+    "rest.bind-address": "127.0.0.1",
+}
+JVM = ["-Xms8g", "-Xmx8g", "-XX:+UseParallelGC", "-Dfile.encoding=UTF-8", "-Dlog4j2.level=OFF"]
+# By default Flink takes a stored timestamp for microseconds, in the JVM's zone.
+READ_PARQUET = ", 'parquet.timestamp.time.unit' = 'millis', 'parquet.utc-timezone' = 'true'"
+WRITE_CSV = ", 'csv.write-bigdecimal-in-scientific-notation' = 'false'"
+
+
+class Flink:
+    """A running `FlinkTimer.java`."""
+
+    def __init__(self, process: subprocess.Popen[str]) -> None:
+        self._process = process
+
+    def run(self, script: str) -> float:
+        """The seconds that the job of the last statement ran."""
+        assert self._process.stdin and self._process.stdout
+        print(script.replace("\n", " ").strip("; "), file=self._process.stdin, flush=True)
+        if not (milliseconds := self._process.stdout.readline()):
+            raise BenchmarkError("Flink failed")
+        return int(milliseconds) / 1000
+
+    def way(self, source: Source, job: Job) -> Way:
+        table = source.declared(READ_PARQUET if source.format == "parquet" else "")
+        return Way(
+            NAME,
+            lambda: self.run(table + insert(job, BLACKHOLE)),
+            lambda folder: self.run(table + insert(job, files(folder, "csv") + WRITE_CSV)),
+        )
+
+
+@contextmanager
+def started(cache: Path) -> Iterator[Flink]:
+    """Fetches Flink and its Parquet format into `cache`, if they are not there, and starts it."""
+    home = cache.parent / f"flink-{VERSION}"
+    if not (home / "pyflink/lib").is_dir():
+        pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--target"]
+        subprocess.run([*pip, home, f"apache-flink-libraries=={VERSION}"], check=True)
+    subprocess.run([REPOSITORY / "tests/services/fetch", cache, "flink-parquet"], check=True)
+
+    jars = os.pathsep.join([f"{home}/pyflink/lib/*", f"{cache}/flink-parquet/*"])
+    timer = str(Path(__file__).with_name("FlinkTimer.java"))
+    settings = (f"{key}={value}" for key, value in SETTINGS.items())
+    command = ["java", *JVM, "-cp", jars, timer, *settings]
+    pipe = subprocess.PIPE
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, encoding="utf-8") as process:
+        try:
+            yield Flink(process)
+        finally:
+            process.terminate()

@@ -1,0 +1,109 @@
+"""Windrow against itself: with more threads, more rows, other data and longer frames."""
+
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from .answers import Answer
+from .bench import Bench
+from .engines import REPOSITORY, Source, literal
+from .orders import SAMPLE, Orders
+from .peers import duck
+from .queries import Jobs, Query, hop
+from .table import peak_megabytes, typical
+
+MORE_ROWS = 10
+LONGER_FRAMES = 100
+
+
+def check_all(bench: Bench, source: Source) -> None:
+    jobs = Jobs(source.orders)
+    with bench.duckdb(source) as connection, TemporaryDirectory() as scratch:
+        for query in bench.queries:
+            select = duck.select(jobs, query)
+            if source.orders.late_every:
+                # Batch SQL has no late rows. Other threads and steps must give the same answer.
+                folder = Path(scratch) / query.name
+                other = bench.windrow.set("parallelism.default", 1).set("windrow.batch-size", 5000)
+                other.save(source, jobs.of(query), folder)
+                select = f"FROM read_parquet({literal(folder / '*.parquet')})"
+            bench.check(Answer(connection, select), source, jobs.of(query))
+
+
+def threads(bench: Bench) -> None:
+    sources = [bench.source(replace(bench.orders, hot=hot)) for hot in (False, True)]
+    for source in sources:
+        check_all(bench, source)
+    bench.report.table("One thread's time / two threads'", "Even", "One key has half the rows")
+    for query in bench.queries:
+        cells = []
+        for source in sources:
+            job = Jobs(source.orders).of(query)
+            engines = (bench.windrow.set("parallelism.default", count) for count in (1, 2))
+            one, two = bench.in_turns(*(partial(it.measure, source, job) for it in engines))
+            cells.append(f"{typical(one) / typical(two):.2f}")
+        bench.report.row(query.value, *cells)
+
+
+def rows(bench: Bench) -> None:
+    day = bench.orders
+    days = replace(day, rows=day.rows * MORE_ROWS, span_ms=day.span_ms * MORE_ROWS)
+    sources = [bench.source(day), bench.source(days)]
+    bench.report.table(f"{MORE_ROWS} days against one", "Time", "Peak memory", "One day's, MB")
+    for query in bench.queries:
+        job = Jobs(day).of(query)
+        few, many = bench.in_turns(*(partial(bench.windrow.measure, it, job) for it in sources))
+        time, peak = typical(many) / typical(few), peak_megabytes(few)
+        memory = peak_megabytes(many) / peak
+        bench.report.row(query.value, f"{time:.1f}", f"{memory:.2f}", f"{peak:.0f}")
+
+
+def tiny(bench: Bench) -> None:
+    source = Source(SAMPLE, REPOSITORY / "data/orders.parquet")
+    job = Jobs(SAMPLE).of(Query.TUMBLE)
+    [costs] = replace(bench, runs=10 * bench.runs).in_turns(
+        partial(bench.windrow.measure, source, job)
+    )
+    bench.report.say(f"\nA job of {SAMPLE.rows} orders takes {typical(costs) * 1000:.0f} ms.")
+
+
+def variants(bench: Bench) -> None:
+    day = bench.orders
+    kinds: dict[str, Orders] = {
+        "Other seed": replace(day, seed=2),
+        "Text user ids": replace(day, text_users=True),
+        "Two-column keys": replace(day, regions=True),
+        "5% NULL": replace(day, null_percent=5),
+        "DOUBLE": replace(day, double_amounts=True),
+        "1% late": replace(day, late_every=100),
+    }
+    sources = [bench.source(orders) for orders in (day, *kinds.values())]
+    for source in sources:
+        check_all(bench, source)
+    bench.report.table("Time against the usual orders", *kinds)
+    for query in bench.queries:
+        usual, *others = bench.in_turns(
+            *(partial(bench.windrow.measure, it, Jobs(it.orders).of(query)) for it in sources)
+        )
+        bench.report.row(query.value, *(f"{typical(it) / typical(usual):.2f}" for it in others))
+
+
+def frames(bench: Bench) -> None:
+    """Keyed by city, so that the frames fill."""
+    source, jobs = bench.source(bench.orders), Jobs(bench.orders)
+    sizes = (1, LONGER_FRAMES)
+    by_rows = [f"ROWS {10 * size - 1} PRECEDING" for size in sizes]
+    by_range = [f"RANGE INTERVAL '{size}' MINUTE(3) PRECEDING" for size in sizes]
+    pairs = {
+        f"{function} over {name}": [jobs.over(function, "city", frame) for frame in pair]
+        for name, pair in (("10 rows", by_rows), ("1 min", by_range))
+        for function in ("SUM", "MAX")
+    } | {
+        "HOP 1 min / 2 min": [jobs.count_and_sum("city", hop(1, 2 * size)) for size in sizes],
+        "The same, distinct users": [jobs.visitors(hop(1, 2 * size)) for size in sizes],
+    }
+    bench.report.table("Frame", "Seconds", f"Time with {LONGER_FRAMES} times the length")
+    for name, pair in pairs.items():
+        short, long = bench.in_turns(*(partial(bench.windrow.measure, source, it) for it in pair))
+        bench.report.row(name, f"{typical(short):.2f}", f"{typical(long) / typical(short):.2f}")
