@@ -139,6 +139,10 @@ impl From<DataFusionError> for Error {
                 let help = notes.chain(helps).collect();
                 Self { kind, message: diagnostic.message.clone(), help, span: diagnostic.span }
             }
+            None if matches!(root, DataFusionError::ResourcesExhausted(_)) => {
+                Self::io(format!("out of memory: {}", root.message()))
+                    .with_help("if the machine has more, raise 'windrow.memory-limit'")
+            }
             None => Self::new(kind, root.message()),
         }
     }

@@ -143,6 +143,21 @@ impl fmt::Debug for Options {
     }
 }
 
+/// A size as Flink writes it: `1024`, `64 kb`, `128MB`.
+pub(crate) fn size_in_bytes(text: &str) -> Option<u64> {
+    let text = text.trim().to_lowercase();
+    let (number, unit) = text.split_at(text.bytes().take_while(u8::is_ascii_digit).count());
+    let shift = match unit.trim_start() {
+        "" | "b" | "bytes" => 0,
+        "k" | "kb" | "kibibytes" => 10,
+        "m" | "mb" | "mebibytes" => 20,
+        "g" | "gb" | "gibibytes" => 30,
+        "t" | "tb" | "tebibytes" => 40,
+        _ => return None,
+    };
+    number.parse::<u64>().ok()?.checked_mul(1 << shift).filter(|bytes| *bytes > 0)
+}
+
 /// A duration as Flink writes it: `500`, `30 s`, `1min`, `2 hours`.
 pub(crate) fn duration_ms(text: &str) -> Option<i64> {
     let text = text.trim().to_lowercase();

@@ -128,12 +128,11 @@ impl<'a> Runner<'a> {
     ) -> Result<Self> {
         let is_bounded = steps.queries().iter().all(Query::is_bounded);
         let mut chain = Chain::open(store.clone()).await?;
-        let restored = if policy.is_fresh { None } else { chain.restore().await? };
+        let restored = if policy.is_fresh { None } else { chain.restore(steps).await? };
         let (manifest, commits) = match restored {
             Some(restored) => {
-                restored.resume(steps, is_bounded, &store).await?;
                 targets.iter_mut().for_each(|target| target.had_rows = false);
-                (restored.manifest, restored.commits)
+                restored.resume(steps, is_bounded, &store).await?
             }
             None => {
                 if policy.is_fresh && !is_bounded {
@@ -142,11 +141,11 @@ impl<'a> Runner<'a> {
                          partial, and can overwrite a complete row in the table"
                     );
                 }
-                steps.start(&[] as &[Vec<u8>]).await?;
+                steps.start(steps.recovery()).await?;
                 (Manifest::new(is_bounded), targets.iter().map(|_| None).collect())
             }
         };
-        let (state, receipt) = steps.save(Extent::Whole)?.encode()?;
+        let (state, receipt) = steps.save(Extent::Whole)?.encode();
         chain.append(&manifest, Extent::Whole, &commits, state).await?;
         chain.remove_unused(&manifest).await?;
 
@@ -273,7 +272,7 @@ impl<'a> Runner<'a> {
         let manifest = Manifest { losses: self.manifest.losses + losses, ..self.manifest.clone() };
         let stored = commits.clone();
         let write = async move {
-            let (state, receipt) = saved.encode()?;
+            let (state, receipt) = saved.encode();
             chain.append(&manifest, extent, &stored, state).await?;
             Ok((chain, commits_now.then(|| Box::pin(receipt) as Receipt)))
         };

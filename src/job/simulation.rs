@@ -7,8 +7,8 @@
 //! a life that meets a fault there ──▶ one that meets another as it recovers ──▶ one that ends
 //! ```
 //!
-//! Each life has its own parallelism, and the tables must end with the rows of a job that took no
-//! checkpoint. The seed decides the input, the faults and the parallelism; set `SEED` for another.
+//! Each life has its own parallelism and memory, and the tables must end with the rows of a job that
+//! took no checkpoint. The seed decides the input, the faults and the settings; set `SEED` for another.
 
 mod faults;
 mod world;
@@ -44,9 +44,9 @@ fn simulate(input: Input, statement: &str) {
         let second = Plan { point, fault: FAULTS[rng.usize(..3)] };
         let (mut story, mut struck) = (Vec::new(), Vec::new());
         for plan in [Some(first), Some(second), None] {
-            let threads = rng.usize(1..=4);
-            let ending = world.live(input, threads, plan, story.is_empty());
-            story.push((threads, plan, ending));
+            let means = (rng.usize(1..=4), ["2 kb", "1 gb"][rng.usize(..2)]);
+            let ending = world.live(input, means, plan, story.is_empty());
+            story.push((means, plan, ending));
             let Ending::Struck(call) = ending else { break };
             struck.push(call);
             if input == Input::Bounded && world.has_finished(&expected) {

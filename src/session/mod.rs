@@ -4,6 +4,7 @@ mod emit;
 mod encoder;
 mod grid;
 mod listing;
+mod memory;
 mod script;
 mod settings;
 mod zone;
@@ -11,12 +12,13 @@ mod zone;
 use std::io::Write;
 use std::sync::Arc;
 
-use datafusion::execution::SessionState;
+use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::prelude::SessionContext;
 use windrow_udtf::{Clock, TimeOptions};
 
 pub use self::encoder::{Format, RowEncoder};
+use self::memory::Memory;
 pub use self::script::{Script, Statement, Style};
 use self::settings::Settings;
 use crate::catalog::{Catalog, RuntimeMode};
@@ -66,7 +68,7 @@ impl Session {
     /// If `location` is no folder's path or URL that Windrow can use.
     pub fn with_warehouse(location: &str) -> Result<Self> {
         Ok(Self {
-            context: sql::new_context()?,
+            context: sql::new_context(Memory::default().runtime()?)?,
             catalog: Catalog::new(location)?,
             settings: Settings::default(),
             console: Console::default(),
@@ -79,8 +81,21 @@ impl Session {
     /// If there is no such setting, or it cannot have this value.
     pub fn set(&mut self, key: &str, value: &str) -> Result<()> {
         let name = |text: &str| Name { text: text.to_owned(), span: None };
-        self.settings.set(&name(key), &name(value))?;
-        self.catalog.reach_s3_by(self.settings.s3())
+        self.change_settings(|settings| settings.set(&name(key), &name(value)))
+    }
+
+    /// Settings that cannot take effect leave the old ones in place.
+    fn change_settings(&mut self, change: impl FnOnce(&mut Settings) -> Result<()>) -> Result<()> {
+        let mut settings = self.settings.clone();
+        change(&mut settings)?;
+        if settings.memory() != self.settings.memory() {
+            let state = SessionStateBuilder::new_from_existing(self.context.state());
+            let state = state.with_runtime_env(settings.memory().runtime()?).build();
+            self.context = SessionContext::new_with_state(state);
+        }
+        self.catalog.reach_s3_by(settings.s3())?;
+        self.settings = settings;
+        Ok(())
     }
 
     /// The settings so far that were accepted and change nothing, such as those of a JVM cluster.
@@ -216,13 +231,9 @@ impl Session {
             Change::UseCatalog(name) => catalog.use_catalog(name),
             Change::UseDatabase(name) => catalog.use_database(name).await,
             Change::Set { key, value } => {
-                self.settings.set(key, value)?;
-                catalog.reach_s3_by(self.settings.s3()).map_err(|error| error.at(value.span))
+                self.change_settings(|it| it.set(key, value)).map_err(|error| error.at(value.span))
             }
-            Change::Reset(key) => {
-                self.settings.reset(key.as_ref())?;
-                catalog.reach_s3_by(self.settings.s3())
-            }
+            Change::Reset(key) => self.change_settings(|it| it.reset(key.as_ref())),
         }
     }
 

@@ -8,17 +8,20 @@ use datafusion::execution::SessionState;
 use windrow_udtf::TimeOptions;
 
 use super::emit::{self, Emit};
+use super::memory::Memory;
 use super::zone;
 use crate::catalog::RuntimeMode;
 use crate::error::{Error, Result};
 use crate::job::Checkpointing;
-use crate::options::{Options, duration_ms, nearest};
+use crate::options::{Options, duration_ms, nearest, size_in_bytes};
 use crate::s3::S3Settings;
 use crate::sql::Name;
 use crate::types::UTC;
 
 const PARALLELISM: &str = "parallelism.default";
 const BATCH_SIZE: &str = "windrow.batch-size";
+const MEMORY_LIMIT: &str = "windrow.memory-limit";
+const TEMPORARY_FOLDERS: &str = "io.tmp.dirs";
 const RUNTIME_MODE: &str = "execution.runtime-mode";
 const TIME_ZONE: &str = "table.local-time-zone";
 const IDLE_TIMEOUT: &str = "table.exec.source.idle-timeout";
@@ -41,6 +44,8 @@ enum Rule {
     Duration,
     /// A duration that is not zero.
     Interval,
+    /// Such as `512 mb`.
+    Size,
     /// Anything but nothing.
     Text,
     /// The name of a time zone.
@@ -56,6 +61,8 @@ enum Rule {
 const RULES: &[(&str, Rule)] = &[
     (PARALLELISM, Rule::Count(MAX_PARALLELISM)),
     (BATCH_SIZE, Rule::Count(MAX_BATCH_SIZE)),
+    (MEMORY_LIMIT, Rule::Size),
+    (TEMPORARY_FOLDERS, Rule::Text),
     (RUNTIME_MODE, Rule::Choice(&["streaming", "batch"])),
     (TIME_ZONE, Rule::Zone),
     (emit::EARLY_FIRE, Rule::Choice(&["true", "false"])),
@@ -131,7 +138,7 @@ const RULES: &[(&str, Rule)] = &[
     ("yarn.", Rule::NoEffect),
 ];
 
-#[derive(Default)]
+#[derive(Default, Clone)]
 pub(super) struct Settings {
     /// Every value here has passed its rule.
     values: BTreeMap<String, String>,
@@ -157,6 +164,9 @@ impl Settings {
             }
             Rule::Interval if duration_ms(text).is_none_or(|ms| ms == 0) => {
                 return wrong("a duration above zero, such as '5 s'".into());
+            }
+            Rule::Size if size_in_bytes(text).is_none() => {
+                return wrong("a size such as '512 mb' or '8 gb'".into());
             }
             Rule::Text if text.is_empty() => {
                 return Err(Error::script(format!("'{key}' cannot be empty")).at(value.span));
@@ -229,6 +239,15 @@ impl Settings {
             time.idle_timeout = self.duration(IDLE_TIMEOUT).filter(|timeout| !timeout.is_zero());
             time.max_clock_lead = self.duration(MAX_CLOCK_LEAD).unwrap_or(time.max_clock_lead);
             state.config_mut().options_mut().extensions.insert(time);
+        }
+    }
+
+    pub(super) fn memory(&self) -> Memory {
+        let lists = self.values.get(TEMPORARY_FOLDERS).into_iter().flat_map(|it| it.split(','));
+        let folders = lists.flat_map(|list| std::env::split_paths(list.trim()));
+        Memory {
+            limit_bytes: self.values.get(MEMORY_LIMIT).and_then(|text| size_in_bytes(text)),
+            folders: folders.filter(|folder| !folder.as_os_str().is_empty()).collect(),
         }
     }
 

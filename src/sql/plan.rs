@@ -9,6 +9,7 @@ use datafusion::catalog::TableProvider;
 use datafusion::common::{Column, DFSchema, SchemaError, Span};
 use datafusion::datasource::provider_as_source;
 use datafusion::error::DataFusionError;
+use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::planner::{
     PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning,
@@ -27,7 +28,7 @@ use crate::options::nearest;
 const MAX_LISTED_COLUMNS: usize = 20;
 
 /// A DataFusion session that plans Flink's queries.
-pub(crate) fn new_context() -> Result<SessionContext> {
+pub(crate) fn new_context(runtime: Arc<RuntimeEnv>) -> Result<SessionContext> {
     let mut config = SessionConfig::new();
     let parser = &mut config.options_mut().sql_parser;
     parser.enable_ident_normalization = false;
@@ -36,6 +37,7 @@ pub(crate) fn new_context() -> Result<SessionContext> {
     parser.default_null_ordering = "nulls_min".to_owned();
     let state = SessionStateBuilder::new_with_default_features()
         .with_config(config)
+        .with_runtime_env(runtime)
         .with_optimizer_rules(unnest::optimizer_rules());
     let context = SessionContext::new_with_state(state.build());
     windrow_udtf::register(&context)?;

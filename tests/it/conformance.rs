@@ -8,11 +8,12 @@ use windrow::{Error, ErrorKind, Format, Outcome, RowEncoder, Script, Session, St
 
 const ROOT: &str = "tests/conformance";
 
-/// An answer may depend on neither batch size nor parallelism.
-const SETTINGS: [&[(&str, &str)]; 3] = [
+/// An answer may depend on neither batch size, parallelism nor memory.
+const SETTINGS: [&[(&str, &str)]; 4] = [
     &[],
     &[("windrow.batch-size", "1"), ("parallelism.default", "1")],
     &[("windrow.batch-size", "7"), ("parallelism.default", "3")],
+    &[("windrow.batch-size", "5"), ("windrow.memory-limit", "4 kb")],
 ];
 
 macro_rules! groups {

@@ -10,6 +10,7 @@ mod files;
 mod insert;
 mod like;
 mod lookup;
+mod memory;
 mod messages;
 mod metadata;
 mod model;

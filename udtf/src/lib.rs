@@ -55,7 +55,7 @@ mod step;
 mod time;
 
 pub use aggregate::flink_aggregates;
-pub use job::{Query, Saved, StepOptions, StepSet, Steps};
+pub use job::{Query, Recovery, Saved, StepOptions, StepSet, Steps};
 pub use planner::{
     ResultShape, parse_table_argument, register, result_shape, rewrite_group_windows,
 };

@@ -12,7 +12,7 @@ use crate::connector::lookup::Caching;
 use crate::connector::loss::OnLoss;
 use crate::error::{Error, Result};
 use crate::format::TextFormat;
-use crate::options::{Options, duration_ms};
+use crate::options::{Options, duration_ms, size_in_bytes};
 use crate::types::type_name;
 
 const FORMATS: &str = "'parquet', 'arrow', 'json' and 'csv'";
@@ -183,19 +183,4 @@ fn check_columns(spec: &TableSpec, format: &FileFormat) -> Result<()> {
 
 fn file_name(text: &str) -> Option<String> {
     (!matches!(text, "" | "." | "..") && !text.contains(['/', '\\'])).then(|| text.to_owned())
-}
-
-/// A size as Flink writes it: `1024`, `64 kb`, `128MB`.
-fn size_in_bytes(text: &str) -> Option<u64> {
-    let text = text.trim().to_lowercase();
-    let (number, unit) = text.split_at(text.bytes().take_while(u8::is_ascii_digit).count());
-    let shift = match unit.trim_start() {
-        "" | "b" | "bytes" => 0,
-        "k" | "kb" | "kibibytes" => 10,
-        "m" | "mb" | "mebibytes" => 20,
-        "g" | "gb" | "gibibytes" => 30,
-        "t" | "tb" | "tebibytes" => 40,
-        _ => return None,
-    };
-    number.parse::<u64>().ok()?.checked_mul(1 << shift).filter(|bytes| *bytes > 0)
 }

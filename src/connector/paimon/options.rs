@@ -314,20 +314,6 @@ impl Value {
     }
 }
 
-fn split_unit(text: &str) -> Option<(usize, String)> {
-    let text = text.trim();
-    let (number, unit) = text.split_at(text.bytes().take_while(u8::is_ascii_digit).count());
-    Some((number.parse().ok()?, unit.trim().to_lowercase()))
-}
-
 pub(super) fn parse_size(text: &str) -> Option<usize> {
-    let (number, unit) = split_unit(text)?;
-    let unit_bytes = match unit.as_str() {
-        "" | "b" | "bytes" => 1,
-        "k" | "kb" | "kibibytes" => 1 << 10,
-        "m" | "mb" | "mebibytes" => 1 << 20,
-        "g" | "gb" | "gibibytes" => 1 << 30,
-        _ => return None,
-    };
-    number.checked_mul(unit_bytes).filter(|bytes| *bytes > 0)
+    crate::options::size_in_bytes(text)?.try_into().ok()
 }

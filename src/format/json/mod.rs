@@ -2,6 +2,7 @@
 
 mod read;
 mod repair;
+mod scan;
 mod write;
 
 use arrow::datatypes::Fields;

@@ -1,4 +1,5 @@
-//! Finds the values of JSON lines with Arrow's decoder, which is asked for text at every leaf.
+//! Finds the values of JSON lines as text: by a [scan](super::scan) if it can, and else with Arrow's
+//! decoder.
 //!
 //! That decoder takes a block whole or not at all. When it refuses one, each line is
 //! [repaired](super::repair) on its own, and the repaired lines are decoded instead.
@@ -10,8 +11,8 @@ use arrow::datatypes::{DataType, FieldRef, Fields, Schema, SchemaRef};
 use arrow::error::ArrowError;
 use arrow::json::ReaderBuilder;
 
-use super::JsonFormat;
 use super::repair::{self, Repairer};
+use super::{JsonFormat, scan};
 use crate::format::convert::Converter;
 use crate::format::{Fault, Rows};
 
@@ -36,7 +37,7 @@ impl JsonDecoder {
     ) -> Result<Rows, Fault> {
         let (offsets, lines): (Vec<_>, Vec<_>) =
             records.map(|(at, it)| (at, it.trim_ascii())).unzip();
-        let mut rows = match self.split_unrepaired(&lines) {
+        let mut rows = match self.scan(&lines).or_else(|| self.split_unrepaired(&lines)) {
             Some(columns) => Rows { columns, offsets, ..Rows::default() },
             None => self.split_repaired(&offsets, &lines)?,
         };
@@ -45,6 +46,12 @@ impl JsonDecoder {
             converter.columns(&rows.columns, &self.wanted).map_err(|misfit| rows.fault(misfit))?;
         rows.nulled += converter.nulled;
         Ok(rows)
+    }
+
+    fn scan(&self, lines: &[&[u8]]) -> Option<Vec<ArrayRef>> {
+        let is_flat = self.wanted.iter().all(|field| !field.data_type().is_nested());
+        (is_flat && !self.format.fail_on_missing_field)
+            .then(|| scan::scalars(&self.wanted, lines))?
     }
 
     fn split_unrepaired(&self, lines: &[&[u8]]) -> Option<Vec<ArrayRef>> {
@@ -100,4 +107,82 @@ fn as_text(field: &FieldRef) -> FieldRef {
         _ => DataType::Utf8,
     };
     Arc::new(field.as_ref().clone().with_data_type(text_type))
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow::datatypes::Field;
+    use proptest::prelude::*;
+    use proptest::sample::select;
+
+    use super::*;
+    use crate::options::Options;
+
+    const KEYS: &[&str] = &[r#""a""#, r#""b""#, r#""ab""#, r#""\u0061""#, r#""""#, "a"];
+    const VALUES: &[&str] = &[
+        "1",
+        "-1.5e+3",
+        "01",
+        "-",
+        "null",
+        "true",
+        "false",
+        "nullx",
+        "tru",
+        r#""""#,
+        r#""上海""#,
+        r#""x\"y\\""#,
+        r#""\u4e0a""#,
+        r#""\ud800""#,
+        r#""\q""#,
+        "\"\t\"",
+        "[]",
+        r#"{"a":[2,"}"]}"#,
+        "[1,]",
+        "",
+    ];
+    const ENDS: &[&str] = &["}", "}", "}", " }", ",}", "", "}}", "}{}"];
+
+    /// Mostly sound, with faults of every kind.
+    fn line() -> impl Strategy<Value = String> {
+        let space = || select(&["", "", " ", "\t\n"][..]);
+        let member = (space(), select(KEYS), space(), select(VALUES), space());
+        let member = member.prop_map(|(a, key, b, value, c)| format!("{a}{key}{b}:{b}{value}{c}"));
+        let members = prop::collection::vec(member, 0..3);
+        (members, select(ENDS)).prop_map(|(members, end)| format!("{{{}{end}", members.join(",")))
+    }
+
+    fn decoder() -> JsonDecoder {
+        let wanted = ["a", "b"].map(|name| Field::new(name, DataType::Utf8, true));
+        JsonDecoder::new(
+            JsonFormat::from_options(&mut Options::default()).unwrap(),
+            wanted.to_vec().into(),
+        )
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig::with_cases(300))]
+
+        #[test]
+        fn what_the_scan_takes_it_reads_as_the_other_paths_do(
+            lines in prop::collection::vec(line(), 100)
+        ) {
+            let decoder = decoder();
+            let mut lines: Vec<_> = lines.iter().map(|line| line.trim().as_bytes()).collect();
+            lines.retain(|line| decoder.scan(&[line]).is_some());
+            let slow = decoder.split_repaired(&vec![0; lines.len()], &lines).unwrap();
+            prop_assert_eq!(decoder.scan(&lines), Some(slow.columns));
+        }
+    }
+
+    #[test]
+    fn the_scan_takes_spaces_escapes_other_orders_and_nested_members_that_are_not_read() {
+        let lines =
+            [r#"{"a":1,"b":"x"}"#, r#"{"a": 2 , "c":{"a":[]}}"#, r#"{"b":"\u4e0a","a":null}"#];
+        let columns = decoder().scan(&lines.map(str::as_bytes)).unwrap();
+        let expected = [[Some("1"), Some("2"), None], [Some("x"), None, Some("上")]];
+        let expected =
+            expected.map(|it| Arc::new(arrow::array::StringArray::from(it.to_vec())) as ArrayRef);
+        assert_eq!(columns, expected);
+    }
 }

@@ -6,9 +6,9 @@
 
 use std::fmt;
 
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, stream};
 use uuid::Uuid;
-use windrow_udtf::{Extent, StepSet};
+use windrow_udtf::{Extent, Recovery, StepSet};
 
 use super::file::{self, Checkpoint, Header, HeldRows, Manifest, Phase};
 use super::store::{Lock, Store};
@@ -16,11 +16,12 @@ use crate::connector::PendingCommit;
 use crate::error::{Error, ErrorKind, Result};
 
 const PREFIX: &str = "checkpoint-";
+const PART_PREFIX: &str = "part-";
 
 /// The most checkpoints that a restart has to read.
 const MAX_LENGTH: u64 = 1000;
 
-const READS_AT_ONCE: usize = 16;
+const READS_AT_ONCE: usize = 8;
 
 pub(in crate::job) struct Chain {
     store: Store,
@@ -36,9 +37,9 @@ pub(in crate::job) struct Chain {
 /// What the last checkpoint and those before it add up to.
 pub(in crate::job) struct Restored {
     id: u64,
-    states: Vec<Vec<u8>>,
-    pub(in crate::job) manifest: Manifest,
-    pub(in crate::job) commits: Vec<Option<PendingCommit>>,
+    state: Recovery,
+    manifest: Manifest,
+    commits: Vec<Option<PendingCommit>>,
 }
 
 impl Chain {
@@ -50,9 +51,16 @@ impl Chain {
     }
 
     /// `None` if the job has no checkpoint.
-    pub(in crate::job) async fn restore(&mut self) -> Result<Option<Restored>> {
+    pub(in crate::job) async fn restore(
+        &mut self,
+        steps: &mut StepSet,
+    ) -> Result<Option<Restored>> {
         loop {
-            let restored = if self.last == 0 { Ok(None) } else { self.read_all().await.map(Some) };
+            let restored = if self.last == 0 {
+                Ok(None)
+            } else {
+                self.read_all(steps.recovery()).await.map(Some)
+            };
             // Where nothing is locked, a copy that still runs may have removed what was to be read.
             match ids(&self.store.list().await?).max().unwrap_or(0) {
                 last if last == self.last => return restored,
@@ -61,19 +69,34 @@ impl Chain {
         }
     }
 
-    async fn read_all(&self) -> Result<Restored> {
-        let Checkpoint { header, commits, state } = self.read(self.last).await?;
-        let earlier = stream::iter(header.base..self.last).map(|id| self.read(id));
-        let earlier = earlier.buffered(READS_AT_ONCE).map_ok(|checkpoint| checkpoint.state);
-        let mut states: Vec<_> = earlier.try_collect().await?;
-        states.push(state);
-        Ok(Restored { id: self.last, states, manifest: header.job, commits })
+    async fn read_all(&self, mut state: Recovery) -> Result<Restored> {
+        let last = self.read(self.last).await?;
+        let earlier = stream::iter(last.header.base..self.last);
+        let mut earlier = earlier.map(|id| self.read(id)).buffered(READS_AT_ONCE).enumerate();
+        while let Some((number, checkpoint)) = earlier.next().await {
+            self.recover(last.header.base + number as u64, &checkpoint?, &mut state).await?;
+        }
+        self.recover(self.last, &last, &mut state).await?;
+        Ok(Restored { id: self.last, state, manifest: last.header.job, commits: last.commits })
     }
 
     async fn read(&self, id: u64) -> Result<Checkpoint> {
         let bytes = self.store.get_sealed(&name(id)).await?;
-        let place = format!("cannot restore {}/{}", self.store, name(id));
-        file::decode(&bytes).map_err(|error| error.context(place).with_start_over())
+        file::decode(&bytes).map_err(|error| self.unrestorable(id, error))
+    }
+
+    async fn recover(&self, id: u64, checkpoint: &Checkpoint, to: &mut Recovery) -> Result<()> {
+        let mut add = |part: &[u8]| to.add(part).map_err(|it| self.unrestorable(id, it.into()));
+        for number in 0..checkpoint.header.parts {
+            let part = format!("{}{number}", parts_of(id, &checkpoint.header.run));
+            add(&self.store.get_sealed(&part).await?)?;
+        }
+        add(&checkpoint.state)
+    }
+
+    fn unrestorable(&self, id: u64, error: Error) -> Error {
+        let error = error.context(format!("cannot restore {}/{}", self.store, name(id)));
+        if error.kind() == ErrorKind::Io { error } else { error.with_start_over() }
     }
 
     pub(in crate::job) fn next_id(&self) -> u64 {
@@ -92,14 +115,22 @@ impl Chain {
         manifest: &Manifest,
         extent: Extent,
         commits: &[Option<PendingCommit>],
-        state: Vec<u8>,
+        mut parts: impl Iterator<Item = datafusion::common::Result<Vec<u8>>>,
     ) -> Result<()> {
         let id = self.next_id();
         let base = if extent == Extent::Whole { id } else { self.base };
-        let header = Header { base, run: self.run.clone(), job: manifest.clone() };
+        let mut header = Header { base, run: self.run.clone(), parts: 0, job: manifest.clone() };
+        let (mut state, mut size_bytes) = (parts.next().transpose()?.unwrap_or_default(), 0);
+        for next in parts {
+            let part = std::mem::replace(&mut state, next?);
+            size_bytes += part.len();
+            let name = format!("{}{}", parts_of(id, &self.run), header.parts);
+            self.store.create_sealed(&name, part).await?;
+            header.parts += 1;
+        }
         let bytes = file::encode(&header, commits, &state)?;
         drop(state);
-        let size_bytes = bytes.len();
+        size_bytes += bytes.len();
         if !self.store.create_sealed(&name(id), bytes).await? {
             return Err(self.taken_over());
         }
@@ -119,7 +150,12 @@ impl Chain {
             return Ok(());
         }
         (self.base_bytes, self.changed_bytes) = (size_bytes, 0);
-        self.store.remove(ids(&names).filter(|old| *old < id).map(name).collect()).await
+        let mut useless: Vec<_> = ids(&names).filter(|old| *old < id).map(name).collect();
+        // A copy that is about to take over may be writing the parts of the next.
+        let kept = [parts_of(id, &self.run), format!("{PART_PREFIX}{:06}-", id + 1)];
+        let is_kept = |name: &String| kept.iter().any(|prefix| name.starts_with(prefix));
+        useless.extend(names.into_iter().filter(|it| it.starts_with(PART_PREFIX) && !is_kept(it)));
+        self.store.remove(useless).await
     }
 
     /// Lets a job that has nothing to write notice that another copy has taken over.
@@ -137,10 +173,14 @@ impl Chain {
         self.store.remove(names).await
     }
 
-    /// The last checkpoint is whole and goes last, so a crash leaves one that restores, or none.
+    /// The last checkpoint is whole and goes after the rows and before its parts, so a crash leaves
+    /// one that restores, or none.
     pub(in crate::job) async fn remove_all(self, manifest: &Manifest) -> Result<()> {
         self.remove_unused(manifest).await?;
+        let mut parts = self.store.list().await?;
+        parts.retain(|name| name.starts_with(PART_PREFIX));
         self.store.remove(vec![name(self.last)]).await?;
+        self.store.remove(parts).await?;
         self.store.remove_folder().await
     }
 
@@ -153,13 +193,14 @@ impl Chain {
 }
 
 impl Restored {
-    /// Puts `steps` where the checkpoint left them, or says why they do not fit it.
+    /// Puts `steps` where the checkpoint left them, or says why they do not fit it. Gives its
+    /// manifest, and a pending commit for each table.
     pub(in crate::job) async fn resume(
-        &self,
+        self,
         steps: &mut StepSet,
         is_bounded: bool,
         store: &Store,
-    ) -> Result<()> {
+    ) -> Result<(Manifest, Vec<Option<PendingCommit>>)> {
         let place = format!("{store}/{}", name(self.id));
         if self.manifest.phase == Phase::Ended {
             let message = format!("this job was drained, and has ended for good (see {place})");
@@ -168,7 +209,7 @@ impl Restored {
         let started = match (self.manifest.is_bounded, is_bounded) {
             (true, false) => Err(Error::script("its input had an end, and now has none")),
             (false, true) => Err(Error::script("its input had no end, and now has one")),
-            _ => steps.start(&self.states).await.map_err(Error::from),
+            _ => steps.start(self.state).await.map_err(Error::from),
         };
         started.map_err(|error| match error.kind() {
             _ if !error.help().is_empty() => error,
@@ -183,7 +224,7 @@ impl Restored {
             _ => error,
         })?;
         tracing::info!("going on from {place}");
-        Ok(())
+        Ok((self.manifest, self.commits))
     }
 }
 
@@ -195,6 +236,11 @@ impl fmt::Display for Chain {
 
 fn name(id: u64) -> String {
     format!("{PREFIX}{id:06}")
+}
+
+/// What the names of a checkpoint's parts begin with.
+fn parts_of(id: u64, run: &str) -> String {
+    format!("{PART_PREFIX}{id:06}-{run}-")
 }
 
 fn ids(names: &[String]) -> impl Iterator<Item = u64> {

@@ -3,7 +3,7 @@
 //! ```text
 //! windrow checkpoint 1⏎      the version of the format
 //! {"base":41,…}⏎             the header, in JSON
-//! …                          the sinks' pending commits and the state, in postcard
+//! …                          the sinks' pending commits and the state's last part, in postcard
 //! ```
 //!
 //! The store seals it with a checksum.
@@ -68,6 +68,8 @@ pub(super) struct Header {
     pub(super) base: u64,
     /// Tells apart two copies of a job that write the same checkpoint.
     pub(super) run: String,
+    /// How many parts of the state come before the one that is here. Each is an object.
+    pub(super) parts: usize,
     pub(super) job: Manifest,
 }
 

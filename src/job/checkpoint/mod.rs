@@ -4,6 +4,7 @@
 //! <folder>/<job>/checkpoint-000041    the whole state
 //!                checkpoint-000042    what changed since 41
 //!                checkpoint-000043    what changed since 42, and the commits to repeat
+//!                part-000041-<run>-0  the beginning of a state that is large
 //!                rows-<id>            only for a job that ends: what it will then commit
 //! ```
 

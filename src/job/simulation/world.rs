@@ -95,7 +95,7 @@ impl World {
     pub(super) fn live(
         &self,
         input: Input,
-        threads: usize,
+        (threads, memory): (usize, &str),
         plan: Option<Plan>,
         is_first: bool,
     ) -> Ending {
@@ -105,6 +105,7 @@ impl World {
             let mut session = self.session();
             session.use_clock(Arc::clone(&fate) as _);
             session.set("parallelism.default", &threads.to_string()).unwrap();
+            session.set("windrow.memory-limit", memory).unwrap();
             let interval = if input == Input::Bounded { "1 ms" } else { "1 h" };
             session.set("execution.checkpointing.interval", interval).unwrap();
             let insert = subject_to(self.plan(session, input).await, &fate);

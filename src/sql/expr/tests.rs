@@ -34,12 +34,12 @@ async fn plan(sql: &str) -> Result<LogicalPlan> {
     let schema =
         Schema::new(columns.map(|(name, of)| Field::new(name, of.to_arrow(), true)).to_vec());
     let table: Arc<dyn TableProvider> = Arc::new(MemTable::try_new(schema.into(), vec![vec![]])?);
-    plan_query(&new_context()?.state(), &query, vec![table; query.tables.len()]).await
+    plan_query(&new_context(Arc::default())?.state(), &query, vec![table; query.tables.len()]).await
 }
 
 /// Each row's values as text, joined by `|`.
 async fn run(sql: &str) -> Result<Vec<String>> {
-    let context = new_context()?;
+    let context = new_context(Arc::default())?;
     // As in a job, DataFusion's operators run on one thread, and so keep the order of rows.
     context.state_ref().write().config_mut().options_mut().execution.target_partitions = 1;
     let frame = context.execute_logical_plan(plan(sql).await?).await?;
@@ -195,7 +195,7 @@ async fn counts_positions_and_group_keys_survive_the_rewrite() {
 
 #[tokio::test]
 async fn the_clock_is_read_while_running() {
-    let state = new_context().unwrap().state();
+    let state = new_context(Arc::default()).unwrap().state();
     let plan = state.optimize(&plan("SELECT NOW() AS n FROM t").await.unwrap()).unwrap();
     assert!(plan.expressions()[0].is_volatile());
 }
@@ -203,7 +203,7 @@ async fn the_clock_is_read_while_running() {
 #[tokio::test]
 async fn no_function_panics_on_any_mix_of_arguments() {
     let values = ["NULL", "-1", "'é'", "0.5", "DATE '2026-01-01'", "ARRAY[1]"];
-    let state = new_context().unwrap().state();
+    let state = new_context(Arc::default()).unwrap().state();
     let mut answered = 0;
     for name in function::names() {
         let pairs = values.iter().flat_map(|a| values.map(|b| format!("{a}, {b}")));

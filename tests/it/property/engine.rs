@@ -20,6 +20,7 @@ use crate::model::{Answer, Value};
 pub struct Settings {
     pub batch_size: Option<usize>,
     pub parallelism: Option<usize>,
+    pub memory_kb: Option<usize>,
 }
 
 #[derive(Clone, Copy)]
@@ -70,6 +71,9 @@ impl Files {
         }
         if let Some(threads) = settings.parallelism {
             session.set("parallelism.default", &threads.to_string())?;
+        }
+        if let Some(limit) = settings.memory_kb {
+            session.set("windrow.memory-limit", &format!("{limit} kb"))?;
         }
         Ok(session)
     }

@@ -288,8 +288,10 @@ fn values() -> impl Strategy<Value = Row> {
     })
 }
 
-/// The default settings, or steps of `batch_rows` on up to five threads.
+/// The default settings, or steps of `batch_rows` on up to five threads, in so little memory that
+/// state goes to disk.
 pub fn settings(batch_rows: Range<usize>) -> impl Strategy<Value = Settings> {
-    (option::weighted(0.8, batch_rows), option::weighted(0.9, 1..6_usize))
-        .prop_map(|(batch_size, parallelism)| Settings { batch_size, parallelism })
+    let memory_kb = option::weighted(0.4, batch_rows.start * 2..batch_rows.start * 2 + 30);
+    (option::weighted(0.8, batch_rows), option::weighted(0.9, 1..6_usize), memory_kb)
+        .prop_map(|(batch_size, parallelism, memory_kb)| Settings { batch_size, parallelism, memory_kb })
 }

@@ -25,7 +25,7 @@ fn run_ms(events: &[(&str, Option<i64>, i64)], sql: &str) -> (Vec<String>, u64) 
         batch_mode: false,
         computed_time: false,
     };
-    let settings = Settings { batch_size: None, parallelism: Some(1) };
+    let settings = Settings { parallelism: Some(1), ..Settings::default() };
     let answer = Files::new(&input).run(sql, settings).unwrap();
     (answer.rows.iter().map(|row| format!("{row:?}")).collect(), answer.late_rows)
 }

@@ -80,6 +80,28 @@ impl DistinctSets {
         (values.collect(), owners)
     }
 
+    /// The state of `groups`, where each of `members` belongs to its entry of `owners`. `take`
+    /// gives the values of members.
+    pub(crate) fn lists(
+        owners: &[u32],
+        members: &[u32],
+        groups: usize,
+        take: impl FnOnce(Vec<u32>) -> Result<Vec<ArrayRef>>,
+    ) -> Result<Vec<ArrayRef>> {
+        let sizes = sizes(owners, groups).into_iter().map(|size| size as usize);
+        let offsets = OffsetBuffer::<i64>::from_lengths(sizes);
+        let (mut next, mut by_group) = (offsets.to_vec(), vec![0; members.len()]);
+        for (group, member) in owners.iter().zip(members) {
+            by_group[next[*group as usize] as usize] = *member;
+            next[*group as usize] += 1;
+        }
+        let list = |values: ArrayRef| -> Result<ArrayRef> {
+            let item = Arc::new(Field::new_list_field(values.data_type().clone(), true));
+            Ok(Arc::new(LargeListArray::try_new(item, offsets.clone(), values, None)?))
+        };
+        take(by_group)?.into_iter().map(list).collect()
+    }
+
     fn insert(&mut self, values: &[ArrayRef], groups: impl Iterator<Item = u32>) -> Result<()> {
         self.values.intern(values, values[0].len(), &mut self.ids)?;
         self.members.intern(groups, &mut self.ids, self.values.len());
@@ -93,12 +115,12 @@ impl DistinctSets {
         let empty = Self::new(&self.types, self.reduce.clone())?;
         Ok(std::mem::replace(self, empty))
     }
+}
 
-    fn sizes(&self) -> Vec<i64> {
-        let mut sizes = vec![0; self.groups];
-        self.members.lefts().iter().for_each(|group| sizes[*group as usize] += 1);
-        sizes
-    }
+fn sizes(owners: &[u32], groups: usize) -> Vec<i64> {
+    let mut sizes = vec![0; groups];
+    owners.iter().for_each(|group| sizes[*group as usize] += 1);
+    sizes
 }
 
 impl GroupsAccumulator for DistinctSets {
@@ -142,24 +164,14 @@ impl GroupsAccumulator for DistinctSets {
 
     fn state(&mut self, emit_to: EmitTo) -> Result<Vec<ArrayRef>> {
         let sets = self.drain(emit_to)?;
-        let offsets = OffsetBuffer::<i64>::from_lengths(sets.sizes().iter().map(|n| *n as usize));
-        let mut next = offsets.to_vec();
-        let mut by_group = vec![0; sets.members.len()];
-        for (group, value) in sets.members.lefts().iter().zip(sets.members.rights()) {
-            by_group[next[*group as usize] as usize] = *value;
-            next[*group as usize] += 1;
-        }
-        let list = |values: ArrayRef| -> Result<ArrayRef> {
-            let item = Arc::new(Field::new_list_field(values.data_type().clone(), true));
-            Ok(Arc::new(LargeListArray::try_new(item, offsets.clone(), values, None)?))
-        };
-        take_all(&sets.values.into_columns()?, by_group)?.into_iter().map(list).collect()
+        let (owners, members) = (sets.members.lefts(), sets.members.rights());
+        Self::lists(owners, members, sets.groups, |it| take_all(&sets.values.into_columns()?, it))
     }
 
     fn evaluate(&mut self, emit_to: EmitTo) -> Result<ArrayRef> {
         let sets = self.drain(emit_to)?;
         let Reduce::With(new_accumulator) = &sets.reduce else {
-            return Ok(Arc::new(Int64Array::from(sets.sizes())));
+            return Ok(Arc::new(Int64Array::from(sizes(sets.members.lefts(), sets.groups))));
         };
         let groups: Vec<_> = sets.members.lefts().iter().map(|group| *group as usize).collect();
         let values = take_all(&sets.values.into_columns()?, sets.members.rights().to_vec())?;

@@ -10,7 +10,8 @@ mod total;
 pub(crate) use call::{Accumulators, Arguments, Call, States, evaluate};
 pub(crate) use distinct::{DistinctSets, Reduce, reduce_values};
 pub(crate) use fold::{
-    Op, Player, Ranking, Removal, aggregate_player, first_player, last_player, rank_player,
+    Op, Player, Ranking, Removal, Slide, Span, Stretch, aggregate_player, first_player,
+    last_player, rank_player,
 };
 pub use functions::flink_aggregates;
 pub(crate) use sets::{GroupingSet, copy_for_sets};

@@ -9,7 +9,7 @@ use datafusion::execution::{SendableRecordBatchStream, SessionState};
 use datafusion::logical_expr::LogicalPlan;
 
 pub use self::query::{Query, StepOptions};
-pub use self::saved::Saved;
+pub use self::saved::{Recovery, Saved};
 pub use self::set::StepSet;
 use crate::step::Monitor;
 

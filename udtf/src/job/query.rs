@@ -45,7 +45,8 @@ impl Query {
         queries: &[(LogicalPlan, StepOptions)],
         settings: Settings,
     ) -> Result<Vec<Self>> {
-        let (is_saved, settings) = (settings.is_saved, Arc::new(settings));
+        let is_saved = queries.iter().all(|(_, options)| options.saved_as.is_some());
+        let settings = Arc::new(settings);
         let mut optimized = Vec::new();
         for (plan, options) in queries {
             let mut state = state.clone();

@@ -1,12 +1,16 @@
-//! The state of a job as bytes: a version, and then [`Stored`] in postcard's encoding.
+//! The state of a job as bytes, in parts of a limited size. Each is a version, and then some
+//! [`Record`]s in postcard's encoding.
 
-use datafusion::common::{Result, not_impl_err, plan_err};
+use datafusion::common::{Result, exec_datafusion_err, not_impl_err, plan_err};
 use serde::{Deserialize, Serialize};
 
-use crate::state::{Delta, StoredDelta, pack, unpack};
+use crate::state::{Delta, Disk, Item, pack_onto};
 use crate::step::{Receipt, Traits};
 
 const VERSION: u8 = 1;
+
+/// A part ends with the record that brings it to this size.
+const PART_BYTES: usize = 16 << 20;
 
 /// The state of a [`StepSet`](crate::StepSet) between two steps, or what has changed of it.
 pub struct Saved {
@@ -19,10 +23,11 @@ pub struct Saved {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Stored {
-    layout: Layout,
-    waiting: Vec<usize>,
-    deltas: Vec<StoredDelta>,
+enum Record {
+    /// It begins a state. The numbers are those of the queries that have yet to run once.
+    Job(Layout, Vec<usize>),
+    /// With the position of its delta.
+    Item(usize, Item),
 }
 
 impl Saved {
@@ -31,47 +36,100 @@ impl Saved {
         self.has_changes
     }
 
-    /// The bytes to store, and a future to await once they are durable, which tells the sources.
-    /// The bytes have no checksum: whoever stores them must see that they come back unharmed.
+    /// The parts to store, and a future to await once they are durable, which tells the sources.
     ///
-    /// # Errors
-    /// If a column has a type that Arrow's IPC format cannot hold.
-    pub fn encode(self) -> Result<(Vec<u8>, impl Future<Output = ()> + Send + 'static)> {
+    /// There is at least one part. Each is made when it is asked for, so state that is larger than
+    /// memory can be stored. They have no checksum: whoever stores them must see that they come back
+    /// unharmed. A part is an error if a column has a type that Arrow's IPC format cannot hold, or
+    /// if state on disk cannot be read.
+    pub fn encode(
+        self,
+    ) -> (impl Iterator<Item = Result<Vec<u8>>> + Send, impl Future<Output = ()> + Send) {
         let Self { layout, waiting, deltas, receipts, .. } = self;
-        let deltas = deltas.into_iter().map(Delta::store).collect::<Result<_>>()?;
+        let items = deltas.into_iter().enumerate().flat_map(|(at, delta)| {
+            delta.into_items().map(move |item| item.map(|item| Record::Item(at, item)))
+        });
+        let mut records = [Ok(Record::Job(layout, waiting))].into_iter().chain(items);
+        let mut next_part = move || {
+            let mut part = vec![VERSION];
+            while part.len() < PART_BYTES
+                && let Some(record) = records.next()
+            {
+                part = pack_onto(part, &record?)?;
+            }
+            Ok((part.len() > 1).then_some(part))
+        };
         let acknowledge = async {
             for (follower, bookmarks) in receipts {
                 follower.acknowledge(bookmarks).await;
             }
         };
-        Ok((pack(&(VERSION, Stored { layout, waiting, deltas }))?, acknowledge))
+        (std::iter::from_fn(move || next_part().transpose()), acknowledge)
     }
 }
 
-/// What a whole state and the changes after it add up to.
+/// Gathers what a [`StepSet`](crate::StepSet) starts from: nothing, or a whole state and the
+/// changes after it.
+pub struct Recovery {
+    disk: Disk,
+    job: Option<(Layout, Vec<usize>)>,
+    /// For each operator and table, its deltas so far.
+    chains: Vec<Vec<Delta>>,
+}
+
+/// What a [`Recovery`] adds up to.
 pub(super) struct Restored {
     pub(super) waiting: Vec<usize>,
     pub(super) deltas: Vec<Delta>,
 }
 
-impl Restored {
-    /// `None` if the chain is empty.
-    pub(super) fn decode(chain: &[impl AsRef<[u8]>], layout: &Layout) -> Result<Option<Self>> {
-        let (mut chains, mut waiting) = (Vec::<Vec<_>>::new(), None);
-        for bytes in chain {
-            let stored: Stored = match bytes.as_ref() {
-                [VERSION, rest @ ..] => unpack(rest)?,
-                _ => return not_impl_err!("the state was saved by a later release"),
-            };
-            if let Some(difference) = stored.layout.difference(layout) {
-                return plan_err!("{difference}");
+impl Recovery {
+    pub(super) fn new(disk: Disk) -> Self {
+        Self { disk, job: None, chains: Vec::new() }
+    }
+
+    /// Takes the next of the parts that [`Saved::encode`] gave, from the whole state on.
+    ///
+    /// # Errors
+    /// If it is no such part, or state that was on disk cannot be written there again.
+    pub fn add(&mut self, part: &[u8]) -> Result<()> {
+        let [VERSION, rest @ ..] = part else {
+            return not_impl_err!("the state was saved by a later release");
+        };
+        let mut rest = rest;
+        while !rest.is_empty() {
+            let record;
+            (record, rest) = postcard::take_from_bytes(rest)
+                .map_err(|error| exec_datafusion_err!("saved state is unreadable: {error}"))?;
+            match record {
+                Record::Job(layout, waiting) => self.job = Some((layout, waiting)),
+                Record::Item(at, item) => self.add_item(at, item)?,
             }
-            chains.resize_with(stored.deltas.len(), Vec::new);
-            chains.iter_mut().zip(stored.deltas).for_each(|(chain, delta)| chain.push(delta));
-            waiting = Some(stored.waiting);
         }
-        let deltas = chains.into_iter().map(Delta::replay).collect::<Result<_>>()?;
-        Ok(waiting.map(|waiting| Self { waiting, deltas }))
+        Ok(())
+    }
+
+    fn add_item(&mut self, at: usize, item: Item) -> Result<()> {
+        if at == self.chains.len() {
+            self.chains.push(Vec::new());
+        }
+        let out_of_turn = || exec_datafusion_err!("saved state is unreadable: a part is missing");
+        let chain = self.chains.get_mut(at).ok_or_else(out_of_turn)?;
+        if let Item::Head { is_whole, .. } = item {
+            chain.retain(|_| !is_whole);
+            chain.push(Delta::default());
+        }
+        chain.last_mut().ok_or_else(out_of_turn)?.take_item(item, &self.disk)
+    }
+
+    /// `None` if it was given nothing.
+    pub(super) fn finish(self, layout: &Layout) -> Result<Option<Restored>> {
+        let Some((saved, waiting)) = self.job else { return Ok(None) };
+        if let Some(difference) = saved.difference(layout) {
+            return plan_err!("{difference}");
+        }
+        let deltas = self.chains.into_iter().map(Delta::replay).collect::<Result<_>>()?;
+        Ok(Some(Restored { waiting, deltas }))
     }
 }
 

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use datafusion::common::{Result, exec_err};
-use datafusion::execution::{SendableRecordBatchStream, SessionState};
+use datafusion::execution::{DiskManager, SendableRecordBatchStream, SessionState};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::execute_stream;
 
 use super::query::{Query, StepOptions};
-use super::saved::{Layout, Restored, Saved};
-use crate::state::Extent;
+use super::saved::{Layout, Recovery, Saved};
+use crate::state::{Disk, Extent};
 use crate::step::{Driver, Drivers, Monitor, Settings, State, Stepper};
 
 /// Queries that run together. A table that several of them read is read once.
@@ -23,6 +23,7 @@ pub struct StepSet {
     /// The queries that run once, and have yet to.
     waiting: Vec<usize>,
     monitor: Monitor,
+    disks: Arc<DiskManager>,
     has_saved: bool,
     has_stepped: bool,
 }
@@ -39,14 +40,14 @@ impl StepSet {
         let mut settings = Settings::new(state.config());
         let step_rows = queries.iter().filter_map(|(_, options)| options.step_rows).min();
         settings.step_rows = step_rows.map_or(settings.step_rows, |rows| rows.max(1));
-        settings.is_saved = queries.iter().all(|(_, options)| options.saved_as.is_some());
         let monitor = settings.monitor.clone();
         let queries = Query::plan_all(state, queries, settings).await?;
 
         let waiting = (0..queries.len()).filter(|at| queries[*at].runs_once()).collect();
         let pipeline = |at: usize| Some((at, Arc::clone(queries[at].stepper.as_ref()?.pipeline())));
         let tables = Drivers::new(&Vec::from_iter((0..queries.len()).filter_map(pipeline)))?;
-        Ok(Self { queries, tables, waiting, monitor, has_saved: false, has_stepped: false })
+        let disks = Arc::clone(&state.runtime_env().disk_manager);
+        Ok(Self { queries, tables, waiting, monitor, disks, has_saved: false, has_stepped: false })
     }
 
     /// In the order in which they were given.
@@ -59,14 +60,19 @@ impl StepSet {
         self.monitor.clone()
     }
 
-    /// Finds the partitions, and reads no row. To resume, `saved` has what [`Saved::encode`] gave
-    /// for a whole state and for each after it. The threads may be others than they were.
+    /// An empty one, for [`Self::start`].
+    pub fn recovery(&self) -> Recovery {
+        Recovery::new(Disk::new(&self.disks))
+    }
+
+    /// Finds the partitions, and reads no row. It goes on from any state that `saved` was given.
+    /// The threads and the memory limit may be others than they were.
     ///
     /// # Errors
     /// `Plan`, with the difference, if the state is that of other queries. Any other if a table
     /// cannot be read from where it was left.
-    pub async fn start(&mut self, saved: &[impl AsRef<[u8]>]) -> Result<()> {
-        let Some(restored) = Restored::decode(saved, &self.layout())? else {
+    pub async fn start(&mut self, saved: Recovery) -> Result<()> {
+        let Some(restored) = saved.finish(&self.layout())? else {
             for driver in &mut self.tables.all {
                 driver.start(None).await?;
             }
@@ -145,6 +151,7 @@ impl StepSet {
         }
         let has_changes = self.has_stepped || deltas.iter().any(|delta| !delta.replaced.is_empty());
         (self.has_saved, self.has_stepped) = (true, false);
+        deltas.iter_mut().for_each(|delta| delta.is_whole |= extent == Extent::Whole);
         let (layout, waiting) = (self.layout(), self.waiting.clone());
         Ok(Saved { layout, waiting, deltas, receipts, has_changes })
     }

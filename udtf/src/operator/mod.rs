@@ -11,6 +11,7 @@ mod over;
 mod rank;
 mod session;
 mod slicing;
+mod spill;
 
 pub(crate) use aggregate::{Aggregation, WindowAggregateExec};
 pub(crate) use assign::WindowAssignExec;

@@ -1,22 +1,30 @@
 //! The tables that operators keep their state in.
 
+mod budget;
 mod delta;
+mod disk;
+mod hash;
 mod keys;
 mod packing;
 mod pairs;
+mod queue;
 mod slots;
 mod sorter;
 mod store;
 mod timers;
 
+pub(crate) use budget::{Budget, Room};
 pub use delta::Extent;
-pub(crate) use delta::{Delta, Ledger, StoredDelta, new_entry};
+pub(crate) use delta::{Delta, Item, Ledger, in_even_batches, new_entry};
+pub(crate) use disk::{Disk, Page};
+pub(crate) use hash::{HashRange, deal, key_hashes};
 pub(crate) use keys::{KeyList, KeyTable, take_all};
 pub(crate) use packing::{
-    pack, pack_all, pack_columns, small_vec, unnamed, unpack, unpack_at, unpack_columns,
+    pack, pack_all, pack_columns, pack_onto, small_vec, unnamed, unpack, unpack_at, unpack_columns,
 };
 pub(crate) use pairs::PairTable;
+pub(crate) use queue::Queue;
 pub(crate) use slots::Slots;
-pub(crate) use sorter::{ORDER_COLUMNS, Sorter, order_columns};
-pub(crate) use store::{Place, Store, size_bytes};
+pub(crate) use sorter::{ORDER_COLUMNS, Sorter, order_columns, sort_rows};
+pub(crate) use store::{Place, Store, own_bytes, size_bytes};
 pub(crate) use timers::Timers;

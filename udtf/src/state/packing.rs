@@ -3,15 +3,24 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, LargeBinaryArray, RecordBatch};
+use arrow::buffer::OffsetBuffer;
 use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::StreamWriter;
 use datafusion::common::{DataFusionError, Result, exec_datafusion_err};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::own_bytes;
+
 /// A value in postcard's encoding.
 pub(crate) fn pack(value: &impl Serialize) -> Result<Vec<u8>> {
-    postcard::to_stdvec(value).map_err(|error| DataFusionError::External(error.into()))
+    pack_onto(Vec::new(), value)
+}
+
+/// `bytes`, and after them the value.
+#[inline]
+pub(crate) fn pack_onto(bytes: Vec<u8>, value: &impl Serialize) -> Result<Vec<u8>> {
+    postcard::to_extend(value, bytes).map_err(|error| DataFusionError::External(error.into()))
 }
 
 pub(crate) fn unpack<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
@@ -20,8 +29,13 @@ pub(crate) fn unpack<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
 
 /// A column with each of `values`, packed.
 pub(crate) fn pack_all(values: impl Iterator<Item = impl Serialize>) -> Result<ArrayRef> {
-    let packed = values.map(|value| pack(&value).map(Some));
-    Ok(Arc::new(packed.collect::<Result<LargeBinaryArray>>()?))
+    let (mut bytes, mut offsets) = (Vec::new(), vec![0]);
+    for value in values {
+        bytes = pack_onto(bytes, &value)?;
+        offsets.push(bytes.len() as i64);
+    }
+    let offsets = OffsetBuffer::new(offsets.into());
+    Ok(Arc::new(LargeBinaryArray::try_new(offsets, bytes.into(), None)?))
 }
 
 pub(crate) fn unpack_at<T: DeserializeOwned>(column: &ArrayRef, row: u32) -> Result<T> {
@@ -35,8 +49,9 @@ pub(crate) fn unnamed(columns: Vec<ArrayRef>) -> Result<RecordBatch> {
 
 /// Columns with their types, as an Arrow IPC stream.
 pub(crate) fn pack_columns(columns: Vec<ArrayRef>) -> Result<Vec<u8>> {
+    let bytes = Vec::with_capacity(own_bytes(&columns) + 512 * (columns.len() + 1));
     let rows = unnamed(columns)?;
-    let mut writer = StreamWriter::try_new(Vec::new(), rows.schema_ref())?;
+    let mut writer = StreamWriter::try_new(bytes, rows.schema_ref())?;
     writer.write(&rows)?;
     Ok(writer.into_inner()?)
 }

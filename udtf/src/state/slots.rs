@@ -23,8 +23,8 @@ pub(crate) struct Slots<T> {
     owners: Vec<u32>,
     values: Vec<T>,
     free: Vec<u32>,
-    /// The work since the last sweep.
-    credit: usize,
+    /// The work that is still to be done before the next sweep.
+    debt: usize,
     /// For each slot, whether it has changed since it was saved. Empty until then, and a slot that
     /// is past its end counts as changed.
     is_changed: Vec<bool>,
@@ -39,7 +39,7 @@ impl<T: Default> Slots<T> {
             owners: Vec::new(),
             values: Vec::new(),
             free: Vec::new(),
-            credit: 0,
+            debt: 0,
             is_changed: Vec::new(),
         })
     }
@@ -53,7 +53,7 @@ impl<T: Default> Slots<T> {
     pub(crate) fn intern(&mut self, columns: &[ArrayRef], rows: usize) -> Result<Vec<usize>> {
         let keys = self.keys.intern(columns, rows)?;
         self.current.resize(self.keys.len(), NONE);
-        self.credit += rows;
+        self.debt = self.debt.saturating_sub(rows);
         Ok(keys)
     }
 
@@ -135,11 +135,8 @@ impl<T: Default> Slots<T> {
         /// A step costs at least as much as a look at so many slots.
         const STEP_CREDIT: usize = 1024;
 
-        self.credit += STEP_CREDIT;
-        let is_due = self.credit >= self.capacity();
-        if is_due {
-            self.credit = 0;
-        }
+        let is_due = self.debt <= STEP_CREDIT;
+        self.debt = if is_due { self.capacity() } else { self.debt - STEP_CREDIT };
         is_due
     }
 

@@ -35,9 +35,21 @@ impl Sorter {
     /// Adds `batches`, and takes all the rows that are due at `watermark`.
     pub(crate) fn advance(
         &mut self,
-        mut batches: Vec<RecordBatch>,
+        batches: Vec<RecordBatch>,
         watermark: Watermark,
     ) -> Result<Option<RecordBatch>> {
+        let Some((rows, mut due)) = self.take_due(batches, watermark)? else { return Ok(None) };
+        sort_rows(order_columns(&rows), &mut due);
+        take(&rows, due).map(Some)
+    }
+
+    /// As [`Self::advance`], but gives some rows and which of them are due, in no order.
+    pub(crate) fn take_due(
+        &mut self,
+        new: Vec<RecordBatch>,
+        watermark: Watermark,
+    ) -> Result<Option<(RecordBatch, Vec<u32>)>> {
+        let mut batches = Vec::new();
         while let Some(entry) = self.runs.first_entry().filter(|e| e.key()[0] <= watermark.0) {
             let Run { rows: run, held_rows, .. } = entry.remove();
             self.size_bytes -= run.get_array_memory_size();
@@ -52,17 +64,20 @@ impl Sorter {
                 left => self.hold(run.slice(due, left), held_rows),
             }
         }
+        batches.extend(new);
         let Some(first) = batches.first() else { return Ok(None) };
         let rows = concat_batches(first.schema_ref(), &batches)?;
         drop(batches);
         let keys = order_columns(&rows);
-        let mut order = sorted(keys);
-        let later =
-            order.split_off(order.partition_point(|row| keys[0][*row as usize] <= watermark.0));
+        let (mut due, mut later) = (Vec::with_capacity(rows.num_rows()), Vec::new());
+        for (row, due_ms) in (0..).zip(keys[0]) {
+            if *due_ms <= watermark.0 { &mut due } else { &mut later }.push(row);
+        }
         if !later.is_empty() {
+            sort_rows(keys, &mut later);
             self.hold(take(&rows, later.iter().copied())?, later.len());
         }
-        (!order.is_empty()).then(|| take(&rows, order)).transpose()
+        Ok((!due.is_empty()).then_some((rows, due)))
     }
 
     fn hold(&mut self, run: RecordBatch, held_rows: usize) {
@@ -106,25 +121,38 @@ fn take(rows: &RecordBatch, order: impl IntoIterator<Item = u32>) -> Result<Reco
     Ok(take_record_batch(rows, &UInt32Array::from(Vec::from_iter(order)))?)
 }
 
-/// The rows in the order of their keys.
-fn sorted([first, second, third]: [&[i64]; ORDER_COLUMNS]) -> Vec<u32> {
-    let lowest = first.iter().min().copied().unwrap_or(0);
-    let spread = first.iter().max().map_or(0, |highest| highest.abs_diff(lowest));
-    let mut order: Vec<u32> = if spread <= u64::from(u32::MAX) {
-        // One word for a key and its row sorts several times as fast as an index.
-        let pack = |(key, row): (&i64, u64)| key.abs_diff(lowest) << 32 | row;
-        let mut packed: Vec<_> = first.iter().zip(0..).map(pack).collect();
-        packed.sort_unstable();
-        packed.into_iter().map(|word| word as u32).collect()
-    } else {
-        let mut order: Vec<_> = (0..first.len() as u32).collect();
-        order.sort_by_key(|row| first[*row as usize]);
-        order
-    };
-    for ties in order.chunk_by_mut(|a, b| first[*a as usize] == first[*b as usize]) {
-        if ties.len() > 1 {
-            ties.sort_unstable_by_key(|row| (second[*row as usize], third[*row as usize]));
-        }
+/// Puts `rows` in the order of their keys.
+#[inline]
+pub(crate) fn sort_rows(keys: [&[i64]; ORDER_COLUMNS], rows: &mut [u32]) {
+    const FEW_ROWS: usize = 32;
+
+    if rows.len() <= FEW_ROWS || !sort_by_first(keys[0], rows) {
+        return sort_by_all(keys, rows);
     }
-    order
+    let ties = rows.chunk_by_mut(|a, b| keys[0][*a as usize] == keys[0][*b as usize]);
+    ties.filter(|ties| ties.len() > 1).for_each(|ties| sort_by_all(keys, ties));
+}
+
+#[inline]
+fn sort_by_all([first, second, third]: [&[i64]; ORDER_COLUMNS], rows: &mut [u32]) {
+    rows.sort_unstable_by(|a, b| {
+        let by = |key: &[i64]| key[*a as usize].cmp(&key[*b as usize]);
+        by(first).then_with(|| by(second)).then_with(|| by(third))
+    });
+}
+
+/// One word for a key and its row sorts several times as fast as an index. False if the keys are
+/// too far apart for that.
+fn sort_by_first(keys: &[i64], rows: &mut [u32]) -> bool {
+    let keys = rows.iter().map(|row| keys[*row as usize]);
+    let (lowest, highest) =
+        keys.clone().fold((i64::MAX, i64::MIN), |(low, high), key| (low.min(key), high.max(key)));
+    if highest.abs_diff(lowest) > u64::from(u32::MAX) {
+        return false;
+    }
+    let pack = |(key, row): (i64, &u32)| key.abs_diff(lowest) << 32 | u64::from(*row);
+    let mut packed: Vec<_> = keys.zip(rows.iter()).map(pack).collect();
+    packed.sort_unstable();
+    rows.iter_mut().zip(packed).for_each(|(row, word)| *row = word as u32);
+    true
 }

@@ -113,3 +113,8 @@ fn gather_columns(
 pub(crate) fn size_bytes(columns: &[ArrayRef]) -> usize {
     columns.iter().map(|column| column.get_array_memory_size()).sum()
 }
+
+/// The bytes of the columns' own rows, apart from the buffers that they share with others.
+pub(crate) fn own_bytes(columns: &[ArrayRef]) -> usize {
+    columns.iter().map(|column| column.to_data().get_slice_memory_size().unwrap_or(0)).sum()
+}

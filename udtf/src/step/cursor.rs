@@ -10,11 +10,11 @@ use datafusion::common::{DataFusionError, Diagnostic, Result, exec_datafusion_er
 use futures::StreamExt;
 use serde::{Deserialize, Serialize};
 
-use super::reader::{Reader, size_bytes};
+use super::reader::Reader;
 use super::shape::Shape;
 use super::timing::{Columns, Timed, Times, batch};
 use super::{Bookmark, Partition};
-use crate::state::take_all;
+use crate::state::{own_bytes, take_all};
 use crate::time::Watermark;
 
 /// The batch that rows are being taken from.
@@ -220,7 +220,7 @@ impl Cursor {
             shape.distrust(times, taken, self.rows_ahead, self.partition.as_ref());
         }
         let rows = Arc::new(shape.present(&timed, self.watermark)?);
-        let row_bytes = size_bytes(&timed) / count;
+        let row_bytes = own_bytes(timed.decoded.rows.columns()) / count;
         self.head = Some(Head { rows, times: timed.times, offsets, taken, row_bytes });
         Ok(())
     }

@@ -44,7 +44,6 @@ impl Driver {
         let plan = table.intake.lock().take();
         let mut plan =
             plan.ok_or_else(|| exec_datafusion_err!("a streaming plan runs only once"))?;
-        plan.follows_clock = readers.iter().any(|(_, plan)| plan.follows_clock());
         plan.is_pooled = is_pooled;
         Ok(Self { feed: Feed::new(plan), outlets, readers, reported: (i64::MIN, 0) })
     }
@@ -99,6 +98,8 @@ impl Driver {
             return self.feed.ready().await;
         }
         self.feed.start(None).await?;
+        self.feed.follows_clock =
+            self.readers.iter().any(|(_, plan)| plan.follows_clock() || plan.has_backlog());
         loop {
             if let Some(stall) = self.stall() {
                 tracing::warn!("{stall}");

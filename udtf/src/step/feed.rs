@@ -68,7 +68,6 @@ pub(super) struct FeedPlan {
     pub(super) visible: usize,
     pub(super) lateness: Lateness,
     pub(super) pace: Pace,
-    pub(super) follows_clock: bool,
     /// Whether other tables wait for its watermark.
     pub(super) is_pooled: bool,
     pub(super) idle_timeout_ms: Option<i64>,
@@ -94,7 +93,8 @@ pub(super) struct Feed {
     active: BTreeSet<usize>,
     /// Whether the input is stored: its chunks then depend on its rows alone, not on the clock.
     pub(super) is_stored: bool,
-    follows_clock: bool,
+    /// Whether steps run while no row comes.
+    pub(super) follows_clock: bool,
     idle_timeout_ms: Option<i64>,
     /// The rows that were taken out of turn, by the watermark at which their turn comes.
     early: BTreeMap<Watermark, usize>,
@@ -125,7 +125,7 @@ impl Feed {
             listed: Some(partitions),
             active: BTreeSet::new(),
             is_stored,
-            follows_clock: plan.follows_clock && !is_stored,
+            follows_clock: false,
             idle_timeout_ms: plan.idle_timeout_ms.filter(|_| pace != Pace::Ready && !is_stored),
             early: BTreeMap::new(),
             early_rows: 0,

@@ -44,6 +44,8 @@ pub use settings::RowOrder;
 pub(crate) use settings::Settings;
 pub use source::{Decoded, Partition, Piece, Scan, Source};
 pub(crate) use stateful::{State, Stateful, Traits};
-pub(crate) use steps_exec::{RevealSteps, Stepper, StepsExec, in_partition_order, step_properties};
+pub(crate) use steps_exec::{
+    RevealSteps, Stepper, StepsExec, in_batches, in_partition_order, step_properties,
+};
 pub use table::StreamTable;
 pub(crate) use timing::{batch, late_watermark_field};

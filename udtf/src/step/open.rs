@@ -143,7 +143,6 @@ impl StreamTable {
             visible: requested.len(),
             lateness: Lateness::Ignored,
             pace: Pace::Ready,
-            follows_clock: false,
             is_pooled: false,
             idle_timeout_ms: idle_timeout.map(duration_millis).filter(|ms| *ms > 0),
             settings,

@@ -1,13 +1,15 @@
-//! What the operators of one plan share: its tables, its clock and its list of states.
+//! What the operators of one plan share: its tables, its clock, its memory and its list of states.
 
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
 
+use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::physical_plan::ExecutionPlan;
 use parking_lot::Mutex;
 
 use super::{ChunkExec, State, Stateful, StepInput, Traits};
+use crate::state::{Budget, Disk};
 use crate::time::{Watermark, WatermarkCell};
 
 /// A part of the plan that runs in each step.
@@ -22,6 +24,7 @@ pub(crate) struct StepPlan {
 /// It is filled while the plan is made, from the leaves up and from left to right.
 pub(crate) struct Pipeline {
     threads: usize,
+    runtime: Arc<RuntimeEnv>,
     tables: Mutex<Vec<Arc<StepInput>>>,
     /// Sets of tables whose watermarks one operator waits for.
     pools: Mutex<Vec<Vec<Arc<StepInput>>>>,
@@ -33,9 +36,10 @@ pub(crate) struct Pipeline {
 }
 
 impl Pipeline {
-    pub(crate) fn new(threads: usize) -> Arc<Self> {
+    pub(crate) fn new(threads: usize, runtime: &Arc<RuntimeEnv>) -> Arc<Self> {
         Arc::new(Self {
             threads,
+            runtime: Arc::clone(runtime),
             tables: Mutex::default(),
             pools: Mutex::default(),
             states: Mutex::default(),
@@ -77,7 +81,19 @@ impl Pipeline {
         self.threads
     }
 
-    pub(super) fn is_bounded(&self) -> bool {
+    pub(crate) fn budget(&self, operator: &str) -> Budget {
+        Budget::new(operator, &self.runtime.memory_pool)
+    }
+
+    pub(crate) fn disk(&self) -> Disk {
+        Disk::new(&self.runtime.disk_manager)
+    }
+
+    pub(super) fn has_backlog(&self) -> bool {
+        self.states.lock().iter().any(|state| state.operator.has_backlog())
+    }
+
+    pub(crate) fn is_bounded(&self) -> bool {
         self.tables.lock().iter().all(|table| table.is_bounded)
     }
 
@@ -97,7 +113,7 @@ impl Pipeline {
         self.clock.clone()
     }
 
-    pub(super) fn follows_clock(&self) -> bool {
+    pub(crate) fn follows_clock(&self) -> bool {
         self.follows_clock.load(Ordering::Acquire)
     }
 

@@ -16,6 +16,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
 use super::timing::{Columns, Timed};
 use super::{Partition, Piece};
+use crate::state::own_bytes;
 
 /// The most decoded rows that one piece holds ready. A piece that is larger than this waits for
 /// the consumer, and so no longer decodes alongside the one before it.
@@ -122,7 +123,7 @@ fn decode(mut piece: Piece, columns: Arc<Columns>, buffer_bytes: Arc<AtomicUsize
                 Ok(timed) => timed,
                 Err(error) => return drop(sender.send(Err(error))),
             };
-            let bytes = size_bytes(&timed);
+            let bytes = own_bytes(timed.decoded.rows.columns());
             let shares = (bytes * SHARES / buffer_bytes.load(Ordering::Relaxed)).clamp(1, SHARES);
             let Ok(share) = Arc::clone(&buffer).acquire_many_owned(shares as u32).await else {
                 return;
@@ -133,10 +134,4 @@ fn decode(mut piece: Piece, columns: Arc<Columns>, buffer_bytes: Arc<AtomicUsize
         }
     });
     Queue { items, task }
-}
-
-/// The bytes that a batch's own rows take, apart from the buffers that it shares with others.
-pub(super) fn size_bytes(timed: &Timed) -> usize {
-    let columns = timed.decoded.rows.columns().iter();
-    columns.map(|column| column.to_data().get_slice_memory_size().unwrap_or(0)).sum()
 }

@@ -30,8 +30,6 @@ pub(crate) struct Settings {
     pub(crate) step_rows: usize,
     pub(crate) time: TimeOptions,
     pub(crate) monitor: Monitor,
-    /// Whether the operators' state will be saved.
-    pub(crate) is_saved: bool,
 }
 
 impl Settings {
@@ -43,7 +41,6 @@ impl Settings {
             step_rows: STEP_ROWS_PER_THREAD * threads,
             time: TimeOptions::of(config.options()),
             monitor: Monitor::new(),
-            is_saved: false,
         }
     }
 

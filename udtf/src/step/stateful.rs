@@ -17,6 +17,9 @@ pub(crate) trait Stateful: Send + Sync {
     /// What is next to wait for the watermark, in words for a log. `unread_ms` is the earliest
     /// time of a row that has come and is not yet taken.
     fn waiter(&self, unread_ms: Option<i64>) -> Option<String>;
+
+    /// Whether results wait for a later step because the state is on disk.
+    fn has_backlog(&self) -> bool;
 }
 
 /// All that gives an operator's state its meaning, as pairs such as `keys` and `city`. Checkpoints

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::Poll;
 
+use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{Result, exec_err};
@@ -15,6 +16,7 @@ use datafusion::config::ConfigOptions;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::EquivalenceProperties;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_plan::coop::make_cooperative;
 use datafusion::physical_plan::execution_plan::{
     Boundedness, EmissionType, SchedulingType, reset_plan_states,
 };
@@ -23,7 +25,7 @@ use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, Partitioning,
     PlanProperties, execute_stream,
 };
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{Stream, StreamExt, TryStreamExt, stream};
 
 use super::timing::batch;
 use super::{Drivers, Pipeline, RowOrder, StepPlan};
@@ -173,6 +175,23 @@ pub(crate) fn in_partition_order(
         outputs.push(output.build());
     }
     Ok(Box::pin(RecordBatchStreamAdapter::new(step.schema(), stream::iter(outputs).flatten())))
+}
+
+/// An operator's output: the leading columns of `rows` as `schema`, in batches of the session's size.
+pub(crate) fn in_batches(
+    rows: impl Stream<Item = Result<RecordBatch>> + Send + 'static,
+    schema: SchemaRef,
+    context: &TaskContext,
+) -> SendableRecordBatchStream {
+    let (fields, batch_rows) = (Arc::clone(&schema), context.session_config().batch_size());
+    let cut = move |rows: Result<RecordBatch>| {
+        let rows = rows?;
+        let count = rows.num_rows();
+        let rows = batch(&fields, rows.columns()[..fields.fields().len()].to_vec(), count)?;
+        let slice = move |at| Ok(rows.slice(at, batch_rows.min(count - at)));
+        Result::<_>::Ok(stream::iter((0..count).step_by(batch_rows).map(slice)))
+    };
+    make_cooperative(Box::pin(RecordBatchStreamAdapter::new(schema, rows.map(cut).try_flatten())))
 }
 
 impl DisplayAs for StepsExec {

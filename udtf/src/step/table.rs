@@ -134,7 +134,8 @@ impl TableProvider for StreamTable {
         let order = RowOrder::Defined;
         let request = Request { columns, key: None, lateness: Lateness::Ignored, order };
         let chunks = self.open(request, &SharedScans::default(), session).await?;
-        let plan = Pipeline::new(Settings::of(session.config()).threads).add_table(chunks);
+        let plan = Pipeline::new(Settings::of(session.config()).threads, session.runtime_env())
+            .add_table(chunks);
         Ok(Arc::new(StepsExec::new(plan, schema, order)))
     }
 }

@@ -16,6 +16,8 @@
 use std::fmt;
 use std::ops::Range;
 
+use serde::{Deserialize, Serialize};
+
 use super::{Interval, MAX_TIME_MS, Watermark};
 
 /// The most windows that one row may belong to. Each is a row of output.
@@ -25,7 +27,7 @@ const MAX_OVERLAP: i64 = 10_000_000;
 const MAX_LENGTH_MS: i64 = MAX_TIME_MS / 10;
 
 /// A window's number. Window 0 starts at the offset.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub(crate) struct WindowId(pub(crate) i64);
 
 impl WindowId {
@@ -38,7 +40,7 @@ impl WindowId {
 }
 
 /// The rows that count in exactly the windows `first..=last`.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub(crate) struct Slice {
     pub(crate) first: WindowId,
     pub(crate) last: WindowId,

@@ -2,7 +2,7 @@
 //!
 //! DataFusion's `GroupsAccumulator` gives its results only by giving up its state. OVER and
 //! changelogs need both, for every row. So an operator first works out what happens to which slot,
-//! as a script of [`Op`]s, and each call then plays that script in a loop of its own, on values of
+//! as a script of [`Op`]s or a [`Slide`], and each call then plays that script in a loop of its own, on values of
 //! its own type.
 
 mod count;
@@ -23,7 +23,7 @@ use self::count::{Count, Distinct};
 use self::general::General;
 use self::pick::{AnyLeast, First, InOrder, Last, Least, Pick, SlidingLeast};
 use self::player::player;
-pub(crate) use self::player::{Op, Player};
+pub(crate) use self::player::{Op, Player, Slide, Span, Stretch};
 pub(crate) use self::rank::Ranking;
 use self::sums::{FloatSum, LongSum, Spread, Total, WideSum};
 use super::Call;

@@ -1,171 +1,206 @@
 //! Playing a script for one function, with a state for each slot.
 
-use std::collections::VecDeque;
-
 use arrow::array::ArrayRef;
 use datafusion::common::Result;
 
 use super::Fold;
 use crate::aggregate::Arguments;
-use crate::state::{pack_all, unpack_at};
+use crate::state::{Queue, pack_all, unpack_at};
 
-/// The first four take the next row of the input.
+/// What happens to a group. All but the last take the next row of the input.
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Op {
     Add(u32),
     Remove(u32),
     Skip,
-    /// Puts the row in the slot's queue, from which a frame takes it.
-    Queue(u32),
-    /// Lets the next rows of the queue enter the frame and its oldest leave, then gives a result.
-    Give {
-        slot: u32,
-        entering: u32,
-        leaving: u32,
-    },
-    /// As `Give`, for a frame that no row ever leaves, and that therefore keeps none.
-    GiveGrown {
-        slot: u32,
-        entering: u32,
-    },
-    /// Makes a slot as new.
-    Clear(u32),
+    Give(u32),
 }
 
-impl Op {
-    /// Gives the result as it is.
-    pub(crate) fn give(slot: u32) -> Self {
-        Self::GiveGrown { slot, entering: 0 }
-    }
+/// The next rows of the input, which all join the queue of one slot, and its next results.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Stretch {
+    pub(crate) slot: u32,
+    pub(crate) rows: u32,
+    pub(crate) results: u32,
+    /// Whether the slot is as new after it.
+    pub(crate) is_last: bool,
+}
+
+/// The frame of one result, counted back from the end of the queue. It only moves forward.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Span {
+    /// The rows in the frame and after it. There may be fewer.
+    pub(crate) from_start: u32,
+    /// The rows after it.
+    pub(crate) from_end: u32,
+}
+
+/// How a frame moves over the rows of some slots.
+#[derive(Clone, Copy)]
+pub(crate) struct Slide<'a> {
+    pub(crate) stretches: &'a [Stretch],
+    /// One for each result.
+    pub(crate) spans: &'a [Span],
+    /// Whether no row ever leaves the frame, so that none need be kept once it has entered.
+    pub(crate) only_grows: bool,
 }
 
 pub(crate) trait Player: Send {
     /// A result for each op that gives one. All slots are under `slots`.
     fn play(&mut self, arguments: &Arguments, script: &[Op], slots: usize) -> Result<ArrayRef>;
 
+    /// A result for each span.
+    fn slide(&mut self, arguments: &Arguments, slide: Slide, slots: usize) -> Result<ArrayRef>;
+
     /// Makes a slot as new.
     fn clear(&mut self, slot: u32);
 
-    /// A column with the state of each of `slots`, all of which have been played.
+    /// A column with the state of each of `slots`.
     fn save(&mut self, slots: &[u32]) -> Result<ArrayRef>;
 
     /// Gives each of `slots` the state in its row of `saved`.
     fn restore(&mut self, slots: &[u32], saved: &ArrayRef) -> Result<()>;
 
-    /// It looks at every slot.
     fn size_bytes(&self) -> usize;
 }
 
 pub(super) fn player<F: Fold>(fold: F) -> Box<dyn Player> {
-    Box::new(FoldPlayer { fold, slots: Vec::new() })
+    let (states, frames) = (Vec::new(), Vec::new());
+    Box::new(FoldPlayer { fold, states, frames, queues_bytes: 0, states_bytes: 0, new_rows: 0 })
 }
 
 struct FoldPlayer<F: Fold> {
     fold: F,
-    slots: Vec<Slot<F>>,
+    states: Vec<F::State>,
+    /// Empty unless it slides.
+    frames: Vec<Frame<F::Value>>,
+    queues_bytes: usize,
+    /// What the states owned when they were last measured, and the rows since then.
+    states_bytes: usize,
+    new_rows: usize,
 }
 
-struct Slot<F: Fold> {
-    state: F::State,
-    /// The rows in the frame, then those that have yet to enter it.
-    queue: VecDeque<Option<F::Value>>,
-    inside: usize,
-}
+/// The rows in a frame and then those that have yet to enter it, and how many are in it.
+type Frame<V> = (Queue<Option<V>>, usize);
 
-impl<F: Fold> Default for Slot<F> {
-    fn default() -> Self {
-        Self { state: F::State::default(), queue: VecDeque::new(), inside: 0 }
+impl<F: Fold> FoldPlayer<F> {
+    fn values(&self, arguments: &Arguments) -> Result<Vec<Option<F::Value>>> {
+        let mut values = self.fold.values(&arguments.values)?;
+        if let Some(keep) = &arguments.keep {
+            let dropped = values.iter_mut().zip(keep.values()).filter(|(_, is_kept)| !is_kept);
+            dropped.for_each(|(value, _)| *value = None);
+        }
+        Ok(values)
+    }
+
+    /// Measures the states again once enough rows have come to pay for it.
+    fn account(&mut self, rows: usize) {
+        self.new_rows += rows;
+        if 4 * self.new_rows >= self.states.len() + self.states_bytes / 64 {
+            (self.states_bytes, self.new_rows) = (self.states.iter().map(F::heap_bytes).sum(), 0);
+        }
     }
 }
 
 impl<F: Fold> Player for FoldPlayer<F> {
     fn play(&mut self, arguments: &Arguments, script: &[Op], slots: usize) -> Result<ArrayRef> {
-        let fold = &self.fold;
-        self.slots.resize_with(slots, Slot::default);
-        let mut values = fold.values(&arguments.values)?;
-        if let Some(keep) = &arguments.keep {
-            values
-                .iter_mut()
-                .zip(keep.values())
-                .filter(|(_, is_kept)| !is_kept)
-                .for_each(|(v, _)| *v = None);
-        }
-        let mut outputs = Vec::with_capacity(values.len());
-        let mut values = values.into_iter();
+        self.states.resize_with(slots, F::State::default);
+        let (mut values, mut outputs) = (self.values(arguments)?.into_iter(), Vec::new());
+        let (fold, states, rows) = (&self.fold, &mut self.states, values.len());
         for op in script {
             match *op {
                 Op::Add(slot) => {
                     if let Some(Some(value)) = values.next() {
-                        fold.add(&mut self.slots[slot as usize].state, &value)?;
+                        fold.add(&mut states[slot as usize], &value)?;
                     }
                 }
                 Op::Remove(slot) => {
                     if let Some(Some(value)) = values.next() {
-                        fold.remove(&mut self.slots[slot as usize].state, &value)?;
+                        fold.remove(&mut states[slot as usize], &value)?;
                     }
                 }
-                Op::Clear(slot) => self.slots[slot as usize] = Slot::default(),
                 Op::Skip => drop(values.next()),
-                Op::Queue(slot) => {
-                    self.slots[slot as usize].queue.push_back(values.next().flatten());
-                }
-                Op::Give { slot, entering, leaving } => {
-                    let Slot { state, queue, inside } = &mut self.slots[slot as usize];
-                    for _ in 0..entering {
-                        if let Some(value) = &queue[*inside] {
-                            fold.add(state, value)?;
-                        }
-                        *inside += 1;
-                    }
-                    for _ in 0..leaving {
-                        if let Some(Some(value)) = queue.pop_front() {
-                            fold.remove(state, &value)?;
-                        }
-                        *inside -= 1;
-                    }
-                    outputs.push(fold.output(state)?);
-                }
-                Op::GiveGrown { slot, entering } => {
-                    let Slot { state, queue, .. } = &mut self.slots[slot as usize];
-                    for _ in 0..entering {
-                        if let Some(Some(value)) = queue.pop_front() {
-                            fold.add(state, &value)?;
-                        }
-                    }
-                    outputs.push(fold.output(state)?);
-                }
+                Op::Give(slot) => outputs.push(fold.output(&mut states[slot as usize])?),
             }
         }
-        fold.column(outputs)
+        self.account(rows);
+        self.fold.column(outputs)
+    }
+
+    fn slide(&mut self, arguments: &Arguments, slide: Slide, slots: usize) -> Result<ArrayRef> {
+        self.states.resize_with(slots, F::State::default);
+        self.frames.resize_with(slots, Frame::default);
+        let mut values = self.values(arguments)?.into_iter();
+        let (rows, mut outputs) = (values.len(), Vec::with_capacity(slide.spans.len()));
+        for stretch in slide.stretches {
+            let (fold, state) = (&self.fold, &mut self.states[stretch.slot as usize]);
+            let (queue, inside) = &mut self.frames[stretch.slot as usize];
+            self.queues_bytes -= queue.size_bytes();
+            queue.extend(values.by_ref().take(stretch.rows as usize));
+            let (queued, mut left, mut entered) = (&**queue, 0, *inside);
+            for span in &slide.spans[outputs.len()..][..stretch.results as usize] {
+                while entered + (span.from_end as usize) < queued.len() {
+                    if let Some(value) = &queued[entered] {
+                        fold.add(state, value)?;
+                    }
+                    entered += 1;
+                }
+                while left < entered && left + (span.from_start as usize) < queued.len() {
+                    if let Some(value) = &queued[left] {
+                        fold.remove(state, value)?;
+                    }
+                    left += 1;
+                }
+                outputs.push(fold.output(state)?);
+            }
+            let gone = if slide.only_grows { entered } else { left };
+            queue.drop_front(gone);
+            *inside = entered - gone;
+            self.queues_bytes += queue.size_bytes();
+            if stretch.is_last {
+                self.clear(stretch.slot);
+            }
+        }
+        self.account(rows);
+        self.fold.column(outputs)
     }
 
     fn clear(&mut self, slot: u32) {
-        if let Some(slot) = self.slots.get_mut(slot as usize) {
-            *slot = Slot::default();
+        if let Some(state) = self.states.get_mut(slot as usize) {
+            *state = F::State::default();
+        }
+        if let Some(frame) = self.frames.get_mut(slot as usize) {
+            self.queues_bytes -= std::mem::take(frame).0.size_bytes();
         }
     }
 
     fn save(&mut self, slots: &[u32]) -> Result<ArrayRef> {
+        let count = slots.iter().max().map_or(0, |slot| *slot as usize + 1);
+        self.states.resize_with(self.states.len().max(count), F::State::default);
         for slot in slots {
-            self.fold.settle(&mut self.slots[*slot as usize].state)?;
+            self.fold.settle(&mut self.states[*slot as usize])?;
         }
-        let slots = slots.iter().map(|slot| &self.slots[*slot as usize]);
-        pack_all(slots.map(|Slot { state, queue, inside }| (state, queue, inside)))
+        let slots = slots.iter().map(|slot| *slot as usize);
+        pack_all(slots.map(|slot| (&self.states[slot], self.frames.get(slot))))
     }
 
     fn restore(&mut self, slots: &[u32], saved: &ArrayRef) -> Result<()> {
         for (slot, row) in slots.iter().map(|slot| *slot as usize).zip(0..) {
-            self.slots.resize_with(self.slots.len().max(slot + 1), Slot::default);
-            let (state, queue, inside) = unpack_at(saved, row)?;
-            self.slots[slot] = Slot { state, queue, inside };
+            let (state, frame): (_, Option<Frame<_>>) = unpack_at(saved, row)?;
+            self.states.resize_with(self.states.len().max(slot + 1), F::State::default);
+            self.states_bytes += F::heap_bytes(&state);
+            self.states[slot] = state;
+            if let Some(frame) = frame {
+                self.frames.resize_with(self.frames.len().max(slot + 1), Frame::default);
+                self.queues_bytes += frame.0.size_bytes();
+                self.frames[slot] = frame;
+            }
         }
         Ok(())
     }
 
     fn size_bytes(&self) -> usize {
-        let owned = |slot: &Slot<F>| {
-            slot.queue.capacity() * size_of::<Option<F::Value>>() + F::heap_bytes(&slot.state)
-        };
-        size_of_val(self.slots.as_slice()) + self.slots.iter().map(owned).sum::<usize>()
+        let slots = size_of_val(self.states.as_slice()) + size_of_val(self.frames.as_slice());
+        slots + self.queues_bytes + self.states_bytes
     }
 }

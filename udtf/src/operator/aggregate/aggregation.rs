@@ -4,12 +4,12 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch};
-use arrow::compute::cast;
+use arrow::compute::{SortColumn, SortOptions, cast, lexsort_to_indices, take_record_batch};
 use arrow::datatypes::{DataType, Schema, SchemaRef};
 use datafusion::common::Result;
 use datafusion::physical_plan::PhysicalExpr;
 
-use crate::aggregate::{Call, GroupingSet};
+use crate::aggregate::{Call, GroupingSet, Reduce};
 use crate::operator::{Membership, Output, Slicing};
 use crate::time::{Bound, WindowId};
 
@@ -19,6 +19,12 @@ pub(super) struct Fired {
     pub(super) windows: Vec<(WindowId, usize)>,
     pub(super) keys: Vec<ArrayRef>,
     pub(super) results: Vec<ArrayRef>,
+}
+
+impl Fired {
+    pub(super) fn rows(&self) -> usize {
+        self.windows.iter().map(|(_, rows)| rows).sum()
+    }
 }
 
 pub(crate) struct Aggregation {
@@ -32,8 +38,8 @@ pub(crate) struct Aggregation {
     pub(super) calls: Vec<Call>,
     pub(super) outputs: Vec<Output>,
     pub(super) schema: SchemaRef,
-    /// Whether its state goes into checkpoints.
-    pub(crate) is_saved: bool,
+    /// Whether a call must see its rows in their order of arrival.
+    pub(crate) needs_order: bool,
 }
 
 impl Aggregation {
@@ -61,7 +67,7 @@ impl Aggregation {
             }
         }
         let calls = order.into_iter().map(|call| calls[call].clone()).collect();
-        Ok(Self { slicing, keys, sets, key_types, calls, outputs, schema, is_saved: false })
+        Ok(Self { slicing, keys, sets, key_types, calls, outputs, schema, needs_order: false })
     }
 
     /// Whether a slice can be in more than one window.
@@ -73,6 +79,11 @@ impl Aggregation {
         self.calls.partition_point(|call| call.distinct.is_none())..self.calls.len()
     }
 
+    /// The calls of COUNT(DISTINCT), whose results for disjoint shares of the values add up.
+    pub(super) fn counting_calls(&self) -> impl Iterator<Item = usize> {
+        self.distinct_calls().filter(|at| matches!(self.calls[*at].distinct, Some(Reduce::Count)))
+    }
+
     pub(super) fn plain_calls(&self) -> &[Call] {
         &self.calls[..self.distinct_calls().start]
     }
@@ -82,6 +93,24 @@ impl Aggregation {
         let keys = (0..self.key_types.len()).map(Output::Key);
         let wanted = std::iter::once(Output::Bound(Bound::End)).chain(keys);
         wanted.filter_map(|key| self.outputs.iter().position(|output| *output == key)).collect()
+    }
+
+    /// The rows of some whole windows, which are in turn, in the order of [`Self::order_columns`].
+    pub(super) fn sort(&self, rows: RecordBatch) -> Result<RecordBatch> {
+        if self.key_types.is_empty() || rows.num_rows() == 0 {
+            return Ok(rows);
+        }
+        let key = |column| SortColumn {
+            values: Arc::clone(rows.column(column)),
+            options: Some(SortOptions::default()),
+        };
+        let mut keys: Vec<_> = self.order_columns().into_iter().map(key).collect();
+        let ends = &keys[0].values;
+        if ends.slice(0, 1) == ends.slice(ends.len() - 1, 1) {
+            // One window. Sorting by a single column is several times as fast.
+            keys.remove(0);
+        }
+        Ok(take_record_batch(&rows, &lexsort_to_indices(&keys, None)?)?)
     }
 
     pub(super) fn rows_of(&self, fired: &Fired) -> Result<RecordBatch> {

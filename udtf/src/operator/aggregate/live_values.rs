@@ -102,6 +102,12 @@ impl LiveValues {
         reduce_values(new_accumulator()?, &self.values.take(values)?, &rows, keys.len())
     }
 
+    /// All the values that it has had, as the sets of so many `rows`.
+    pub(super) fn state(&self, row_of_key: &[u32], rows: usize) -> Result<Vec<ArrayRef>> {
+        let owners: Vec<_> = self.pairs.lefts().iter().map(|k| row_of_key[*k as usize]).collect();
+        DistinctSets::lists(&owners, self.pairs.rights(), rows, |values| self.values.take(values))
+    }
+
     pub(super) fn size_bytes(&self) -> usize {
         let numbers = size_of_val(self.until.as_slice()) + size_of_val(self.counts.as_slice());
         self.values.size_bytes() + self.pairs.size_bytes() + numbers + 4 * self.leaving_count

@@ -13,16 +13,19 @@
 //! threads, so a key with half of all rows slows nothing.
 //!
 //! A shard's state is its partials: immutable Arrow columns, in the order of their windows. They
-//! can be shared with a checkpoint without a copy, and the last to fire are the first to spill.
+//! can be shared with a checkpoint, or moved to disk, as they are.
 
 mod aggregation;
 mod exec;
 mod live_values;
+mod operator;
 mod partial;
 mod reduce;
-mod saved;
+mod round;
+mod rows;
 mod shard;
 mod sliding;
+mod spilled;
 mod stacks;
 
 pub(crate) use aggregation::Aggregation;

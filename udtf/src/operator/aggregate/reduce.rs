@@ -10,9 +10,8 @@ use datafusion::common::Result;
 use super::aggregation::Aggregation;
 use super::partial::Partial;
 use crate::aggregate::{Accumulators, evaluate};
-use crate::operator::keyed::shards_of;
 use crate::operator::slicing::{NO_SLOT, Slicer};
-use crate::state::{KeyTable, PairTable, take_all};
+use crate::state::{HashRange, KeyTable, PairTable, deal, key_hashes, take_all};
 use crate::time::Slice;
 
 /// For each shard, its partials.
@@ -67,14 +66,22 @@ impl Reducer {
         self.accumulators.update(&self.aggregation.calls, rows, &self.ids, self.groups.len())
     }
 
-    pub(super) fn finish(self, shards: usize) -> Result<Sharded> {
+    pub(super) fn finish(self, hashes: &[HashRange]) -> Result<Sharded> {
+        let shards = hashes.len();
         let mut sharded: Sharded = vec![Vec::new(); shards];
         if self.groups.len() == 0 {
             return Ok(sharded);
         }
         let key_count = self.keys.len();
         let keys = self.keys.into_columns()?;
-        let shard_of = shards_of(&keys, key_count, shards)?;
+        let mut shard_of = vec![0; key_count];
+        if shards > 1 {
+            for (shard, keys) in
+                deal(&key_hashes(&keys, key_count)?, hashes).into_iter().enumerate()
+            {
+                keys.into_iter().for_each(|key| shard_of[key as usize] = shard);
+            }
+        }
 
         let (slots, key_ids) = (self.groups.lefts(), self.groups.rights());
         let mut buckets = vec![Vec::new(); self.slicer.slices().len() * shards];

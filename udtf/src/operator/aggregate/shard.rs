@@ -7,7 +7,7 @@ use datafusion::common::Result;
 
 use super::aggregation::{Aggregation, Fired};
 use super::partial::{Merged, Partial, bytes_of};
-use super::sliding::Sliding;
+use super::sliding::{Held, Sliding};
 use crate::time::{Slice, WindowId};
 
 pub(super) struct Shard {
@@ -24,8 +24,9 @@ impl Shard {
         Self { aggregation, waiting: BTreeMap::new(), waiting_bytes: 0, sliding: None }
     }
 
+    /// Partials count twice, since it takes hash tables to combine them.
     pub(super) fn size_bytes(&self) -> usize {
-        self.waiting_bytes + self.sliding.as_ref().map_or(0, Sliding::size_bytes)
+        2 * self.waiting_bytes + self.sliding.as_ref().map_or(0, Sliding::size_bytes)
     }
 
     /// Takes rows that were on time for `slice.first`.
@@ -37,10 +38,23 @@ impl Shard {
         Ok(())
     }
 
-    /// All its state, with the partials of each slice in order of arrival.
-    pub(super) fn partials(&self) -> impl Iterator<Item = (Slice, &Partial)> {
-        let waiting = self.waiting.iter().flat_map(|(slice, all)| all.iter().map(|p| (*slice, p)));
+    /// All its state, with the partials of each slice in order of arrival, and their entries.
+    pub(super) fn partials(&self) -> impl Iterator<Item = (u64, Slice, Held<'_>)> {
+        let waiting = self.waiting.iter().flat_map(|(slice, partials)| {
+            partials.iter().map(|partial| (partial.entry, *slice, Held::Ready(partial)))
+        });
         self.sliding.iter().flat_map(Sliding::partials).chain(waiting)
+    }
+
+    /// Passes over the windows before `first_open`, which have been fired elsewhere. It must have
+    /// fired none itself.
+    pub(super) fn skip_to(&mut self, first_open: WindowId) -> Result<()> {
+        while let Some((slice, partials)) = self.pop_before(first_open) {
+            let slice = slice.from(first_open);
+            let mut left = partials.into_iter().filter(|_| !slice.is_empty());
+            left.try_for_each(|partial| self.add(slice, partial))?;
+        }
+        Ok(())
     }
 
     /// The next window that has rows.

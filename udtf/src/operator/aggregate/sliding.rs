@@ -14,7 +14,7 @@ use super::live_values::LiveValues;
 use super::partial::{Partial, bytes_of};
 use super::stacks::{Back, Front};
 use crate::aggregate::Accumulators;
-use crate::state::KeyList;
+use crate::state::{KeyList, new_entry};
 use crate::time::{Slice, WindowId, WindowKind};
 
 pub(super) struct Sliding {
@@ -22,8 +22,10 @@ pub(super) struct Sliding {
     /// The next to fire.
     window: WindowId,
     /// The slices in the window, by their last window, for the next rebuild. Those of a CUMULATE
-    /// all leave together, and so are kept only for checkpoints.
+    /// all leave together, and so are not kept.
     slices: BTreeMap<WindowId, Vec<Partial>>,
+    /// What a checkpoint knows the slices of a CUMULATE by, until another enters.
+    entry: u64,
     slices_bytes: usize,
     keys: KeyList,
     /// For each key, the last window that it is in.
@@ -38,12 +40,28 @@ pub(super) struct Sliding {
     distinct: Vec<LiveValues>,
 }
 
+/// Part of the state of a shard.
+pub(super) enum Held<'a> {
+    Ready(&'a Partial),
+    Sum(&'a Sliding),
+}
+
+impl Held<'_> {
+    pub(super) fn partial(&self) -> Result<Partial> {
+        match self {
+            Self::Ready(partial) => Ok(Partial::clone(partial)),
+            Self::Sum(sliding) => sliding.sum(),
+        }
+    }
+}
+
 impl Sliding {
     pub(super) fn new(aggregation: Arc<Aggregation>, window: WindowId) -> Result<Self> {
         let distinct = aggregation.calls[aggregation.distinct_calls()].iter().map(LiveValues::new);
         Ok(Self {
             window,
             slices: BTreeMap::new(),
+            entry: new_entry(),
             slices_bytes: 0,
             keys: KeyList::new(&aggregation.key_types)?,
             key_until: Vec::new(),
@@ -60,10 +78,29 @@ impl Sliding {
         self.window
     }
 
-    pub(super) fn partials(&self) -> impl Iterator<Item = (Slice, &Partial)> {
-        self.slices.iter().flat_map(|(last, partials)| {
-            partials.iter().map(|partial| (Slice { first: self.window, last: *last }, partial))
-        })
+    fn is_cumulative(&self) -> bool {
+        self.aggregation.slicing.windows.kind() == WindowKind::Cumulate
+    }
+
+    /// All its state. Each partial comes with its entry, and is only made if it is asked for.
+    pub(super) fn partials(&self) -> impl Iterator<Item = (u64, Slice, Held<'_>)> {
+        let slice = |last| Slice { first: self.window, last };
+        let kept = self.slices.iter().flat_map(move |(last, partials)| {
+            partials.iter().map(move |partial| (partial.entry, slice(*last), Held::Ready(partial)))
+        });
+        kept.chain(self.is_cumulative().then(|| (self.entry, slice(self.until), Held::Sum(self))))
+    }
+
+    /// The slices of a CUMULATE so far, as one. They are all in the back.
+    fn sum(&self) -> Result<Partial> {
+        let (keys, mut states) = self.back.totals();
+        let mut row_of_key = vec![0; self.keys.len()];
+        keys.iter().zip(0..).for_each(|(key, row)| row_of_key[*key] = row);
+        for values in &self.distinct {
+            states.push(values.state(&row_of_key, keys.len())?);
+        }
+        let columns = self.keys.take(keys.iter().map(|key| *key as u32).collect())?;
+        Ok(Partial::new(columns, states, keys.len()))
     }
 
     pub(super) fn size_bytes(&self) -> usize {
@@ -145,8 +182,9 @@ impl Sliding {
         for (values, state) in self.distinct.iter_mut().zip(states) {
             values.add(state, &keys, self.keys.len(), last)?;
         }
-        let Aggregation { slicing, is_saved, .. } = self.aggregation.as_ref();
-        if slicing.windows.kind() != WindowKind::Cumulate || *is_saved {
+        if self.is_cumulative() {
+            self.entry = new_entry();
+        } else {
             let partials = self.slices.entry(last).or_default();
             self.slices_bytes -= bytes_of(partials);
             partial.clone().join(partials, &self.aggregation)?;

@@ -161,6 +161,11 @@ impl Back {
         Ok(())
     }
 
+    /// Some keys, and a row for each.
+    pub(super) fn totals(&self) -> (&[usize], States) {
+        (&self.keys, self.totals.clone())
+    }
+
     /// Adds the total of each key to its entry of `group_of_key`.
     pub(super) fn merge_into(
         &self,

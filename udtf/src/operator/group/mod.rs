@@ -57,6 +57,7 @@ pub(crate) struct Grouping {
 impl Keyed for Grouping {
     const NAME: &'static str = "GroupAggregateExec";
     const WAITER: &'static str = "the window that ends at";
+    const KEEPS_WATERMARK: bool = true;
 
     fn shard(self: &Arc<Self>, exchange: &Exchange) -> Result<Box<dyn Shard>> {
         Ok(Box::new(shard::GroupShard::new(Arc::clone(self), &exchange.key_types)?))

@@ -51,7 +51,6 @@ pub(super) struct GroupShard {
     /// The work of the current step.
     script: Vec<Op>,
     turns: Vec<Turn>,
-    players_bytes: usize,
 }
 
 impl GroupShard {
@@ -70,7 +69,6 @@ impl GroupShard {
             reached: Watermark::START,
             script: Vec::new(),
             turns: Vec::new(),
-            players_bytes: 0,
             grouping,
         })
     }
@@ -157,7 +155,7 @@ impl GroupShard {
                 old: std::mem::replace(&mut group.shown, new),
                 new,
             });
-            self.script.push(Op::give(slot));
+            self.script.push(Op::Give(slot));
         }
     }
 
@@ -246,7 +244,6 @@ impl GroupShard {
             self.shown
                 .keep(self.groups.iter_mut().filter_map(|(_, g)| g.shown.as_mut()).collect())?;
         }
-        self.players_bytes = self.players.iter().map(|player| player.size_bytes()).sum();
         Ok(())
     }
 }
@@ -310,7 +307,7 @@ impl Shard for GroupShard {
 
     fn size_bytes(&self) -> usize {
         let timers = [&self.unfired, &self.expiring, &self.alarms].map(Timers::size_bytes);
-        let groups = self.groups.size_bytes() + self.shown.size_bytes() + self.players_bytes;
-        groups + timers.iter().sum::<usize>()
+        let players: usize = self.players.iter().map(|player| player.size_bytes()).sum();
+        self.groups.size_bytes() + self.shown.size_bytes() + players + timers.iter().sum::<usize>()
     }
 }

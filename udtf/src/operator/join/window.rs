@@ -23,6 +23,7 @@ pub(crate) struct WindowJoin {
 impl Keyed for WindowJoin {
     const NAME: &'static str = "WindowJoinExec";
     const WAITER: &'static str = "the window that ends at";
+    const KEEPS_WATERMARK: bool = true;
 
     fn shard(self: &Arc<Self>, exchange: &Exchange) -> Result<Box<dyn Shard>> {
         let time = self.pairing.columns_of(1).end + exchange.key_types.len();

@@ -6,26 +6,12 @@ use arrow::array::{Array, ArrayRef, AsArray, Int64Array, RecordBatch, new_empty_
 use arrow::compute::concat;
 use arrow::datatypes::{DataType, Int64Type, SchemaRef};
 use datafusion::common::Result;
-use datafusion::common::hash_utils::{RandomState, create_hashes};
 use datafusion::physical_plan::PhysicalExpr;
 
 use super::Arrivals;
 use crate::aggregate::{GroupingSet, copy_for_sets, evaluate};
-use crate::state::take_all;
+use crate::state::{HashRange, deal, key_hashes, take_all};
 use crate::step::batch;
-
-/// The shard of each of `count` keys. The seed differs from that of any table inside a shard.
-pub(in crate::operator) fn shards_of(
-    keys: &[ArrayRef],
-    count: usize,
-    shards: usize,
-) -> Result<Vec<usize>> {
-    let mut hashes = vec![0; count];
-    if shards > 1 {
-        create_hashes(keys, &RandomState::with_seed(0x7769_6e64_726f_7721), &mut hashes)?;
-    }
-    Ok(hashes.into_iter().map(|hash| ((hash >> 32) as usize * shards) >> 32).collect())
-}
 
 /// Some rows on their way: their columns, their keys, and last their numbers.
 pub(super) type Parcel = Vec<ArrayRef>;
@@ -49,38 +35,48 @@ impl Exchange {
         Ok(Self { input, keys, sets, key_types })
     }
 
-    /// A parcel for each shard. `earlier_rows` have come before these.
-    pub(super) fn split(
-        &self,
-        rows: &RecordBatch,
-        earlier_rows: usize,
-        shards: usize,
-    ) -> Result<Vec<Parcel>> {
+    /// `earlier_rows` have come before these.
+    pub(super) fn parcel(&self, rows: &RecordBatch, earlier_rows: usize) -> Result<Parcel> {
         let keys = evaluate(&self.keys, rows)?;
         let (mut parcel, copies) = match self.sets.len() {
             0 => ([rows.columns(), &keys].concat(), 1),
             sets => (copy_for_sets(&self.sets, rows.columns(), &keys, rows.num_rows())?, sets),
         };
         let count = rows.num_rows() * copies;
-        let shard_of = shards_of(&parcel[rows.num_columns()..], count, shards)?;
         let first = (earlier_rows * copies) as i64;
         parcel.push(Arc::new(Int64Array::from_iter_values(first..first + count as i64)));
-        if shards == 1 {
-            return Ok(vec![parcel]);
-        }
-        let mut picks = vec![Vec::new(); shards];
-        shard_of.into_iter().zip(0..).for_each(|(shard, row)| picks[shard].push(row));
-        picks.into_iter().map(|picks| take_all(&parcel, picks)).collect()
+        Ok(parcel)
     }
 
-    pub(super) fn join(&self, parcels: Vec<Parcel>) -> Result<Arrivals> {
+    /// A parcel for each of `shards`.
+    pub(super) fn split(&self, parcel: Parcel, shards: &[HashRange]) -> Result<Vec<Parcel>> {
+        if shards.len() == 1 {
+            return Ok(vec![parcel]);
+        }
+        deal(&self.hashes(&parcel)?, shards).into_iter().map(|it| take_all(&parcel, it)).collect()
+    }
+
+    /// The rows whose keys have one of `hashes`.
+    pub(super) fn pick(&self, parcel: Parcel, hashes: HashRange) -> Result<Parcel> {
+        let rows = hashes.pick(&self.hashes(&parcel)?);
+        if rows.len() == parcel[0].len() { Ok(parcel) } else { take_all(&parcel, rows) }
+    }
+
+    fn hashes(&self, parcel: &Parcel) -> Result<Vec<u32>> {
+        key_hashes(&parcel[self.input.fields().len()..parcel.len() - 1], parcel[0].len())
+    }
+
+    pub(super) fn join(&self, parcels: Vec<Parcel>) -> Result<Parcel> {
         let stored = self.input.fields().iter().map(|field| field.data_type());
         let types = stored.chain(&self.key_types).chain([&DataType::Int64]);
         let column = |(at, of): (usize, &DataType)| {
             let parts: Vec<&dyn Array> = parcels.iter().map(|parcel| parcel[at].as_ref()).collect();
             if parts.is_empty() { Ok(new_empty_array(of)) } else { concat(&parts) }
         };
-        let mut columns = types.enumerate().map(column).collect::<Result<Vec<_>, _>>()?;
+        Ok(types.enumerate().map(column).collect::<Result<_, _>>()?)
+    }
+
+    pub(super) fn open(&self, mut columns: Parcel) -> Result<Arrivals> {
         let last = columns.remove(columns.len() - 1);
         let numbers = last.as_primitive::<Int64Type>().values().clone();
         let keys = columns.split_off(self.input.fields().len());

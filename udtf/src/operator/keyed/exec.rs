@@ -7,19 +7,19 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use datafusion::common::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_plan::coop::make_cooperative;
-use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
-use futures::{TryStreamExt, stream};
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt};
 use tokio::sync::Mutex;
 
-use super::state::State;
+use super::state::{Outcome, State};
 use super::{Exchange, Keyed, Moment};
-use crate::step::{RowOrder, StepPlan, Traits, batch, in_partition_order, step_properties};
+use crate::step::{RowOrder, StepPlan, Traits, in_batches, in_partition_order, step_properties};
 use crate::time::Watermark;
 
-/// The most rows that are taken at once. Only an operator that multiplies rows gives a step more.
-const MAX_ROUND_ROWS: usize = 1 << 20;
+/// The most rows that are taken at once. A step has more only after an operator that multiplies
+/// rows, or lets go of many.
+const MAX_PORTION_ROWS: usize = 1 << 20;
 
 #[derive(Clone)]
 pub(crate) struct KeyedExec {
@@ -40,8 +40,9 @@ impl KeyedExec {
         schema: SchemaRef,
         order: RowOrder,
     ) -> Result<StepPlan> {
-        let state = State::new(operator, exchange, input.pipeline.threads(), order)?;
-        let (pipeline, watermark) = (Arc::clone(&input.pipeline), state.settled.clone());
+        let state = State::new(operator, exchange, &input.pipeline, order)?;
+        let watermark = if K::KEEPS_WATERMARK { &state.reached } else { &state.settled }.clone();
+        let pipeline = Arc::clone(&input.pipeline);
         let state = Arc::new(Mutex::new(state));
         let order = if order == RowOrder::Defined { "defined" } else { "any" };
         traits.push(("order of results", order.to_owned()));
@@ -52,35 +53,36 @@ impl KeyedExec {
     }
 
     /// Takes the next rows of `input`, and tells whether it has more.
-    async fn round(
+    async fn take_portion(
         &self,
         input: &mut SendableRecordBatchStream,
-        context: &TaskContext,
-    ) -> Result<(Vec<RecordBatch>, bool)> {
+    ) -> Result<(BoxStream<'static, Result<RecordBatch>>, bool)> {
         let (mut batches, mut rows) = (Vec::new(), 0);
-        while rows < MAX_ROUND_ROWS
+        while rows < MAX_PORTION_ROWS
             && let Some(batch) = input.try_next().await?
         {
             rows += batch.num_rows();
             batches.push(batch);
         }
-        let has_more = rows >= MAX_ROUND_ROWS;
+        let has_more = rows >= MAX_PORTION_ROWS;
         let watermark = if has_more { Watermark::START } else { self.input.watermark.get() };
         let moment = Moment { watermark, now_ms: self.input.pipeline.now_ms() };
 
-        let state = &mut *self.state.lock().await;
-        let results = state.advance(batches, moment).await?;
-        state.reserve(self.name, context)?;
-
-        let (schema, batch_rows) = (self.schema(), context.session_config().batch_size());
-        let mut batches = Vec::new();
-        for rows in results {
-            let columns = rows.columns()[..schema.fields().len()].to_vec();
-            let rows = batch(&schema, columns, rows.num_rows())?;
-            let starts = (0..rows.num_rows()).step_by(batch_rows);
-            batches.extend(starts.map(|at| rows.slice(at, batch_rows.min(rows.num_rows() - at))));
-        }
-        Ok((batches, has_more))
+        let outcome =
+            self.state.lock().await.advance(batches, moment, &self.input.pipeline).await?;
+        let in_turn = |batches: Vec<RecordBatch>| stream::iter(batches).map(Ok);
+        let results = match outcome {
+            Outcome::Ready(batches) => in_turn(batches).boxed(),
+            Outcome::Stored(batches, settled) => {
+                let state = Arc::clone(&self.state);
+                let release = move |rows| {
+                    let state = Arc::clone(&state);
+                    async move { state.lock().await.release(vec![rows], settled).map(in_turn) }
+                };
+                batches.and_then(release).try_flatten().boxed()
+            }
+        };
+        Ok((results, has_more))
     }
 }
 
@@ -120,13 +122,12 @@ impl ExecutionPlan for KeyedExec {
 
     fn execute(&self, _: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
         let input = in_partition_order(&self.input.step, &context)?;
-        let rounds = stream::try_unfold(Some((self.clone(), input, context)), |left| async {
-            let Some((plan, mut input, context)) = left else { return Result::<_>::Ok(None) };
-            let (batches, has_more) = plan.round(&mut input, &context).await?;
-            let batches = stream::iter(batches.into_iter().map(Result::<_>::Ok));
-            Ok(Some((batches, has_more.then_some((plan, input, context)))))
+        let portions = stream::try_unfold(Some((self.clone(), input)), |left| async {
+            let Some((plan, mut input)) = left else { return Result::<_>::Ok(None) };
+            let (results, has_more) = plan.take_portion(&mut input).await?;
+            Ok(Some((results, has_more.then_some((plan, input)))))
         });
-        let rows = RecordBatchStreamAdapter::new(self.schema(), rounds.try_flatten());
-        Ok(make_cooperative(Box::pin(rows)))
+        let rows = in_batches(portions.try_flatten(), self.schema(), &context);
+        Ok(rows)
     }
 }

@@ -13,6 +13,9 @@
 mod exchange;
 mod exec;
 mod saved;
+mod shards;
+mod share;
+mod spilled;
 mod state;
 
 use std::sync::Arc;
@@ -21,20 +24,22 @@ use arrow::array::{Array, ArrayRef, AsArray, Int64Array, RecordBatch};
 use arrow::buffer::ScalarBuffer;
 use arrow::datatypes::Int64Type;
 use datafusion::common::Result;
+use serde::{Deserialize, Serialize};
 
 pub(crate) use self::exchange::Exchange;
-pub(super) use self::exchange::shards_of;
 pub(crate) use self::exec::KeyedExec;
 pub(crate) use self::saved::{Restoring, Saving};
 use crate::state::{ORDER_COLUMNS, unnamed};
 use crate::time::{Watermark, event_times};
 
 /// An operator that [`KeyedExec`] runs.
-pub(crate) trait Keyed {
+pub(crate) trait Keyed: Send + Sync + 'static {
     /// What plans call it.
     const NAME: &'static str;
     /// What a log says before the time of [`Shard::next_due_ms`].
     const WAITER: &'static str;
+    /// Whether its results have the watermark of its input, and not [`Results::settled`].
+    const KEEPS_WATERMARK: bool = false;
 
     fn shard(self: &Arc<Self>, exchange: &Exchange) -> Result<Box<dyn Shard>>;
 }
@@ -46,13 +51,13 @@ pub(crate) trait Shard: Send {
 
     fn save(&mut self, saving: Saving) -> Result<()>;
 
-    /// Takes its part of a checkpoint, before any row.
+    /// Takes its part of a checkpoint, before any row. It may be given several, with other keys.
     fn restore(&mut self, restoring: Restoring) -> Result<()>;
 
     /// The earliest time for which it holds something that waits for the watermark.
     fn next_due_ms(&self) -> Option<i64>;
 
-    /// It may be as old as the last sweep of the keys.
+    /// An estimate, which takes no look at the keys.
     fn size_bytes(&self) -> usize;
 }
 
@@ -64,7 +69,7 @@ pub(crate) struct Arrivals {
     pub(super) numbers: ScalarBuffer<i64>,
 }
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct Moment {
     /// [`Watermark::START`] while the step has more rows.
     pub(super) watermark: Watermark,

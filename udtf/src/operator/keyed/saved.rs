@@ -10,8 +10,9 @@ use datafusion::common::Result;
 use hashbrown::HashMap;
 use serde::de::DeserializeOwned;
 
-use super::shards_of;
-use crate::state::{Delta, Extent, ORDER_COLUMNS, Slots, Sorter, take_all, unnamed, unpack};
+use crate::state::{
+    Delta, Extent, HashRange, ORDER_COLUMNS, Slots, Sorter, key_hashes, take_all, unnamed, unpack,
+};
 
 const KEYS: &str = "keys";
 const ROWS: &str = "rows";
@@ -72,15 +73,14 @@ type Rows = (Vec<u32>, Vec<ArrayRef>);
 pub(crate) struct Restoring<'a> {
     pub(in crate::operator) saved: &'a Delta,
     key_columns: usize,
-    shard: usize,
-    shards: usize,
+    hashes: HashRange,
     /// The new slot of each of the shard's entries.
     slots: HashMap<u64, u32>,
 }
 
 impl<'a> Restoring<'a> {
-    pub(super) fn new(saved: &'a Delta, key_columns: usize, shard: usize, shards: usize) -> Self {
-        Self { saved, key_columns, shard, shards, slots: HashMap::new() }
+    pub(super) fn new(saved: &'a Delta, key_columns: usize, hashes: HashRange) -> Self {
+        Self { saved, key_columns, hashes, slots: HashMap::new() }
     }
 
     /// That of each shard that was saved. The first of the delta's is the operator's own.
@@ -90,8 +90,7 @@ impl<'a> Restoring<'a> {
 
     /// Which of `count` keys are this shard's.
     fn own(&self, keys: &[ArrayRef], count: usize) -> Result<Vec<u32>> {
-        let shards = shards_of(keys, count, self.shards)?;
-        Ok((0..).zip(shards).filter(|(_, shard)| *shard == self.shard).map(|it| it.0).collect())
+        Ok(self.hashes.pick(&key_hashes(keys, count)?))
     }
 
     /// Takes back the shard's part of what [`Saving::add_waiting`] was given.

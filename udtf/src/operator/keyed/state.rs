@@ -1,18 +1,21 @@
-//! What a [`Keyed`] operator keeps between steps: its shards, and the merge of their results.
+//! What a [`Keyed`] operator keeps between steps: its shards, in memory or on disk, and the merge of
+//! their results.
 
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use datafusion::common::runtime::SpawnedTask;
-use datafusion::common::{DataFusionError, Result, internal_datafusion_err};
-use datafusion::execution::TaskContext;
-use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
+use datafusion::common::{Result, internal_datafusion_err};
+use futures::StreamExt;
+use futures::stream::{self, BoxStream};
 use tokio::sync::{Mutex, MutexGuard};
 
-use super::exchange::Parcel;
-use super::{Exchange, Keyed, Moment, Restoring, Saving, Shard};
-use crate::state::{Delta, Extent, Sorter, unnamed, unpack};
-use crate::step::{RowOrder, Stateful};
+use super::shards::{Factory, Shards};
+use super::share::{Share, Worker};
+use super::spilled::Spilled;
+use super::{Exchange, Keyed, Moment, Saving};
+use crate::operator::spill::{Occasion, Run, merged};
+use crate::state::{Budget, Delta, Disk, Extent, ORDER_COLUMNS, Sorter, unnamed, unpack};
+use crate::step::{Pipeline, RowOrder, Stateful};
 use crate::time::{Timestamp, Watermark, WatermarkCell};
 
 /// The table of a delta that has the results that wait in the merge.
@@ -20,100 +23,166 @@ const RESULTS: &str = "results";
 
 pub(super) struct State {
     waiter: &'static str,
-    exchange: Arc<Exchange>,
-    shards: Vec<Box<dyn Shard>>,
+    factory: Arc<Factory>,
+    threads: usize,
+    order: RowOrder,
+    /// They are empty while there is `spilled`.
+    shards: Shards,
+    spilled: Option<Spilled>,
+    /// Whether the state has moved to or from the disk since it was saved.
+    has_moved: bool,
     rows_seen: usize,
     /// The merge, if the order of the results matters.
     sorter: Option<Sorter>,
+    /// How far the results are complete, and the input's watermark that they are the results at.
     pub(super) settled: WatermarkCell,
-    memory: Option<MemoryReservation>,
+    pub(super) reached: WatermarkCell,
+    budget: Budget,
+    disk: Arc<Disk>,
+}
+
+/// The results of some rows.
+pub(super) enum Outcome {
+    Ready(Vec<RecordBatch>),
+    /// Those of a round. Each batch must go through [`State::release`] with this watermark.
+    Stored(BoxStream<'static, Result<RecordBatch>>, Watermark),
 }
 
 impl State {
     pub(super) fn new<K: Keyed>(
         operator: K,
         exchange: Exchange,
-        threads: usize,
+        pipeline: &Pipeline,
         order: RowOrder,
     ) -> Result<Self> {
-        let operator = Arc::new(operator);
-        let count = if exchange.key_types.is_empty() { 1 } else { threads };
+        let threads = if exchange.key_types.is_empty() { 1 } else { pipeline.threads() };
+        let factory = Factory::new(operator, exchange);
         Ok(Self {
             waiter: K::WAITER,
-            shards: (0..count).map(|_| operator.shard(&exchange)).collect::<Result<_>>()?,
-            exchange: Arc::new(exchange),
+            shards: Shards::new(&factory, threads)?,
+            spilled: None,
+            has_moved: false,
             rows_seen: 0,
             sorter: (order == RowOrder::Defined).then(Sorter::default),
             settled: WatermarkCell::new(Watermark::START),
-            memory: None,
+            reached: WatermarkCell::new(Watermark::START),
+            budget: pipeline.budget(K::NAME),
+            disk: Arc::new(pipeline.disk()),
+            factory,
+            threads,
+            order,
         })
-    }
-
-    /// Counts its size against the memory pool.
-    pub(super) fn reserve(&mut self, name: &str, context: &TaskContext) -> Result<()> {
-        let shards: usize = self.shards.iter().map(|shard| shard.size_bytes()).sum();
-        let size_bytes = shards + self.sorter.as_ref().map_or(0, Sorter::size_bytes);
-        let register = || MemoryConsumer::new(name).register(context.memory_pool());
-        self.memory.get_or_insert_with(register).try_resize(size_bytes)
     }
 
     pub(super) async fn advance(
         &mut self,
-        rows: Vec<RecordBatch>,
+        batches: Vec<RecordBatch>,
         moment: Moment,
-    ) -> Result<Vec<RecordBatch>> {
-        let parcels = self.route(rows).await?;
-        let exchange = Arc::clone(&self.exchange);
-        let shards = std::mem::take(&mut self.shards).into_iter().zip(parcels).collect();
-        let advanced = in_parallel(shards, move |(mut shard, parcels): (Box<dyn Shard>, _)| {
-            let results = shard.advance(exchange.join(parcels)?, moment)?;
-            Ok((shard, results))
-        });
-        let (mut rows, mut settled) = (Vec::new(), Watermark::END);
-        for (shard, results) in advanced.await? {
-            self.shards.push(shard);
-            rows.extend(results.rows);
-            settled = settled.min(results.settled);
+        pipeline: &Pipeline,
+    ) -> Result<Outcome> {
+        let number = |rows: RecordBatch| {
+            let earlier_rows = self.rows_seen;
+            self.rows_seen += rows.num_rows();
+            (rows, earlier_rows)
+        };
+        let batches = batches.into_iter().map(number).collect();
+        let Some(spilled) = &mut self.spilled else {
+            return self.advance_in_memory(batches, moment).await.map(Outcome::Ready);
+        };
+        spilled.defer(batches, moment)?;
+        let occasion = Occasion::new(pipeline, moment.watermark);
+        if !(spilled.has_backlog() || pipeline.follows_clock()) || !spilled.is_due(occasion) {
+            return Ok(Outcome::Ready(Vec::new()));
         }
-        self.settled.set(settled);
+        let (mut runs, settled) = spilled.round(occasion).await?;
+        self.publish(moment, settled);
+        self.return_to_memory()?;
+        let Some(sorter) = &mut self.sorter else {
+            return Ok(Outcome::Stored(stream::iter(runs).flat_map(Run::rows).boxed(), settled));
+        };
+        let mut held = Run::default();
+        sorter
+            .advance(Vec::new(), Watermark::END)?
+            .iter()
+            .try_for_each(|it| held.add(it, &self.disk))?;
+        runs.insert(0, held);
+        Ok(Outcome::Stored(
+            merged(runs, |count| (count - ORDER_COLUMNS..count).collect())?,
+            settled,
+        ))
+    }
+
+    /// Those of `rows`, and of any that it holds, that may leave at `settled`.
+    pub(super) fn release(
+        &mut self,
+        rows: Vec<RecordBatch>,
+        settled: Watermark,
+    ) -> Result<Vec<RecordBatch>> {
         match &mut self.sorter {
             Some(sorter) => Ok(Vec::from_iter(sorter.advance(rows, settled)?)),
             None => Ok(rows),
         }
     }
 
-    /// For each shard, its rows in order.
-    async fn route(&mut self, batches: Vec<RecordBatch>) -> Result<Vec<Vec<Parcel>>> {
-        let (exchange, shards) = (Arc::clone(&self.exchange), self.shards.len());
-        let mut numbered = Vec::new();
-        for rows in batches {
-            let earlier_rows = self.rows_seen;
-            self.rows_seen += rows.num_rows();
-            numbered.push((rows, earlier_rows));
+    fn publish(&self, moment: Moment, settled: Watermark) {
+        self.reached.set(self.reached.get().max(moment.watermark));
+        self.settled.set(self.settled.get().max(settled));
+    }
+
+    async fn advance_in_memory(
+        &mut self,
+        batches: Vec<(RecordBatch, usize)>,
+        moment: Moment,
+    ) -> Result<Vec<RecordBatch>> {
+        let results = self.shards.advance(batches, moment).await?;
+        let settled = results.iter().map(|it| it.settled).fold(Watermark::END, Watermark::min);
+        self.publish(moment, settled);
+        let rows = self.release(results.into_iter().filter_map(|it| it.rows).collect(), settled)?;
+
+        let size_bytes =
+            self.shards.size_bytes() + self.sorter.as_ref().map_or(0, Sorter::size_bytes);
+        if self.factory.exchange.key_types.is_empty() {
+            self.budget.require(size_bytes)?;
+        } else if !self.budget.fits(size_bytes) && moment.watermark != Watermark::END {
+            let empty = Shards::new(&self.factory, self.threads)?;
+            let shards = std::mem::replace(&mut self.shards, empty);
+            self.spilled = Some(Spilled::from_memory(self.worker(), shards, moment)?);
+            self.has_moved = true;
         }
-        let shares = numbered.chunks(numbered.len().div_ceil(shards).max(1)).map(<[_]>::to_vec);
-        let split = in_parallel(shares.collect(), move |share: Vec<(RecordBatch, usize)>| {
-            let split = share.iter().map(|(rows, earlier)| exchange.split(rows, *earlier, shards));
-            split.collect::<Result<Vec<_>>>()
-        });
-        let mut routed = vec![Vec::new(); shards];
-        for parcels in split.await?.into_iter().flatten() {
-            routed.iter_mut().zip(parcels).for_each(|(inbox, parcel)| inbox.push(parcel));
-        }
-        Ok(routed)
+        Ok(rows)
+    }
+
+    fn worker(&mut self) -> Worker {
+        let (factory, disk) = (Arc::clone(&self.factory), Arc::clone(&self.disk));
+        Worker { factory, disk, room: self.budget.room(self.threads), order: self.order }
+    }
+
+    /// Only state that could double there does, lest it go back and forth.
+    fn return_to_memory(&mut self) -> Result<()> {
+        let fits = |spilled: &mut Spilled| self.budget.fits(2 * spilled.size_bytes());
+        let Some(spilled) = self.spilled.take_if(fits) else {
+            self.budget.room(self.threads);
+            return Ok(());
+        };
+        self.has_moved = true;
+        spilled.into_memory(&mut self.shards)
     }
 }
 
 impl Stateful for Mutex<State> {
-    fn save(&self, extent: Extent) -> Result<Delta> {
+    fn save(&self, mut extent: Extent) -> Result<Delta> {
         let (state, mut delta) = (&mut *between_steps(self)?, Delta::default());
-        delta.summarize(&(state.rows_seen as u64))?;
+        if std::mem::take(&mut state.has_moved) {
+            (extent, delta.is_whole) = (Extent::Whole, true);
+        }
+        let shares = state.spilled.as_mut().map(|it| it.save(extent, &mut delta)).transpose()?;
+        delta.summarize(&(state.rows_seen as u64, shares))?;
         if let Some(sorter) = &mut state.sorter {
             for (entries, rows) in sorter.unsaved(extent, &mut delta) {
                 delta.add(RESULTS, entries, rows.columns().to_vec())?;
             }
         }
-        for (shard, keys) in state.shards.iter_mut().enumerate() {
+        for (shard, keys) in state.shards.all.iter_mut().enumerate() {
             keys.save(Saving { delta: &mut delta, extent, shard })?;
         }
         Ok(delta)
@@ -121,46 +190,32 @@ impl Stateful for Mutex<State> {
 
     fn restore(&self, saved: &Delta) -> Result<()> {
         let state = &mut *between_steps(self)?;
-        state.rows_seen = unpack::<u64>(&saved.summaries[0])? as usize;
+        let (rows_seen, shares): (u64, Option<Vec<Share<u64>>>) = unpack(&saved.summaries[0])?;
+        state.rows_seen = rows_seen as usize;
         if let Some(sorter) = &mut state.sorter {
             for (_, columns) in saved.rows(RESULTS) {
                 sorter.restore(unnamed(columns.to_vec())?)?;
             }
         }
-        let (key_columns, shards) = (state.exchange.key_types.len(), state.shards.len());
-        for (shard, keys) in state.shards.iter_mut().enumerate() {
-            keys.restore(Restoring::new(saved, key_columns, shard, shards))?;
-        }
+        let Some(shares) = shares else { return state.shards.restore(saved) };
+        let shares = shares.into_iter().map(|share| share.restore(saved)).collect::<Result<_>>()?;
+        let moment = Moment { watermark: Watermark::START, now_ms: i64::MIN };
+        state.spilled = Some(Spilled::new(state.worker(), shares, moment));
         Ok(())
     }
 
     fn waiter(&self, unread_ms: Option<i64>) -> Option<String> {
         let state = self.try_lock().ok()?;
-        let held_ms = state.shards.iter().filter_map(|shard| shard.next_due_ms()).min();
+        let held_ms = state.shards.all.iter().filter_map(|shard| shard.next_due_ms()).min();
         let held = held_ms.map(|time_ms| format!("{} {}", state.waiter, Timestamp(time_ms)));
         held.or_else(|| Some(format!("the row at {}", Timestamp(unread_ms?))))
+    }
+
+    fn has_backlog(&self) -> bool {
+        self.try_lock().is_ok_and(|state| state.spilled.as_ref().is_some_and(Spilled::has_backlog))
     }
 }
 
 fn between_steps(state: &Mutex<State>) -> Result<MutexGuard<'_, State>> {
     state.try_lock().map_err(|_| internal_datafusion_err!("a step is under way"))
-}
-
-/// The result of `work` for each item, in order.
-async fn in_parallel<T: Send + 'static, U: Send + 'static>(
-    items: Vec<T>,
-    work: impl Fn(T) -> Result<U> + Clone + Send + 'static,
-) -> Result<Vec<U>> {
-    if items.len() == 1 {
-        return items.into_iter().map(work).collect();
-    }
-    let spawn = move |item| {
-        let work = work.clone();
-        SpawnedTask::spawn(async move { work(item) })
-    };
-    let mut results = Vec::new();
-    for task in items.into_iter().map(spawn).collect::<Vec<_>>() {
-        results.push(task.await.map_err(|e| DataFusionError::ExecutionJoin(Box::new(e)))??);
-    }
-    Ok(results)
 }

@@ -29,6 +29,8 @@ pub(super) struct Ahead {
     held_count: usize,
     /// For each row in turn, the watermark that completes its time, and its slot.
     ripening: VecDeque<(i64, u32)>,
+    /// The same for the latest rows, which are not yet in order.
+    unsorted: Vec<(i64, u32)>,
     /// How many rows are held at each time, if the results must stay in time order.
     times: Option<BTreeMap<i64, usize>>,
     released: Vec<(Place, Rank)>,
@@ -46,6 +48,7 @@ impl Ahead {
             held: Vec::new(),
             held_count: 0,
             ripening: VecDeque::new(),
+            unsorted: Vec::new(),
             times: keeps_time_order.then(BTreeMap::new),
             released: Vec::new(),
         })
@@ -56,7 +59,7 @@ impl Ahead {
             self.held.resize_with(slot as usize + 1, VecDeque::new);
         }
         if self.time_ms > 0 {
-            self.ripening.push_back((row.time_ms + self.time_ms, slot));
+            self.unsorted.push((row.time_ms + self.time_ms, slot));
         }
         if let Some(times) = &mut self.times {
             *times.entry(row.time_ms).or_default() += 1;
@@ -67,12 +70,31 @@ impl Ahead {
 
     /// A watermark up to `until` at which a row's time is complete, and that row's slot.
     pub(super) fn pop_ripe(&mut self, until: Watermark) -> Option<(Watermark, u32)> {
+        self.unsorted.sort_unstable();
+        self.ripening.extend(self.unsorted.drain(..));
         let (due_ms, slot) = self.ripening.pop_front_if(|(due_ms, _)| *due_ms <= until.0)?;
         Some((Watermark(due_ms), slot))
     }
 
-    /// Lets go of a key's oldest row, if its frames are complete at `watermark`.
-    pub(super) fn release(&mut self, slot: u32, watermark: Watermark) -> bool {
+    /// Lets go of a key's rows whose time is complete before `watermark`, each when it was.
+    pub(super) fn release_ripe(&mut self, slot: u32, watermark: Watermark) -> u32 {
+        let mut count = 0;
+        while let Some(oldest) = self.held.get(slot as usize).and_then(VecDeque::front)
+            && let ripe = Watermark(oldest.time_ms + self.time_ms)
+            && ripe < watermark
+            && self.release_oldest(slot, ripe)
+        {
+            count += 1;
+        }
+        count
+    }
+
+    /// Lets go of a key's rows whose frames are complete at `watermark`, and counts them.
+    pub(super) fn release(&mut self, slot: u32, watermark: Watermark) -> u32 {
+        std::iter::from_fn(|| self.release_oldest(slot, watermark).then_some(1)).sum()
+    }
+
+    fn release_oldest(&mut self, slot: u32, watermark: Watermark) -> bool {
         let Some(held) = self.held.get_mut(slot as usize) else { return false };
         let has_rows = held.len() > self.rows || watermark == Watermark::END;
         let is_complete = |row: &mut Held| has_rows && row.time_ms + self.time_ms <= watermark.0;
@@ -136,7 +158,6 @@ impl Ahead {
             }
             self.store.add(stored, slots.len());
         }
-        self.ripening.make_contiguous().sort_unstable();
         Ok(())
     }
 

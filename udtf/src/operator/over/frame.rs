@@ -1,11 +1,9 @@
 //! Frames, and where they stand among the rows of a key.
 
-use std::collections::VecDeque;
-
 use serde::{Deserialize, Serialize};
-use smallvec::SmallVec;
 
-use crate::aggregate::{Op, Removal};
+use crate::aggregate::{Removal, Slide, Span, Stretch};
+use crate::state::Queue;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Unit {
@@ -46,112 +44,113 @@ impl Frame {
         let reach = self.start?.abs().max(self.end?.abs());
         (self.unit == Unit::Milliseconds).then_some(reach)
     }
-}
 
-/// How many of a key's rows have entered a frame, and how many have left it.
-#[derive(Default, Clone, Copy, Serialize, Deserialize)]
-struct Cursor {
-    entered: i64,
-    left: i64,
+    /// Adds the spans of `results` rows, from the first of a key's last `pending` rows on.
+    #[inline]
+    fn count_rows(self, pending: u32, results: u32, spans: &mut Vec<Span>) {
+        let fit = |rows: i64| rows.clamp(0, u32::MAX.into()) as u32;
+        spans.extend((pending - results..pending).rev().map(|later| Span {
+            from_start: self.start.map_or(u32::MAX, |start| fit(i64::from(later) + 1 - start)),
+            from_end: self.end.map_or(0, |end| fit(i64::from(later) - end)),
+        }));
+    }
+
+    /// Adds the spans of the rows at `currents_ms`, and tells how many of `times_ms` it has passed.
+    #[inline]
+    fn search_times(self, times_ms: &[i64], currents_ms: &[i64], spans: &mut Vec<Span>) -> usize {
+        let Some(first_ms) = currents_ms.first() else { return 0 };
+        let before = |distance_ms| times_ms.partition_point(|ms| *ms < first_ms + distance_ms);
+        let mut start = self.start.map_or(0, before);
+        let mut end = self.end.map_or(times_ms.len(), |end_ms| before(end_ms + 1));
+        for time_ms in currents_ms {
+            let is_before = |at: usize, distance_ms: Option<i64>| {
+                distance_ms.zip(times_ms.get(at)).is_some_and(|(by, ms)| *ms < time_ms + by)
+            };
+            while is_before(start, self.start) {
+                start += 1;
+            }
+            while is_before(end, self.end.map(|end_ms| end_ms + 1)) {
+                end += 1;
+            }
+            let from_start = self.start.map_or(u32::MAX, |_| (times_ms.len() - start) as u32);
+            spans.push(Span { from_start, from_end: (times_ms.len() - end) as u32 });
+        }
+        self.start.map_or(end, |_| start.min(end))
+    }
 }
 
 /// The rows of one key, as its frames see them.
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct History {
-    pub(super) seen: i64,
-    /// The rows that have their results.
-    pub(super) given: i64,
-    #[serde(with = "crate::state::small_vec")]
-    cursors: SmallVec<[Cursor; 1]>,
+    /// So many of the newest have no results yet.
+    pending: u32,
     /// Those of the newest rows, as far back as a RANGE frame needs them.
-    times_ms: VecDeque<i64>,
+    times_ms: Queue<i64>,
 }
 
 impl History {
     pub(super) fn size_bytes(&self) -> usize {
-        self.times_ms.capacity() * size_of::<i64>()
-    }
-
-    /// The number of rows before the time `limit_ms`, given that it is at least `known`.
-    fn before(&self, limit_ms: i64, known: i64) -> i64 {
-        let forgotten = self.seen - self.times_ms.len() as i64;
-        let newer = self.times_ms.range((known - forgotten) as usize..);
-        known + newer.take_while(|time_ms| **time_ms < limit_ms).count() as i64
+        self.times_ms.size_bytes()
     }
 }
 
 /// What the players of each frame are to do with the rows of a step.
-pub(super) struct Scripts {
-    frames: Vec<(Frame, Vec<Op>)>,
+pub(super) struct Slides {
+    stretches: Vec<Stretch>,
+    frames: Vec<(Frame, Vec<Span>)>,
     keeps_times: bool,
 }
 
-impl Scripts {
+impl Slides {
     pub(super) fn new(frames: impl Iterator<Item = Frame>) -> Self {
-        let mut scripts = Self { frames: Vec::new(), keeps_times: false };
+        let mut slides = Self { stretches: Vec::new(), frames: Vec::new(), keeps_times: false };
         for frame in frames {
-            if scripts.frames.iter().all(|(known, _)| *known != frame) {
-                scripts.frames.push((frame, Vec::new()));
-                scripts.keeps_times |= frame.unit == Unit::Milliseconds;
+            if slides.frames.iter().all(|(known, _)| *known != frame) {
+                slides.frames.push((frame, Vec::new()));
+                slides.keeps_times |= frame.unit == Unit::Milliseconds;
             }
         }
-        scripts
+        slides
     }
 
-    pub(super) fn of(&self, frame: Frame) -> &[Op] {
-        self.frames.iter().find(|(known, _)| *known == frame).map_or(&[], |(_, script)| script)
+    pub(super) fn of(&self, frame: Frame) -> Slide<'_> {
+        let known = self.frames.iter().find(|(known, _)| *known == frame);
+        let spans = known.map_or(&[][..], |(_, spans)| spans);
+        Slide { stretches: &self.stretches, spans, only_grows: frame.start.is_none() }
     }
 
     pub(super) fn clear(&mut self) {
-        self.frames.iter_mut().for_each(|(_, script)| script.clear());
+        self.stretches.clear();
+        self.frames.iter_mut().for_each(|(_, spans)| spans.clear());
     }
 
-    pub(super) fn skip(&mut self) {
-        self.frames.iter_mut().for_each(|(_, script)| script.push(Op::Skip));
-    }
-
+    /// Queues a key's next rows, and then gives the results of its oldest rows that have none.
     #[inline]
-    pub(super) fn queue(&mut self, slot: u32, history: &mut History, time_ms: i64) {
-        self.frames.iter_mut().for_each(|(_, script)| script.push(Op::Queue(slot)));
-        if history.seen == 0 {
-            history.cursors.resize(self.frames.len(), Cursor::default());
-        }
-        history.seen += 1;
+    pub(super) fn add(
+        &mut self,
+        slot: u32,
+        history: &mut History,
+        times_ms: impl ExactSizeIterator<Item = i64>,
+        results: u32,
+    ) {
+        let rows = times_ms.len() as u32;
+        self.stretches.push(Stretch { slot, rows, results, is_last: false });
         if self.keeps_times {
-            history.times_ms.push_back(time_ms);
+            history.times_ms.extend(times_ms);
         }
-    }
-
-    /// Moves the frames to the key's next row. All the rows in them have been queued.
-    #[inline]
-    pub(super) fn give(&mut self, slot: u32, history: &mut History) {
-        let (current, seen) = (history.given, history.seen);
-        history.given += 1;
-        let mut needed_from = history.given;
-        for (at, (frame, script)) in self.frames.iter_mut().enumerate() {
-            let old = history.cursors[at];
-            let before = |distance: i64, known| match frame.unit {
-                Unit::Rows => (current + distance).clamp(0, seen),
+        let (pending, times_ms) = (history.pending + rows, &*history.times_ms);
+        history.pending = pending - results;
+        let mut passed = times_ms.len().saturating_sub(history.pending as usize);
+        for (frame, spans) in &mut self.frames {
+            match frame.unit {
+                Unit::Rows => frame.count_rows(pending, results, spans),
                 Unit::Milliseconds => {
-                    let times_ms = &history.times_ms;
-                    let time_ms = times_ms[times_ms.len() - (seen - current) as usize];
-                    history.before(time_ms + distance, known)
+                    let currents_ms =
+                        &times_ms[times_ms.len() - pending as usize..][..results as usize];
+                    passed = passed.min(frame.search_times(times_ms, currents_ms, spans));
                 }
-            };
-            let entered = frame.end.map_or(seen, |end| before(end + 1, old.entered));
-            let left = frame.start.map_or(entered, |start| before(start, old.left).min(entered));
-            history.cursors[at] = Cursor { entered, left };
-            if frame.unit == Unit::Milliseconds {
-                needed_from = needed_from.min(left);
             }
-            let (entering, leaving) = ((entered - old.entered) as u32, (left - old.left) as u32);
-            script.push(match frame.start {
-                Some(_) => Op::Give { slot, entering, leaving },
-                None => Op::GiveGrown { slot, entering },
-            });
         }
-        while history.times_ms.len() as i64 > seen - needed_from {
-            history.times_ms.pop_front();
-        }
+        history.times_ms.drop_front(passed);
     }
 }

@@ -2,10 +2,10 @@
 //!
 //! Rows wait until the watermark reaches them, and then pass their key's frames in time order.
 //! A frame only ever moves forward, so each row enters it once and leaves it once, and the cost of
-//! a row does not depend on the length of the frame.
+//! a row does not depend on the length of the frame. A step takes its rows key by key, so a key's
+//! state is fetched once for all of them.
 //!
 //! ```text
-//!                         left      entered   seen
 //!   a key's rows   ·  ·  · [  ·  ·  ·  ]  ·  ·
 //!                            the frame    queued
 //! ```
@@ -13,6 +13,7 @@
 //! All the functions of one PARTITION BY share the pass, whatever their frames.
 
 mod ahead;
+mod by_key;
 mod frame;
 mod shard;
 mod sorted;
@@ -78,6 +79,8 @@ pub(crate) struct Over {
     pub(crate) is_by_clock: bool,
     /// Whether another operator takes event time from the results.
     pub(crate) passes_time: bool,
+    /// Whether the results must come in a defined order, and so need their ranks.
+    pub(crate) is_ranked: bool,
     pub(crate) ttl_ms: Option<i64>,
     pub(crate) monitor: Monitor,
 }

@@ -2,21 +2,20 @@
 
 use std::sync::Arc;
 
-use arrow::array::{
-    ArrayRef, AsArray, BooleanArray, Int64Array, RecordBatch, UInt32Array, UInt64Array,
-};
-use arrow::compute::filter_record_batch;
+use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch, UInt32Array, UInt64Array};
 use arrow::datatypes::{DataType, UInt32Type, UInt64Type};
 use datafusion::common::Result;
 use serde::{Deserialize, Serialize};
 
 use super::Over;
 use super::ahead::{Ahead, Held};
-use super::frame::{History, Scripts};
+use super::by_key::ByKey;
+use super::frame::{History, Slides};
 use crate::aggregate::Player;
 use crate::operator::keyed::{Arrivals, Moment, Restoring, Results, Saving, Shard, ranked};
 use crate::state::{
-    ORDER_COLUMNS, Place, Slots, Sorter, order_columns, pack_all, unnamed, unpack_at,
+    ORDER_COLUMNS, Place, Slots, Sorter, order_columns, pack_all, sort_rows, take_all, unnamed,
+    unpack_at,
 };
 use crate::time::Watermark;
 
@@ -49,10 +48,11 @@ pub(super) struct OverShard {
     keys: Slots<Key>,
     /// Rows with their slots, ranked by when they are due, then by time and arrival.
     waiting: Sorter,
-    scripts: Scripts,
+    by_key: ByKey,
+    slides: Slides,
     players: Vec<Box<dyn Player>>,
     ahead: Option<Ahead>,
-    swept_bytes: usize,
+    histories_bytes: usize,
 }
 
 impl OverShard {
@@ -63,10 +63,11 @@ impl OverShard {
             memory_ms: over.memory_ms(),
             keys: Slots::new(key_types)?,
             waiting: Sorter::default(),
-            scripts: Scripts::new(over.frames()),
+            by_key: ByKey::default(),
+            slides: Slides::new(over.frames()),
             players: players.collect::<Result<_>>()?,
             ahead: Ahead::new(&over.frames().collect::<Vec<_>>(), over.passes_time),
-            swept_bytes: 0,
+            histories_bytes: 0,
             over,
         })
     }
@@ -102,127 +103,149 @@ impl OverShard {
         unnamed(columns)
     }
 
-    /// Writes the scripts for `rows`, which are due, and tells which of them are not late.
-    fn pass(&mut self, rows: &RecordBatch) -> Vec<bool> {
+    /// Writes the slides for those of `rows` that are `due`. Gives the rows that are not late, in
+    /// the order in which the slides take them.
+    fn pass(&mut self, rows: &RecordBatch, due: &[u32]) -> Vec<u32> {
         let slots = rows.column(self.over.visible_columns).as_primitive::<UInt32Type>().values();
-        let [dues_ms, times_ms, numbers] = order_columns(rows);
-        let takes_rows_behind = self.over.takes_rows_behind();
-        let block = self.ahead.as_ref().map_or(0, |ahead| ahead.store.next_block());
-        let mut kept = Vec::with_capacity(slots.len());
-        while let from = kept.len()
-            && from < slots.len()
-        {
-            // Rows with one time are all queued before any has its results, as RANGE requires.
-            let (time_ms, due_ms) = (times_ms[from], dues_ms[from]);
-            let is_peer = |row: &usize| (times_ms[*row], dues_ms[*row]) == (time_ms, due_ms);
-            let peers = from..from + (from..slots.len()).take_while(is_peer).count();
-            self.ripen(Watermark(due_ms - 1));
-            for row in peers.clone() {
-                let key = &mut self.keys[slots[row]];
+        let ranks @ [dues_ms, times_ms, _] = order_columns(rows);
+        let (mut order, keys) = self.by_key.group(slots, due, self.keys.capacity());
+        let (takes_rows_behind, is_by_clock) =
+            (self.over.takes_rows_behind(), self.over.is_by_clock);
+        let (mut from, mut kept) = (0, 0);
+        for (slot, count) in keys {
+            let (key, first_kept) = (&mut self.keys[slot], kept);
+            sort_rows(ranks, &mut order[from..from + count]);
+            for at in from..from + count {
+                let row = order[at];
+                let (time_ms, due_ms) = (times_ms[row as usize], dues_ms[row as usize]);
                 let is_late = match takes_rows_behind {
                     true => time_ms <= key.emitted.0 && due_ms > key.emitted.1,
                     false => due_ms > time_ms,
-                } && !self.over.is_by_clock;
-                kept.push(!is_late);
-                if is_late {
-                    key.waiting -= 1;
-                    self.scripts.skip();
-                    continue;
-                }
-                key.emitted = (time_ms, due_ms);
-                self.scripts.queue(slots[row], &mut key.history, time_ms);
-                if let Some(ahead) = &mut self.ahead {
-                    let place = Place { block, row: row as u32 };
-                    ahead.hold(slots[row], Held { place, time_ms, number: numbers[row] });
+                };
+                if !is_late || is_by_clock {
+                    (key.emitted, order[kept]) = ((time_ms, due_ms), row);
+                    kept += 1;
                 }
             }
-            for row in peers.filter(|row| kept[*row]) {
-                match self.ahead {
-                    Some(_) => self.release(slots[row], Watermark(due_ms)),
-                    None => self.give(slots[row]),
-                }
-            }
+            from += count;
+            key.waiting -= (count - (kept - first_kept)) as u32;
+            let rows = &order[first_kept..kept];
+            let results = match &mut self.ahead {
+                Some(ahead) => hold(ahead, slot, rows, first_kept as u32, ranks),
+                None => rows.len() as u32,
+            };
+            self.give(slot, rows.iter().map(|row| times_ms[*row as usize]), results);
         }
-        kept
+        order.truncate(kept);
+        order
     }
 
     #[inline]
-    fn give(&mut self, slot: u32) {
+    fn give(&mut self, slot: u32, times_ms: impl ExactSizeIterator<Item = i64>, results: u32) {
         let key = &mut self.keys[slot];
-        key.waiting -= 1;
-        self.scripts.give(slot, &mut key.history);
+        key.waiting -= results;
+        self.histories_bytes -= key.history.size_bytes();
+        self.slides.add(slot, &mut key.history, times_ms, results);
+        self.histories_bytes += key.history.size_bytes();
     }
 
     fn release(&mut self, slot: u32, watermark: Watermark) {
-        while self.ahead.as_mut().is_some_and(|ahead| ahead.release(slot, watermark)) {
-            self.give(slot);
+        if let Some(results @ 1..) = self.ahead.as_mut().map(|it| it.release(slot, watermark)) {
+            self.give(slot, std::iter::empty(), results);
         }
     }
 
-    #[inline]
-    fn ripen(&mut self, until: Watermark) {
-        while let Some((due, slot)) = self.ahead.as_mut().and_then(|ahead| ahead.pop_ripe(until)) {
+    /// The results of the rows that are `due`, and of any earlier ones that they or `watermark`
+    /// complete.
+    fn results(
+        &mut self,
+        rows: &RecordBatch,
+        due: &[u32],
+        watermark: Watermark,
+    ) -> Result<Option<RecordBatch>> {
+        self.slides.clear();
+        let kept = self.pass(rows, due);
+        self.over.monitor.update(|progress| progress.rows_late += (due.len() - kept.len()) as u64);
+        while let Some((due, slot)) = self.ahead.as_mut().and_then(|it| it.pop_ripe(watermark)) {
             self.release(slot, due);
         }
-    }
-
-    /// The results of `rows`, and of any earlier ones that they or `watermark` complete.
-    fn results(&mut self, rows: RecordBatch, watermark: Watermark) -> Result<Option<RecordBatch>> {
-        self.scripts.clear();
-        let kept = BooleanArray::from(self.pass(&rows));
-        let late_rows = kept.false_count();
-        self.over.monitor.update(|progress| progress.rows_late += late_rows as u64);
-        self.ripen(watermark);
-        if watermark == Watermark::END {
+        if watermark == Watermark::END && self.ahead.is_some() {
             (0..self.keys.capacity() as u32).for_each(|slot| self.release(slot, watermark));
         }
 
+        let visible = &rows.columns()[..self.over.visible_columns];
+        let passed = unnamed(take_all(visible, kept.clone())?)?;
         let mut results = Vec::new();
         for ((function, frame), player) in self.over.functions.iter().zip(&mut self.players) {
-            let (arguments, script) = (function.arguments(&rows)?, self.scripts.of(*frame));
-            results.push(player.play(&arguments, script, self.keys.capacity())?);
+            let (arguments, slide) = (function.arguments(&passed)?, self.slides.of(*frame));
+            results.push(player.slide(&arguments, slide, self.keys.capacity())?);
         }
-        let visible = self.over.visible_columns;
         if let Some(ahead) = &mut self.ahead {
-            if rows.num_rows() > 0 {
-                ahead.store.add(rows.columns()[..visible].to_vec(), rows.num_rows());
-                ahead.store.release(late_rows);
+            if !kept.is_empty() {
+                ahead.store.add(passed.columns().to_vec(), kept.len());
             }
             let (columns, ranks) = ahead.take_released()?;
             return (!ranks.is_empty())
                 .then(|| ranked([columns, results].concat(), &ranks))
                 .transpose();
         }
-        let rows = filter_record_batch(&rows, &kept)?;
         if self.over.gives_marks() {
-            let [dues_ms, times_ms, _] = order_columns(&rows);
-            let mark = |(due_ms, time_ms): (&i64, &i64)| (due_ms > time_ms).then_some(due_ms - 1);
-            results.push(Arc::new(dues_ms.iter().zip(times_ms).map(mark).collect::<Int64Array>()));
+            let [dues_ms, times_ms, _] = order_columns(rows);
+            let mark = |row: usize| (dues_ms[row] > times_ms[row]).then(|| dues_ms[row] - 1);
+            let marks: Int64Array = kept.iter().map(|row| mark(*row as usize)).collect();
+            results.push(Arc::new(marks));
         }
-        let ranks = &rows.columns()[rows.num_columns() - ORDER_COLUMNS..];
-        unnamed([&rows.columns()[..visible], &results, ranks].concat()).map(Some)
+        if self.over.is_ranked {
+            results.extend(take_all(&rows.columns()[rows.num_columns() - ORDER_COLUMNS..], kept)?);
+        }
+        unnamed([passed.columns(), &results].concat()).map(Some)
     }
 
     fn sweep(&mut self, moment: Moment) -> Result<()> {
+        self.ahead.iter_mut().try_for_each(Ahead::sweep)?;
+        if self.memory_ms.is_none() && self.over.ttl_ms.is_none() {
+            return Ok(());
+        }
         let forgotten = self.keys.iter().filter(|(_, key)| self.is_forgotten(key, moment));
         for slot in forgotten.map(|(slot, _)| slot).collect::<Vec<_>>() {
-            self.keys.close(slot);
+            self.histories_bytes -= self.keys.close(slot).history.size_bytes();
             self.players.iter_mut().for_each(|player| player.clear(slot));
         }
-        self.keys.forget_keys()?;
-        self.ahead.iter_mut().try_for_each(Ahead::sweep)?;
-        let histories: usize = self.keys.iter().map(|(_, key)| key.history.size_bytes()).sum();
-        self.swept_bytes = histories + self.players.iter().map(|p| p.size_bytes()).sum::<usize>();
-        Ok(())
+        self.keys.forget_keys()
     }
+}
+
+/// Holds a key's next `rows`, which the next block will have from `first` on. Tells how many of its
+/// rows are complete by the last of them.
+fn hold(
+    ahead: &mut Ahead,
+    slot: u32,
+    rows: &[u32],
+    first: u32,
+    [dues_ms, times_ms, numbers]: [&[i64]; ORDER_COLUMNS],
+) -> u32 {
+    let (mut place, mut results) = (Place { block: ahead.store.next_block(), row: first }, 0);
+    let turn = |row: &u32| (dues_ms[*row as usize], times_ms[*row as usize]);
+    // Rows with one time are all held before any has its results, as RANGE requires.
+    for peers in rows.chunk_by(|a, b| turn(a) == turn(b)) {
+        let (due_ms, time_ms) = turn(&peers[0]);
+        results += ahead.release_ripe(slot, Watermark(due_ms));
+        for row in peers {
+            ahead.hold(slot, Held { place, time_ms, number: numbers[*row as usize] });
+            place.row += 1;
+        }
+        results += ahead.release(slot, Watermark(due_ms));
+    }
+    results
 }
 
 impl Shard for OverShard {
     fn advance(&mut self, arrivals: Arrivals, moment: Moment) -> Result<Results> {
         let admitted = self.admit(arrivals, moment.now_ms)?;
         let none = admitted.slice(0, 0);
-        let due = self.waiting.advance(vec![admitted], moment.watermark)?;
-        let rows = self.results(due.unwrap_or(none), moment.watermark)?;
+        let due = self.waiting.take_due(vec![admitted], moment.watermark)?;
+        let (rows, due) = due.unwrap_or((none, Vec::new()));
+        let rows = self.results(&rows, &due, moment.watermark)?;
         if self.keys.is_sweep_due() && moment.watermark != Watermark::END {
             self.sweep(moment)?;
         }
@@ -251,6 +274,7 @@ impl Shard for OverShard {
         for (slots, values) in restoring.keys(&mut self.keys)? {
             for (slot, row) in slots.iter().zip(0..) {
                 self.keys[*slot] = unpack_at(&values[0], row)?;
+                self.histories_bytes += self.keys[*slot].history.size_bytes();
             }
             let mut players = self.players.iter_mut().zip(&values[1..]);
             players.try_for_each(|(player, states)| player.restore(&slots, states))?;
@@ -273,6 +297,7 @@ impl Shard for OverShard {
 
     fn size_bytes(&self) -> usize {
         let held = self.waiting.size_bytes() + self.ahead.as_ref().map_or(0, Ahead::size_bytes);
-        self.keys.size_bytes() + held + self.swept_bytes
+        let players: usize = self.players.iter().map(|player| player.size_bytes()).sum();
+        self.keys.size_bytes() + self.histories_bytes + held + players
     }
 }

@@ -22,7 +22,7 @@ use datafusion::physical_expr::{PhysicalExpr, PhysicalSortExpr};
 use parking_lot::Mutex;
 
 use super::Function;
-use crate::aggregate::{Op, Removal, evaluate};
+use crate::aggregate::{Removal, Slide, Span, Stretch, evaluate};
 use crate::state::take_all;
 use crate::step::batch;
 
@@ -96,24 +96,18 @@ pub(crate) struct SortedOver {
 }
 
 impl SortedOver {
-    /// Adds the ops for the rows of one key, which have the values `order` in their ORDER BY.
-    fn write_script(&self, order: &[ArrayRef], count: usize, script: &mut Vec<Op>) -> Result<()> {
+    /// Adds the frames of the rows of one key, which have the values `order` in their ORDER BY.
+    fn add_spans(&self, order: &[ArrayRef], count: usize, spans: &mut Vec<Span>) -> Result<()> {
         let mut frames =
             WindowFrameContext::new(Arc::clone(&self.frame), self.sorting.options.clone());
-        let (only_grows, mut frame) = (self.frame.start_bound.is_unbounded(), 0..0);
-        script.extend(std::iter::repeat_n(Op::Queue(0), count));
+        let mut frame = 0..0;
         for row in 0..count {
             let next = frames.calculate_range(order, &frame, count, row)?;
             let end = next.end.max(frame.end);
-            let start = next.start.clamp(frame.start, end);
-            let (entering, leaving) = ((end - frame.end) as u32, (start - frame.start) as u32);
-            script.push(match only_grows {
-                true => Op::GiveGrown { slot: 0, entering },
-                false => Op::Give { slot: 0, entering, leaving },
-            });
-            frame = start..end;
+            frame = next.start.clamp(frame.start, end)..end;
+            let [from_start, from_end] = [frame.start, end].map(|at| (count - at) as u32);
+            spans.push(Span { from_start, from_end });
         }
-        script.push(Op::Clear(0));
         Ok(())
     }
 }
@@ -121,15 +115,19 @@ impl SortedOver {
 impl PartitionEvaluator for SortedOver {
     fn evaluate_all(&mut self, columns: &[ArrayRef], count: usize) -> Result<ArrayRef> {
         let sorted = self.sorting.sorted(&batch(&self.input, columns.to_vec(), count)?)?;
-        let (order, mut script) = (evaluate(&self.sorting.order, &sorted.rows)?, Vec::new());
+        let order = evaluate(&self.sorting.order, &sorted.rows)?;
+        let (mut stretches, mut spans) = (Vec::new(), Vec::with_capacity(count));
         for rows in &sorted.partitions {
             let order: Vec<_> = order.iter().map(|key| key.slice(rows.start, rows.len())).collect();
-            self.write_script(&order, rows.len(), &mut script)?;
+            self.add_spans(&order, rows.len(), &mut spans)?;
+            let rows = rows.len() as u32;
+            stretches.push(Stretch { slot: 0, rows, results: rows, is_last: true });
         }
         let only_grows = self.frame.start_bound.is_unbounded();
         let mut player =
             self.function.player(if only_grows { Removal::Never } else { Removal::Oldest })?;
-        let results = player.play(&self.function.arguments(&sorted.rows)?, &script, 1)?;
+        let slide = Slide { stretches: &stretches, spans: &spans, only_grows };
+        let results = player.slide(&self.function.arguments(&sorted.rows)?, slide, 1)?;
         Ok(take(&results, &sorted.places, None)?)
     }
 }

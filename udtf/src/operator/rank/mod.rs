@@ -49,6 +49,7 @@ pub(crate) struct TopN {
 impl Keyed for TopN {
     const NAME: &'static str = "TopNExec";
     const WAITER: &'static str = "the window that ends at";
+    const KEEPS_WATERMARK: bool = true;
 
     fn shard(self: &Arc<Self>, exchange: &Exchange) -> Result<Box<dyn Shard>> {
         Ok(Box::new(shard::TopShard::new(Arc::clone(self), &exchange.key_types)?))

@@ -224,7 +224,9 @@ impl Shard for SessionShard {
     }
 
     fn restore(&mut self, mut restoring: Restoring) -> Result<()> {
-        self.state_widths = restoring.summaries()?.into_iter().max().unwrap_or_default();
+        // A shard that has had no row knows none.
+        let known = restoring.summaries()?.into_iter().chain([self.state_widths.clone()]);
+        self.state_widths = known.max().unwrap_or_default();
         for (slots, values) in restoring.keys(&mut self.open.keys)? {
             for (slot, row) in slots.into_iter().zip(0..) {
                 self.open.restore(slot, unpack_at(&values[0], row)?);

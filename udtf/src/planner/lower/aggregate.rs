@@ -86,7 +86,7 @@ impl<'a> Lowering<'a> {
         }
         description.extend(ttl_ms.map(|ttl_ms| format!(", ttl={}", Interval(ttl_ms))));
         // All the rows of a session come in one step, so each step ends all its groups.
-        let watermark = beneath.watermark.clone();
+        let watermark = is_of_sessions.then(|| beneath.watermark.clone());
         if is_of_sessions {
             beneath.watermark = WatermarkCell::new(Watermark::END);
         }
@@ -112,6 +112,6 @@ impl<'a> Lowering<'a> {
             schema,
             needs.order,
         )?;
-        Ok(StepPlan { watermark, ..steps })
+        Ok(StepPlan { watermark: watermark.unwrap_or(steps.watermark), ..steps })
     }
 }

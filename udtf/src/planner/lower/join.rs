@@ -98,11 +98,10 @@ impl<'a> Lowering<'a> {
         let traits =
             [self.window_traits(windows, 0, ends[0], &join.left), join_traits(join)].concat();
         let operator = WindowJoin { pairing: self.pairing(join)?, zone: self.zone(windows)? };
-        let (exchange, watermark) = (exchange(join, &wide)?, wide.watermark.clone());
+        let exchange = exchange(join, &wide)?;
         let about = (format!("{windows}, {}", describe(join)), traits);
         let schema = with_hidden(plan, None);
-        let steps = KeyedExec::plan(operator, about, wide, exchange, schema, needs.order)?;
-        Ok(StepPlan { watermark, ..steps })
+        KeyedExec::plan(operator, about, wide, exchange, schema, needs.order)
     }
 
     async fn interval_join(

@@ -99,7 +99,7 @@ async fn plan_steps(
 ) -> Result<Arc<dyn ExecutionPlan>> {
     let settings = Settings::of(state.config());
     let needs = Needs { late: Late::Ignored, order, key: None };
-    let pipeline = &Pipeline::new(settings.threads);
+    let pipeline = &Pipeline::new(settings.threads, state.runtime_env());
     let steps =
         Lowering { state, settings: &settings, shared, pipeline }.lower(plan, needs).await?;
     let schema = with_hidden(plan, changes(&steps, plan).map(|_| Change::field()));
@@ -120,7 +120,12 @@ impl ExtensionPlanner for LowerSteps {
     ) -> Result<Option<Arc<dyn ExecutionPlan>>> {
         if let (Some(OverOnce(window)), [rows]) = (node.as_any().downcast_ref(), inputs) {
             let (settings, shared) = (&Settings::of(state.config()), &SharedScans::default());
-            let lowering = Lowering { state, settings, shared, pipeline: &Pipeline::new(1) };
+            let lowering = Lowering {
+                state,
+                settings,
+                shared,
+                pipeline: &Pipeline::new(1, state.runtime_env()),
+            };
             return lowering.sorted_over(window, Arc::clone(rows)).map(Some);
         }
         let Some(InSteps(plan)) = node.as_any().downcast_ref() else { return Ok(None) };

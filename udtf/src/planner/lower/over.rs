@@ -22,7 +22,7 @@ use crate::planner::groups::list;
 use crate::planner::over::{followed_time, frame_of, is_ranking};
 use crate::planner::roles::functions;
 use crate::report::unsupported;
-use crate::step::{StepPlan, late_watermark_field};
+use crate::step::{RowOrder, StepPlan, late_watermark_field};
 use crate::time::MAX_TIME_MS;
 
 impl<'a> Lowering<'a> {
@@ -71,6 +71,7 @@ impl<'a> Lowering<'a> {
             functions: lowered.collect::<Result<_>>()?,
             is_by_clock,
             passes_time,
+            is_ranked: needs.order == RowOrder::Defined,
             ttl_ms,
             monitor: self.settings.monitor.clone(),
         };

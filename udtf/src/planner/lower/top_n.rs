@@ -63,10 +63,8 @@ impl<'a> Lowering<'a> {
         };
         let exchange = Exchange::new(beneath.step.schema(), self.exprs(keys, input)?, Vec::new())?;
         let schema = with_hidden(plan, ranking.gives_changes.then(Change::field));
-        let (about, watermark) =
-            ((describe(ranking, operator.ttl_ms), traits), beneath.watermark.clone());
-        let steps = KeyedExec::plan(operator, about, beneath, exchange, schema, needs.order)?;
-        Ok(StepPlan { watermark, ..steps })
+        let about = (describe(ranking, operator.ttl_ms), traits);
+        KeyedExec::plan(operator, about, beneath, exchange, schema, needs.order)
     }
 
     async fn keep_first(self, plan: &LogicalPlan, top: &'a TopN, needs: Needs) -> Result<StepPlan> {

@@ -116,7 +116,7 @@ impl<'a> Lowering<'a> {
             &beneath.step.schema(),
             schema,
         )?;
-        aggregation.is_saved = self.settings.is_saved;
+        aggregation.needs_order = needs_order;
         Ok(WindowAggregateExec::plan(beneath, aggregation, needs.order, traits))
     }
 

@@ -1,0 +1,83 @@
+//! State beyond `windrow.memory-limit` goes to disk, and nothing else changes.
+
+use std::fmt::Write;
+
+use crate::sandbox::Sandbox;
+
+const SPILLS: &str = "goes to disk";
+
+/// 20,000 visits in 2,000 seconds by 7,001 users, half of them to one shop.
+fn visits() -> (Sandbox, &'static str) {
+    let (sandbox, mut csv) = (Sandbox::new(), String::new());
+    for n in 0..20_000_u64 {
+        let shop = if n % 2 == 0 { 0 } else { n % 37 };
+        writeln!(csv, "{},user {},{shop},{}", n * 100 + n * 7919 % 900, n * n % 7001, n % 13).unwrap();
+    }
+    sandbox.write("visits.csv", csv);
+    let ddl = "SET 'windrow.batch-size' = '500';
+        CREATE TABLE v (
+          ms BIGINT, who STRING, shop INT, n INT, ts AS TO_TIMESTAMP_LTZ(ms, 3),
+          WATERMARK FOR ts AS ts - INTERVAL '0.5' SECOND
+        ) WITH ('connector' = 'filesystem', 'path' = 'visits.csv', 'format' = 'csv');";
+    (sandbox, ddl)
+}
+
+fn same_on_disk(query: &str) {
+    let (sandbox, ddl) = visits();
+    let in_memory = sandbox.run(&format!("{ddl} {query}"), &["--format", "csv"]);
+    assert!(!in_memory.err.contains(SPILLS) && in_memory.out.lines().count() > 3, "{in_memory:?}");
+    let settings = ["--format", "csv", "-D", "windrow.memory-limit=100kb", "-D", "io.tmp.dirs=tmp"];
+    let on_disk = sandbox.run(&format!("{ddl} {query}"), &settings);
+    assert!(on_disk.err.contains(SPILLS), "{}", on_disk.err);
+    assert!(on_disk.out == in_memory.out, "{}", on_disk.err);
+    assert_eq!(std::fs::read_dir(sandbox.path("tmp")).unwrap().count(), 0);
+}
+
+#[test]
+fn cumulate() {
+    same_on_disk(
+        "SELECT window_end, who, COUNT(*), SUM(n), COUNT(DISTINCT shop)
+         FROM TABLE(CUMULATE(TABLE v, DESCRIPTOR(ts), INTERVAL '5' MINUTE, INTERVAL '20' MINUTE))
+         GROUP BY window_start, window_end, who",
+    );
+}
+
+#[test]
+fn distinct_values_of_few_keys_or_none() {
+    for key in ["", ", shop = 0"] {
+        same_on_disk(&format!(
+            "SELECT window_end{key}, COUNT(DISTINCT who), SUM(n), COUNT(DISTINCT ms / 300)
+             FROM TABLE(HOP(TABLE v, DESCRIPTOR(ts), INTERVAL '5' MINUTE, INTERVAL '15' MINUTE))
+             GROUP BY window_start, window_end{key}"
+        ));
+    }
+}
+
+#[test]
+fn sessions_that_feed_a_window() {
+    same_on_disk(
+        "CREATE VIEW s AS SELECT window_time AS ts, COUNT(*) AS n
+         FROM TABLE(SESSION(TABLE v PARTITION BY who, DESCRIPTOR(ts), INTERVAL '5' MINUTE))
+         GROUP BY window_start, window_end, window_time, who;
+         SELECT window_end, COUNT(*), MAX(n)
+         FROM TABLE(TUMBLE(TABLE s, DESCRIPTOR(ts), INTERVAL '1' MINUTE))
+         GROUP BY window_start, window_end",
+    );
+}
+
+#[test]
+fn over() {
+    same_on_disk("SELECT ms, SUM(n) OVER (PARTITION BY who ORDER BY ts ROWS 2 PRECEDING) FROM v");
+}
+
+#[test]
+fn group_by() {
+    same_on_disk("SELECT who, COUNT(*), MAX(ms) FROM v GROUP BY who");
+}
+
+#[test]
+fn a_folder_that_cannot_be_used_is_refused_where_it_is_set() {
+    let sandbox = Sandbox::new();
+    sandbox.refuses("SET 'io.tmp.dirs' = 'orders.csv/tmp'", "cannot use the temporary folder");
+    sandbox.refuses("SET 'windrow.memory-limit' = '1.5 gb'", "must be a size such as '512 mb'");
+}

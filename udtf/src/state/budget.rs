@@ -1,0 +1,100 @@
+//! An operator's share of DataFusion's memory pool.
+
+use std::sync::Arc;
+
+use datafusion::common::{Result, human_readable_size, resources_err};
+use datafusion::execution::memory_pool::{
+    MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation,
+};
+
+/// State is reserved this many times over. A table that grows, a window that fires and a checkpoint
+/// each need a copy of it for a moment.
+const COPIES: usize = 2;
+
+/// What an operator can work with, however low the limit.
+const LEAST_BYTES: usize = 16 << 20;
+
+/// The limit of a pool that has none, for state that a checkpoint has on disk.
+const ASSUMED_LIMIT_BYTES: usize = 4 << 30;
+
+pub(crate) struct Budget {
+    pool: Arc<dyn MemoryPool>,
+    reservation: MemoryReservation,
+    limit_bytes: Option<usize>,
+    has_spilled: bool,
+}
+
+/// The memory that an operator works in while its state is on disk.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Room {
+    pub(crate) size_bytes: usize,
+    /// How many threads share it.
+    pub(crate) threads: usize,
+    limit_bytes: usize,
+}
+
+impl Budget {
+    pub(crate) fn new(name: &str, pool: &Arc<dyn MemoryPool>) -> Self {
+        let limit_bytes = match pool.memory_limit() {
+            MemoryLimit::Finite(bytes) => Some(bytes),
+            MemoryLimit::Infinite | MemoryLimit::Unknown => None,
+        };
+        let reservation = MemoryConsumer::new(name).with_can_spill(true).register(pool);
+        Self { pool: Arc::clone(pool), reservation, limit_bytes, has_spilled: false }
+    }
+
+    /// Reserves memory for state of this size, and tells whether it may stay there.
+    ///
+    /// Small state always may. If that overdraws the pool, larger state goes to disk in its place.
+    /// An eighth of the pool is left to DataFusion's own operators.
+    pub(crate) fn fits(&mut self, size_bytes: usize) -> bool {
+        let wanted = COPIES * size_bytes;
+        let is_granted = self.reservation.try_resize(wanted).is_ok();
+        if !is_granted {
+            self.reservation.resize(wanted);
+            self.limit_bytes.get_or_insert(wanted);
+        }
+        self.limit_bytes.is_none_or(|limit| {
+            wanted <= limit / 16 || (is_granted && self.pool.reserved() <= limit - limit / 8)
+        })
+    }
+
+    /// Reserves memory for state that cannot be divided, and so cannot go to disk.
+    pub(crate) fn require(&mut self, size_bytes: usize) -> Result<()> {
+        self.reservation.resize(size_bytes);
+        let limit_bytes = self.limit_bytes.unwrap_or(usize::MAX);
+        check_fit("state that has no key", size_bytes, limit_bytes)
+    }
+
+    /// Reserves only the room for working on state that is on disk.
+    pub(crate) fn room(&mut self, threads: usize) -> Room {
+        let limit_bytes = self.limit_bytes.unwrap_or(ASSUMED_LIMIT_BYTES);
+        if let Some(limit) = self.limit_bytes.filter(|_| !self.has_spilled) {
+            let (name, limit) = (self.reservation.consumer().name(), human_readable_size(limit));
+            tracing::info!("the state of {name} goes to disk, to keep to the memory limit of {limit}");
+            self.has_spilled = true;
+        }
+        let size_bytes = (limit_bytes / 8).max(256);
+        self.reservation.resize(COPIES * size_bytes);
+        Room { size_bytes, threads: threads.min(size_bytes / LEAST_BYTES).max(1), limit_bytes }
+    }
+}
+
+impl Room {
+    pub(crate) fn thread_bytes(self) -> usize {
+        self.size_bytes / self.threads
+    }
+
+    /// Fails if a share of the keys has outgrown the limit, which takes a single key that large.
+    pub(crate) fn check_share(self, size_bytes: usize) -> Result<()> {
+        check_fit("the state of one key", size_bytes, self.limit_bytes)
+    }
+}
+
+fn check_fit(what: &str, size_bytes: usize, limit_bytes: usize) -> Result<()> {
+    if size_bytes <= limit_bytes.max(4 * LEAST_BYTES) {
+        return Ok(());
+    }
+    let [size, limit] = [size_bytes, limit_bytes].map(human_readable_size);
+    resources_err!("{what} must fit in memory, but takes {size} of a limit of {limit}")
+}
