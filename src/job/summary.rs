@@ -3,12 +3,15 @@
 use std::fmt;
 use std::time::Duration;
 
-use indicatif::HumanCount;
+use indicatif::{HumanBytes, HumanCount};
 use serde::{Deserialize, Serialize};
 use windrow_udtf::Progress;
 
 /// The share of late rows above which a bounded input is taken to be out of time order.
 const DISORDER_PERCENT: u64 = 5;
+
+/// Smaller state is not worth a mention.
+const NOTABLE_STATE_BYTES: u64 = 100 << 20;
 
 /// The account of one run of a job. Its `Display` is one line for people.
 #[derive(Debug, Clone)]
@@ -93,7 +96,11 @@ impl fmt::Display for Summary {
             Some(table) => write!(f, "{} written to {table}", HumanCount(self.rows_written))?,
             None => write!(f, "{} returned", HumanCount(self.rows_written))?,
         }
-        write!(f, " in {:.2} s", self.elapsed.as_secs_f64())
+        write!(f, " in {:.2} s", self.elapsed.as_secs_f64())?;
+        match self.progress.peak_state_bytes {
+            ..NOTABLE_STATE_BYTES => Ok(()),
+            bytes => write!(f, ", with up to {} of state", HumanBytes(bytes)),
+        }
     }
 }
 

@@ -5,7 +5,9 @@ use std::path::PathBuf;
 use std::sync::{Arc, LazyLock};
 
 use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
-use datafusion::execution::memory_pool::{GreedyMemoryPool, MemoryLimit, MemoryPool, MemoryReservation};
+use datafusion::execution::memory_pool::{
+    GreedyMemoryPool, MemoryLimit, MemoryPool, MemoryReservation,
+};
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use sysinfo::{MemoryRefreshKind, RefreshKind, System};
 
@@ -73,7 +75,11 @@ impl MemoryPool for Pool {
         self.pool.shrink(reservation, bytes);
     }
 
-    fn try_grow(&self, reservation: &MemoryReservation, bytes: usize) -> datafusion::common::Result<()> {
+    fn try_grow(
+        &self,
+        reservation: &MemoryReservation,
+        bytes: usize,
+    ) -> datafusion::common::Result<()> {
         self.pool.try_grow(reservation, bytes)
     }
 

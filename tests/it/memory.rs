@@ -11,7 +11,8 @@ fn visits() -> (Sandbox, &'static str) {
     let (sandbox, mut csv) = (Sandbox::new(), String::new());
     for n in 0..20_000_u64 {
         let shop = if n % 2 == 0 { 0 } else { n % 37 };
-        writeln!(csv, "{},user {},{shop},{}", n * 100 + n * 7919 % 900, n * n % 7001, n % 13).unwrap();
+        writeln!(csv, "{},user {},{shop},{}", n * 100 + n * 7919 % 900, n * n % 7001, n % 13)
+            .unwrap();
     }
     sandbox.write("visits.csv", csv);
     let ddl = "SET 'windrow.batch-size' = '500';

@@ -29,7 +29,8 @@ use crate::model::{Aggregate, Answer, Expr, Function, Grouping, Value, Windowed}
 const WINDOW_END: usize = 1;
 const FIRST_KEY: usize = 2;
 
-const ROW_BY_ROW: Settings = Settings { batch_size: Some(1), parallelism: Some(3), memory_kb: None };
+const ROW_BY_ROW: Settings =
+    Settings { batch_size: Some(1), parallelism: Some(3), memory_kb: None };
 
 fn cases(cases: u32) -> ProptestConfig {
     // A seed would replay nothing once a strategy changes, so none is saved.

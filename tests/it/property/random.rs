@@ -292,6 +292,7 @@ fn values() -> impl Strategy<Value = Row> {
 /// state goes to disk.
 pub fn settings(batch_rows: Range<usize>) -> impl Strategy<Value = Settings> {
     let memory_kb = option::weighted(0.4, batch_rows.start * 2..batch_rows.start * 2 + 30);
-    (option::weighted(0.8, batch_rows), option::weighted(0.9, 1..6_usize), memory_kb)
-        .prop_map(|(batch_size, parallelism, memory_kb)| Settings { batch_size, parallelism, memory_kb })
+    (option::weighted(0.8, batch_rows), option::weighted(0.9, 1..6_usize), memory_kb).prop_map(
+        |(batch_size, parallelism, memory_kb)| Settings { batch_size, parallelism, memory_kb },
+    )
 }

@@ -12,7 +12,7 @@ use arrow::datatypes::{DataType, Field, FieldRef};
 use datafusion::common::{Result, ScalarValue, internal_err};
 use datafusion::logical_expr::{Accumulator, EmitTo, GroupsAccumulator};
 
-use crate::state::{KeyTable, PairTable, take_all};
+use crate::state::{KeyTable, PairTable};
 
 type NewAccumulator = dyn Fn() -> Result<Box<dyn GroupsAccumulator>> + Send + Sync;
 
@@ -46,7 +46,6 @@ pub(crate) struct DistinctSets {
     /// Pairs of a group and a value.
     members: PairTable,
     groups: usize,
-    ids: Vec<usize>,
 }
 
 impl DistinctSets {
@@ -57,7 +56,6 @@ impl DistinctSets {
             values: KeyTable::new(types)?,
             members: PairTable::default(),
             groups: 0,
-            ids: Vec::new(),
         })
     }
 
@@ -103,8 +101,8 @@ impl DistinctSets {
     }
 
     fn insert(&mut self, values: &[ArrayRef], groups: impl Iterator<Item = u32>) -> Result<()> {
-        self.values.intern(values, values[0].len(), &mut self.ids)?;
-        self.members.intern(groups, &mut self.ids, self.values.len());
+        let mut ids = self.values.intern(values, values[0].len())?;
+        self.members.intern(groups, &mut ids, self.values.len());
         Ok(())
     }
 
@@ -165,7 +163,7 @@ impl GroupsAccumulator for DistinctSets {
     fn state(&mut self, emit_to: EmitTo) -> Result<Vec<ArrayRef>> {
         let sets = self.drain(emit_to)?;
         let (owners, members) = (sets.members.lefts(), sets.members.rights());
-        Self::lists(owners, members, sets.groups, |it| take_all(&sets.values.into_columns()?, it))
+        Self::lists(owners, members, sets.groups, |it| sets.values.take(it))
     }
 
     fn evaluate(&mut self, emit_to: EmitTo) -> Result<ArrayRef> {
@@ -174,7 +172,7 @@ impl GroupsAccumulator for DistinctSets {
             return Ok(Arc::new(Int64Array::from(sizes(sets.members.lefts(), sets.groups))));
         };
         let groups: Vec<_> = sets.members.lefts().iter().map(|group| *group as usize).collect();
-        let values = take_all(&sets.values.into_columns()?, sets.members.rights().to_vec())?;
+        let values = sets.values.take(sets.members.rights().to_vec())?;
         reduce_values(new_accumulator()?, &values, &groups, sets.groups)
     }
 

@@ -87,7 +87,7 @@ pub(super) fn total_call(function: &AggregateFunctionExpr, argument: &DataType) 
     Some(Call { statistic: *statistic, name, argument: argument.clone(), result })
 }
 
-pub(super) fn totals(call: Call) -> Result<Box<dyn GroupsAccumulator>> {
+fn totals(call: Call) -> Result<Box<dyn GroupsAccumulator>> {
     with_summable!(&call.argument, S => Box::new(Totals::<S>::new(call)))
 }
 

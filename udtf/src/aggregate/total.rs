@@ -11,7 +11,7 @@ use arrow::array::{
     Array, ArrayRef, ArrowNativeTypeOp, ArrowPrimitiveType, AsArray, BooleanArray, Int64Array,
     PrimitiveArray,
 };
-use arrow::buffer::NullBuffer;
+use arrow::buffer::{BooleanBuffer, NullBuffer};
 use arrow::datatypes::{
     DataType, Decimal128Type, Decimal256Type, DecimalType, Float32Type, Float64Type, Int8Type,
     Int16Type, Int32Type, Int64Type, i256,
@@ -119,6 +119,7 @@ impl Summable for NarrowDecimal {
         value
     }
 
+    #[inline]
     fn finish(sum: i128, count: i64, call: &Call) -> Result<i128> {
         if call.statistic == Statistic::Sum && Decimal128Type::is_valid_decimal_precision(sum, 38) {
             return Ok(sum);
@@ -138,6 +139,7 @@ impl Summable for WideDecimal {
         i256::from_i128(value)
     }
 
+    #[inline(never)]
     fn finish(sum: i256, count: i64, call: &Call) -> Result<i128> {
         let scale_of =
             |of: &DataType| if let DataType::Decimal128(_, scale) = of { *scale } else { 0 };
@@ -162,9 +164,27 @@ impl Summable for WideDecimal {
 
 /// The state of [`Totals`] for one group.
 #[derive(Debug, Clone, Copy, Default)]
-struct Total<T> {
-    sum: T,
-    count: i64,
+pub(super) struct Total<T> {
+    pub(super) sum: T,
+    pub(super) count: i64,
+}
+
+pub(super) fn results<S: Summable>(
+    totals: &[Total<Native<S::Sum>>],
+    call: &Call,
+) -> Result<ArrayRef> {
+    let (mut results, mut has_nulls) = (Vec::with_capacity(totals.len()), false);
+    for total in totals {
+        has_nulls |= total.count == 0;
+        results.push(match total.count {
+            0 => Default::default(),
+            count => S::finish(total.sum, count, call)?,
+        });
+    }
+    let is_valid = |row: usize| totals[row].count != 0;
+    let nulls = has_nulls.then(|| BooleanBuffer::collect_bool(totals.len(), is_valid).into());
+    let results = PrimitiveArray::<S::Value>::new(results.into(), nulls);
+    Ok(Arc::new(results.with_data_type(call.result.clone())))
 }
 
 #[derive(Debug)]
@@ -180,17 +200,7 @@ impl<S: Summable> Totals<S> {
     }
 
     fn results(&self, totals: &[Total<Native<S::Sum>>]) -> Result<ArrayRef> {
-        let mut results = Vec::with_capacity(totals.len());
-        for total in totals {
-            results.push(match total.count {
-                0 => Default::default(),
-                count => S::finish(total.sum, count, &self.call)?,
-            });
-        }
-        let nulls = (totals.iter().any(|total| total.count == 0))
-            .then(|| totals.iter().map(|total| total.count > 0).collect());
-        let results = PrimitiveArray::<S::Value>::new(results.into(), nulls);
-        Ok(Arc::new(results.with_data_type(self.call.result.clone())))
+        results::<S>(totals, &self.call)
     }
 
     fn columns(totals: &[Total<Native<S::Sum>>]) -> Vec<ArrayRef> {

@@ -105,6 +105,11 @@ impl StepSet {
     pub async fn next_step(&mut self) -> Result<Option<Vec<(usize, SendableRecordBatchStream)>>> {
         self.steppers().try_for_each(Stepper::check_idle)?;
         self.has_stepped = true;
+        let state_bytes = self.states().map(|state| state.operator.size_bytes() as u64).sum();
+        self.monitor.update(|progress| {
+            progress.state_bytes = state_bytes;
+            progress.peak_state_bytes = progress.peak_state_bytes.max(state_bytes);
+        });
         if !self.waiting.is_empty() {
             let at = self.waiting.remove(0);
             let query = &self.queries[at];

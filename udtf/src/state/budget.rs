@@ -71,7 +71,9 @@ impl Budget {
         let limit_bytes = self.limit_bytes.unwrap_or(ASSUMED_LIMIT_BYTES);
         if let Some(limit) = self.limit_bytes.filter(|_| !self.has_spilled) {
             let (name, limit) = (self.reservation.consumer().name(), human_readable_size(limit));
-            tracing::info!("the state of {name} goes to disk, to keep to the memory limit of {limit}");
+            tracing::info!(
+                "the state of {name} goes to disk, to keep to the memory limit of {limit}"
+            );
             self.has_spilled = true;
         }
         let size_bytes = (limit_bytes / 8).max(256);

@@ -93,6 +93,16 @@ impl Delta {
         batches.map(|rows| (entries_of(rows), &rows.columns()[1..]))
     }
 
+    /// Adds a delta of other entries.
+    pub(crate) fn append(&mut self, other: Self) {
+        self.summaries.extend(other.summaries);
+        self.replaced.extend(other.replaced);
+        self.pages.extend(other.pages);
+        for (name, batches) in other.tables {
+            self.tables.entry(name).or_default().extend(batches);
+        }
+    }
+
     pub(crate) fn summarize(&mut self, summary: &impl Serialize) -> Result<()> {
         self.summaries.push(pack(summary)?.into());
         Ok(())

@@ -7,6 +7,8 @@ mod hash;
 mod keys;
 mod packing;
 mod pairs;
+mod picks;
+mod prefetch;
 mod queue;
 mod slots;
 mod sorter;
@@ -18,11 +20,13 @@ pub use delta::Extent;
 pub(crate) use delta::{Delta, Item, Ledger, in_even_batches, new_entry};
 pub(crate) use disk::{Disk, Page};
 pub(crate) use hash::{HashRange, deal, key_hashes};
-pub(crate) use keys::{KeyList, KeyTable, take_all};
+pub(crate) use keys::KeyTable;
 pub(crate) use packing::{
     pack, pack_all, pack_columns, pack_onto, small_vec, unnamed, unpack, unpack_at, unpack_columns,
 };
 pub(crate) use pairs::PairTable;
+pub(crate) use picks::{take_all, take_from_each};
+pub(crate) use prefetch::prefetch;
 pub(crate) use queue::Queue;
 pub(crate) use slots::Slots;
 pub(crate) use sorter::{ORDER_COLUMNS, Sorter, order_columns, sort_rows};

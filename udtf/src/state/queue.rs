@@ -4,6 +4,8 @@ use std::ops::Deref;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use super::prefetch;
+
 pub(crate) struct Queue<T> {
     items: Vec<T>,
     /// So many of them have left. They are dropped once they are the larger part.
@@ -24,6 +26,15 @@ impl<T> Queue<T> {
             if self.items.capacity() > 4 * self.items.len() + 32 {
                 self.items.shrink_to(2 * self.items.len());
             }
+        }
+    }
+
+    /// Asks for the memory at both its ends.
+    #[inline]
+    pub(crate) fn prefetch(&self) {
+        if let [first, .., last] = &**self {
+            prefetch(first);
+            prefetch(last);
         }
     }
 

@@ -6,7 +6,7 @@ use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
 use datafusion::common::Result;
 
-use super::{Extent, KeyList};
+use super::{Extent, KeyTable, prefetch};
 
 const NONE: u32 = u32::MAX;
 
@@ -16,7 +16,7 @@ const NONE: u32 = u32::MAX;
 /// lets an operator forget a key at the exact row, and clear up later.
 pub(crate) struct Slots<T> {
     types: Vec<DataType>,
-    keys: KeyList,
+    keys: KeyTable,
     /// For each key, its current slot.
     current: Vec<u32>,
     /// For each slot, its key, unless it is free.
@@ -34,7 +34,7 @@ impl<T: Default> Slots<T> {
     pub(crate) fn new(types: &[DataType]) -> Result<Self> {
         Ok(Self {
             types: types.to_vec(),
-            keys: KeyList::new(types)?,
+            keys: KeyTable::new(types)?,
             current: Vec::new(),
             owners: Vec::new(),
             values: Vec::new(),
@@ -60,6 +60,22 @@ impl<T: Default> Slots<T> {
     #[inline]
     pub(crate) fn slot_of(&self, key: usize) -> Option<u32> {
         Some(self.current[key]).filter(|slot| *slot != NONE)
+    }
+
+    /// For a loop over `keys` that is at `row`: asks for the memory that later rows will need.
+    #[inline(always)]
+    pub(crate) fn look_ahead(&self, keys: &[usize], row: usize) {
+        if let Some(&[near, .., far]) = keys.get(row + 32..row + 65) {
+            self.current.get(far).map(prefetch);
+            self.prefetch(self.current[near]);
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn prefetch(&self, slot: u32) {
+        if let Some(value) = self.values.get(slot as usize) {
+            prefetch(value);
+        }
     }
 
     /// Gives `key` a fresh slot.
@@ -147,7 +163,7 @@ impl<T: Default> Slots<T> {
         }
         let slots: Vec<_> = self.iter().map(|(slot, _)| slot).collect();
         let columns = self.keys(slots.iter().copied())?;
-        self.keys = KeyList::new(&self.types)?;
+        self.keys = KeyTable::new(&self.types)?;
         let keys = self.keys.intern(&columns, slots.len())?;
         let before = std::mem::replace(&mut self.current, vec![NONE; self.keys.len()]);
         for (slot, key) in slots.into_iter().zip(keys) {

@@ -43,7 +43,7 @@ impl Store {
 
     /// The rows at `places`, of which there is at least one.
     pub(crate) fn gather(&self, places: impl IntoIterator<Item = Place>) -> Result<Vec<ArrayRef>> {
-        gather(&self.blocks, places)
+        self.gather_columns(0..self.blocks.first().map_or(0, Vec::len), places)
     }
 
     /// As [`Self::gather`], for some of the columns.
@@ -73,13 +73,6 @@ impl Store {
     pub(crate) fn size_bytes(&self) -> usize {
         self.size_bytes
     }
-}
-
-pub(super) fn gather(
-    blocks: &[Vec<ArrayRef>],
-    places: impl IntoIterator<Item = Place>,
-) -> Result<Vec<ArrayRef>> {
-    gather_columns(blocks, 0..blocks.first().map_or(0, Vec::len), places)
 }
 
 /// Only the blocks that are used are handed to `interleave`, which looks at each.

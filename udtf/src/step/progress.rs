@@ -22,6 +22,10 @@ pub struct Progress {
     pub bytes_read: u64,
     /// The stored size of the input, if every source knows its own.
     pub bytes_total: Option<u64>,
+    /// About how large the state of the windows and other streaming operators is.
+    pub state_bytes: u64,
+    /// The most that `state_bytes` has been.
+    pub peak_state_bytes: u64,
     /// The earliest and the latest event time so far, in milliseconds since 1970.
     pub event_times_ms: Option<(i64, i64)>,
 }

@@ -18,6 +18,9 @@ pub(crate) trait Stateful: Send + Sync {
     /// time of a row that has come and is not yet taken.
     fn waiter(&self, unread_ms: Option<i64>) -> Option<String>;
 
+    /// About how large the state is, in memory and on disk.
+    fn size_bytes(&self) -> usize;
+
     /// Whether results wait for a later step because the state is on disk.
     fn has_backlog(&self) -> bool;
 }

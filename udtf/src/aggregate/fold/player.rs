@@ -5,7 +5,7 @@ use datafusion::common::Result;
 
 use super::Fold;
 use crate::aggregate::Arguments;
-use crate::state::{Queue, pack_all, unpack_at};
+use crate::state::{Queue, pack_all, prefetch, unpack_at};
 
 /// What happens to a group. All but the last take the next row of the input.
 #[derive(Debug, Clone, Copy)]
@@ -107,7 +107,10 @@ impl<F: Fold> Player for FoldPlayer<F> {
         self.states.resize_with(slots, F::State::default);
         let (mut values, mut outputs) = (self.values(arguments)?.into_iter(), Vec::new());
         let (fold, states, rows) = (&self.fold, &mut self.states, values.len());
-        for op in script {
+        for (at, op) in script.iter().enumerate() {
+            if let Some(Op::Add(slot) | Op::Remove(slot) | Op::Give(slot)) = script.get(at + 32) {
+                prefetch(&states[*slot as usize]);
+            }
             match *op {
                 Op::Add(slot) => {
                     if let Some(Some(value)) = values.next() {
@@ -132,7 +135,12 @@ impl<F: Fold> Player for FoldPlayer<F> {
         self.frames.resize_with(slots, Frame::default);
         let mut values = self.values(arguments)?.into_iter();
         let (rows, mut outputs) = (values.len(), Vec::with_capacity(slide.spans.len()));
-        for stretch in slide.stretches {
+        for (at, stretch) in slide.stretches.iter().enumerate() {
+            if let Some([near, .., far]) = slide.stretches.get(at + 4..at + 9) {
+                prefetch(&self.states[far.slot as usize]);
+                prefetch(&self.frames[far.slot as usize]);
+                self.frames[near.slot as usize].0.prefetch();
+            }
             let (fold, state) = (&self.fold, &mut self.states[stretch.slot as usize]);
             let (queue, inside) = &mut self.frames[stretch.slot as usize];
             self.queues_bytes -= queue.size_bytes();

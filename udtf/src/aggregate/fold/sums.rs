@@ -6,34 +6,31 @@
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use arrow::array::{
-    Array, ArrayRef, ArrowPrimitiveType, AsArray, Float64Array, Int64Array, PrimitiveArray,
-};
+use arrow::array::{Array, ArrayRef, AsArray, Float64Array};
 use arrow::compute::cast;
-use arrow::datatypes::{DataType, Decimal128Type, Decimal256Type, Float64Type, i256};
+use arrow::datatypes::{
+    DataType, Decimal128Type, Float32Type, Float64Type, Int8Type, Int16Type, Int32Type, Int64Type,
+    i256,
+};
 use datafusion::common::Result;
-use datafusion::logical_expr::{EmitTo, GroupsAccumulator};
 use serde::{Deserialize, Serialize};
 
 use super::{Fold, Saved};
-use crate::aggregate::functions::totals;
-use crate::aggregate::total::{Call, Totals, WideDecimal};
+use crate::aggregate::total::{self, Call, NarrowDecimal, WideDecimal, results};
 
-/// A running sum, from which [`Totals`] makes the result.
+/// A running sum.
 pub(super) trait Sum: Saved + Default + Send + 'static {
     type Value: Saved + Copy + Send;
-    type Of: ArrowPrimitiveType;
+    type Sum;
 
     fn values(column: &ArrayRef) -> Result<Vec<Option<Self::Value>>>;
 
     /// `sign` is 1 or -1.
     fn change(&mut self, value: Self::Value, sign: i8);
 
-    fn get(&self) -> <Self::Of as ArrowPrimitiveType>::Native;
+    fn get(&self) -> Self::Sum;
 
-    fn totals(call: Call) -> Result<Box<dyn GroupsAccumulator>> {
-        totals(call)
-    }
+    fn results(totals: &[total::Total<Self::Sum>], call: &Call) -> Result<ArrayRef>;
 }
 
 /// Of integers, and of decimals with up to 18 digits.
@@ -43,17 +40,22 @@ pub(super) struct LongSum(i128);
 impl Sum for LongSum {
     /// An `i64` with no alignment: with its NULL flag it takes 9 bytes of a frame, and not 16.
     type Value = [u8; 8];
-    type Of = Decimal128Type;
+    type Sum = i128;
 
     fn values(column: &ArrayRef) -> Result<Vec<Option<Self::Value>>> {
-        let longs: Int64Array = match column.as_primitive_opt::<Decimal128Type>() {
-            Some(decimals) => decimals.unary(|value| value as i64),
-            None => cast(column, &DataType::Int64)?.as_primitive().clone(),
+        fn longs<T: Copy>(values: &[T], long: impl Fn(T) -> i64) -> Vec<Option<[u8; 8]>> {
+            values.iter().map(|value| Some(long(*value).to_le_bytes())).collect()
+        }
+        let mut values = match column.as_primitive_opt::<Decimal128Type>() {
+            Some(decimals) => longs(decimals.values(), |value| value as i64),
+            None => {
+                longs(cast(column, &DataType::Int64)?.as_primitive::<Int64Type>().values(), |it| it)
+            }
         };
-        Ok(match longs.null_count() {
-            0 => longs.values().iter().map(|value| Some(value.to_le_bytes())).collect(),
-            _ => longs.iter().map(|value| value.map(i64::to_le_bytes)).collect(),
-        })
+        if let Some(nulls) = column.nulls() {
+            (!nulls.inner()).set_indices().for_each(|row| values[row] = None);
+        }
+        Ok(values)
     }
 
     fn change(&mut self, value: Self::Value, sign: i8) {
@@ -62,6 +64,16 @@ impl Sum for LongSum {
 
     fn get(&self) -> i128 {
         self.0
+    }
+
+    fn results(totals: &[total::Total<i128>], call: &Call) -> Result<ArrayRef> {
+        match call.argument {
+            DataType::Int8 => results::<Int8Type>(totals, call),
+            DataType::Int16 => results::<Int16Type>(totals, call),
+            DataType::Int32 => results::<Int32Type>(totals, call),
+            DataType::Int64 => results::<Int64Type>(totals, call),
+            _ => results::<NarrowDecimal>(totals, call),
+        }
     }
 }
 
@@ -73,7 +85,7 @@ pub(super) struct WideSum {
 
 impl Sum for WideSum {
     type Value = i128;
-    type Of = Decimal256Type;
+    type Sum = i256;
 
     fn values(column: &ArrayRef) -> Result<Vec<Option<i128>>> {
         Ok(column.as_primitive::<Decimal128Type>().iter().collect())
@@ -88,8 +100,8 @@ impl Sum for WideSum {
         i256::from_parts(self.low, self.high)
     }
 
-    fn totals(call: Call) -> Result<Box<dyn GroupsAccumulator>> {
-        Ok(Box::new(Totals::<WideDecimal>::new(call)))
+    fn results(totals: &[total::Total<i256>], call: &Call) -> Result<ArrayRef> {
+        results::<WideDecimal>(totals, call)
     }
 }
 
@@ -114,7 +126,7 @@ impl FloatSum {
 
 impl Sum for FloatSum {
     type Value = f64;
-    type Of = Float64Type;
+    type Sum = f64;
 
     fn values(column: &ArrayRef) -> Result<Vec<Option<f64>>> {
         Ok(cast(column, &DataType::Float64)?.as_primitive::<Float64Type>().iter().collect())
@@ -144,6 +156,13 @@ impl Sum for FloatSum {
             [true, true] => f64::NAN,
         }
     }
+
+    fn results(totals: &[total::Total<f64>], call: &Call) -> Result<ArrayRef> {
+        match call.argument {
+            DataType::Float32 => results::<Float32Type>(totals, call),
+            _ => results::<Float64Type>(totals, call),
+        }
+    }
 }
 
 /// SUM or AVG.
@@ -158,7 +177,7 @@ impl<S> Total<S> {
 impl<S: Sum> Fold for Total<S> {
     type Value = S::Value;
     type State = (S, i64);
-    type Output = (<S::Of as ArrowPrimitiveType>::Native, i64);
+    type Output = total::Total<S::Sum>;
 
     fn values(&self, arguments: &[ArrayRef]) -> Result<Vec<Option<S::Value>>> {
         S::values(&arguments[0])
@@ -180,16 +199,11 @@ impl<S: Sum> Fold for Total<S> {
     }
 
     fn output(&self, (sum, count): &mut (S, i64)) -> Result<Self::Output> {
-        Ok((sum.get(), *count))
+        Ok(total::Total { sum: sum.get(), count: *count })
     }
 
     fn column(&self, outputs: Vec<Self::Output>) -> Result<ArrayRef> {
-        let sums = PrimitiveArray::<S::Of>::from_iter_values(outputs.iter().map(|(sum, _)| *sum));
-        let counts = Int64Array::from_iter_values(outputs.iter().map(|(_, count)| *count));
-        let groups: Vec<_> = (0..outputs.len()).collect();
-        let mut totals = S::totals(self.0.clone())?;
-        totals.merge_batch(&[Arc::new(sums), Arc::new(counts)], &groups, None, groups.len())?;
-        totals.evaluate(EmitTo::All)
+        S::results(&outputs, &self.0)
     }
 }
 

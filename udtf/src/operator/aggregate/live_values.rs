@@ -11,7 +11,7 @@ use arrow::array::{ArrayRef, Int64Array};
 use datafusion::common::Result;
 
 use crate::aggregate::{Call, DistinctSets, Reduce, reduce_values};
-use crate::state::{KeyList, PairTable};
+use crate::state::{KeyTable, PairTable};
 use crate::time::WindowId;
 
 /// The last window of a pair that is in none.
@@ -19,7 +19,7 @@ const GONE: WindowId = WindowId::MIN;
 
 pub(super) struct LiveValues {
     reduce: Reduce,
-    values: KeyList,
+    values: KeyTable,
     /// Pairs of a key and a value.
     pairs: PairTable,
     /// For each pair, its last window.
@@ -35,7 +35,7 @@ impl LiveValues {
     pub(super) fn new(call: &Call) -> Result<Self> {
         Ok(Self {
             reduce: call.distinct.clone().unwrap_or(Reduce::Count),
-            values: KeyList::new(&call.argument_types)?,
+            values: KeyTable::new(&call.argument_types)?,
             pairs: PairTable::default(),
             until: Vec::new(),
             leaving: BTreeMap::new(),

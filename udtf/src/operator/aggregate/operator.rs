@@ -358,6 +358,11 @@ impl Stateful for Operator {
         Some(format!("the window from {} to {}", bound(Bound::Start), bound(Bound::End)))
     }
 
+    fn size_bytes(&self) -> usize {
+        let on_disk = self.overflow.lock().spilled.as_ref().map_or(0, Spilled::size_bytes);
+        on_disk + self.shards.iter().map(|state| state.lock().size_bytes()).sum::<usize>()
+    }
+
     fn has_backlog(&self) -> bool {
         self.hold.get() != Watermark::END
     }

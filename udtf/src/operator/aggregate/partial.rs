@@ -5,7 +5,7 @@ use datafusion::common::Result;
 
 use super::aggregation::Aggregation;
 use crate::aggregate::{Accumulators, States};
-use crate::state::{KeyTable, PairTable, new_entry, size_bytes, take_all};
+use crate::state::{KeyTable, PairTable, new_entry, size_bytes};
 
 /// A slice's partials are combined when it has this many.
 const MAX_PARTIALS: usize = 8;
@@ -78,17 +78,17 @@ impl Merged {
             return Ok(Self { keys: only.keys.clone(), accumulators, rows: vec![only.rows] });
         }
         let (mut keys, mut groups) = (KeyTable::new(&aggregation.key_types)?, PairTable::default());
-        let (mut ids, mut rows) = (Vec::new(), Vec::new());
+        let mut rows = Vec::new();
         for (number, list) in lists.iter().enumerate() {
             let before = groups.len();
             for partial in list {
-                keys.intern(&partial.keys, partial.rows, &mut ids)?;
+                let mut ids = keys.intern(&partial.keys, partial.rows)?;
                 groups.intern(std::iter::repeat(number as u32), &mut ids, keys.len());
                 accumulators.merge(&partial.states, &ids, groups.len())?;
             }
             rows.push(groups.len() - before);
         }
-        let keys = take_all(&keys.into_columns()?, groups.rights().to_vec())?;
+        let keys = keys.take(groups.rights().to_vec())?;
         Ok(Self { keys, accumulators, rows })
     }
 }

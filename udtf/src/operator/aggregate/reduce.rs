@@ -26,7 +26,6 @@ pub(super) struct Reducer {
     accumulators: Accumulators,
     /// For the rows of the current batch.
     slots: Vec<u32>,
-    ids: Vec<usize>,
 }
 
 impl Reducer {
@@ -37,7 +36,6 @@ impl Reducer {
             groups: PairTable::default(),
             accumulators: Accumulators::new(&aggregation.calls)?,
             slots: Vec::new(),
-            ids: Vec::new(),
             aggregation,
         })
     }
@@ -61,9 +59,9 @@ impl Reducer {
     }
 
     fn update(&mut self, keys: &[ArrayRef], rows: &RecordBatch) -> Result<()> {
-        self.keys.intern(keys, rows.num_rows(), &mut self.ids)?;
-        self.groups.intern(self.slots.iter().copied(), &mut self.ids, self.keys.len());
-        self.accumulators.update(&self.aggregation.calls, rows, &self.ids, self.groups.len())
+        let mut ids = self.keys.intern(keys, rows.num_rows())?;
+        self.groups.intern(self.slots.iter().copied(), &mut ids, self.keys.len());
+        self.accumulators.update(&self.aggregation.calls, rows, &ids, self.groups.len())
     }
 
     pub(super) fn finish(self, hashes: &[HashRange]) -> Result<Sharded> {
@@ -73,7 +71,7 @@ impl Reducer {
             return Ok(sharded);
         }
         let key_count = self.keys.len();
-        let keys = self.keys.into_columns()?;
+        let keys = self.keys.take((0..key_count as u32).collect())?;
         let mut shard_of = vec![0; key_count];
         if shards > 1 {
             for (shard, keys) in

@@ -14,7 +14,7 @@ use super::live_values::LiveValues;
 use super::partial::{Partial, bytes_of};
 use super::stacks::{Back, Front};
 use crate::aggregate::Accumulators;
-use crate::state::{KeyList, new_entry};
+use crate::state::{KeyTable, new_entry};
 use crate::time::{Slice, WindowId, WindowKind};
 
 pub(super) struct Sliding {
@@ -27,7 +27,7 @@ pub(super) struct Sliding {
     /// What a checkpoint knows the slices of a CUMULATE by, until another enters.
     entry: u64,
     slices_bytes: usize,
-    keys: KeyList,
+    keys: KeyTable,
     /// For each key, the last window that it is in.
     key_until: Vec<WindowId>,
     /// The last window that any key is in.
@@ -63,7 +63,7 @@ impl Sliding {
             slices: BTreeMap::new(),
             entry: new_entry(),
             slices_bytes: 0,
-            keys: KeyList::new(&aggregation.key_types)?,
+            keys: KeyTable::new(&aggregation.key_types)?,
             key_until: Vec::new(),
             until: WindowId::MIN,
             front: Front::default(),

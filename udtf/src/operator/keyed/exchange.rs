@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, Int64Array, RecordBatch, new_empty_array};
+use arrow::array::{
+    Array, ArrayRef, AsArray, Int64Array, RecordBatch, UInt32Array, new_empty_array,
+};
 use arrow::compute::concat;
 use arrow::datatypes::{DataType, Int64Type, SchemaRef};
 use datafusion::common::Result;
@@ -10,11 +12,14 @@ use datafusion::physical_plan::PhysicalExpr;
 
 use super::Arrivals;
 use crate::aggregate::{GroupingSet, copy_for_sets, evaluate};
-use crate::state::{HashRange, deal, key_hashes, take_all};
+use crate::state::{HashRange, deal, key_hashes, take_all, take_from_each};
 use crate::step::batch;
 
 /// Some rows on their way: their columns, their keys, and last their numbers.
 pub(super) type Parcel = Vec<ArrayRef>;
+
+/// A parcel, and for each shard the rows of it that are its own.
+pub(super) struct Addressed(Parcel, Vec<UInt32Array>);
 
 pub(crate) struct Exchange {
     input: SchemaRef,
@@ -48,12 +53,17 @@ impl Exchange {
         Ok(parcel)
     }
 
-    /// A parcel for each of `shards`.
-    pub(super) fn split(&self, parcel: Parcel, shards: &[HashRange]) -> Result<Vec<Parcel>> {
-        if shards.len() == 1 {
-            return Ok(vec![parcel]);
-        }
-        deal(&self.hashes(&parcel)?, shards).into_iter().map(|it| take_all(&parcel, it)).collect()
+    pub(super) fn address(&self, parcel: Parcel, shards: &[HashRange]) -> Result<Addressed> {
+        let rows = deal(&self.hashes(&parcel)?, shards);
+        Ok(Addressed(parcel, rows.into_iter().map(UInt32Array::from).collect()))
+    }
+
+    /// The rows of `parcels` that are for one shard.
+    pub(super) fn collect(&self, parcels: &[Addressed], shard: usize) -> Result<Parcel> {
+        self.join_columns(parcels.iter().map(|Addressed(parcel, _)| parcel), |at| {
+            let parts = parcels.iter().map(|Addressed(parcel, rows)| (&parcel[at], &rows[shard]));
+            take_from_each(&Vec::from_iter(parts))
+        })
     }
 
     /// The rows whose keys have one of `hashes`.
@@ -66,14 +76,30 @@ impl Exchange {
         key_hashes(&parcel[self.input.fields().len()..parcel.len() - 1], parcel[0].len())
     }
 
-    pub(super) fn join(&self, parcels: Vec<Parcel>) -> Result<Parcel> {
+    pub(super) fn join(&self, parcels: &[Parcel]) -> Result<Parcel> {
+        self.join_columns(parcels.iter(), |at| {
+            Ok(concat(&Vec::from_iter(parcels.iter().map(|parcel| parcel[at].as_ref())))?)
+        })
+    }
+
+    /// A key is usually one of the columns, and is then not copied again.
+    fn join_columns<'a>(
+        &self,
+        parcels: impl ExactSizeIterator<Item = &'a Parcel> + Clone,
+        join: impl Fn(usize) -> Result<ArrayRef>,
+    ) -> Result<Parcel> {
         let stored = self.input.fields().iter().map(|field| field.data_type());
-        let types = stored.chain(&self.key_types).chain([&DataType::Int64]);
-        let column = |(at, of): (usize, &DataType)| {
-            let parts: Vec<&dyn Array> = parcels.iter().map(|parcel| parcel[at].as_ref()).collect();
-            if parts.is_empty() { Ok(new_empty_array(of)) } else { concat(&parts) }
-        };
-        Ok(types.enumerate().map(column).collect::<Result<_, _>>()?)
+        let mut joined = Parcel::new();
+        for (at, of) in stored.chain(&self.key_types).chain([&DataType::Int64]).enumerate() {
+            let is_same =
+                |other: &usize| parcels.clone().all(|it| Arc::ptr_eq(&it[*other], &it[at]));
+            joined.push(match (0..at).find(is_same) {
+                _ if parcels.len() == 0 => new_empty_array(of),
+                Some(other) => Arc::clone(&joined[other]),
+                None => join(at)?,
+            });
+        }
+        Ok(joined)
     }
 
     pub(super) fn open(&self, mut columns: Parcel) -> Result<Arrivals> {

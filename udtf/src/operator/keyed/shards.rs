@@ -1,14 +1,15 @@
 //! Making shards, and running those that are in memory on all threads.
 
+use std::panic::resume_unwind;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::common::{DataFusionError, Result};
 
-use super::exchange::Parcel;
-use super::{Exchange, Keyed, Moment, Restoring, Results, Shard};
-use crate::state::{Delta, HashRange};
+use super::exchange::Addressed;
+use super::{Exchange, Keyed, Moment, Restoring, Results, Saving, Shard};
+use crate::state::{Delta, Extent, HashRange};
 
 type NewShard = dyn Fn(&Exchange) -> Result<Box<dyn Shard>> + Send + Sync;
 
@@ -72,12 +73,21 @@ impl Shards {
         batches: Vec<(RecordBatch, usize)>,
         moment: Moment,
     ) -> Result<Vec<Results>> {
-        let parcels = self.route(batches).await?;
-        let factory = Arc::clone(&self.factory);
-        let shards = std::mem::take(&mut self.all).into_iter().zip(parcels).collect();
-        let advanced = in_parallel(shards, move |(mut shard, parcels): (Box<dyn Shard>, _)| {
-            let exchange = &factory.exchange;
-            let results = shard.advance(exchange.open(exchange.join(parcels)?)?, moment)?;
+        if let [only] = self.all.as_mut_slice() {
+            let exchange = &self.factory.exchange;
+            let parcels = batches.iter().map(|(rows, earlier)| exchange.parcel(rows, *earlier));
+            let parcel = exchange.join(&parcels.collect::<Result<Vec<_>>>()?)?;
+            drop(batches);
+            return Ok(vec![only.advance(exchange.open(parcel)?, moment)?]);
+        }
+        let (parcels, factory) = (self.address(batches).await?, Arc::clone(&self.factory));
+        let shards = std::mem::take(&mut self.all).into_iter().enumerate();
+        let shards = shards.map(|(at, shard)| (at, shard, Arc::clone(&parcels))).collect();
+        drop(parcels);
+        let advanced = in_parallel(shards, move |(at, mut shard, parcels)| {
+            let parcel = factory.exchange.collect(&parcels, at)?;
+            drop(parcels);
+            let results = shard.advance(factory.exchange.open(parcel)?, moment)?;
             Ok((shard, results))
         });
         let results;
@@ -85,20 +95,39 @@ impl Shards {
         Ok(results)
     }
 
-    /// For each shard, its rows in order.
-    async fn route(&mut self, batches: Vec<(RecordBatch, usize)>) -> Result<Vec<Vec<Parcel>>> {
+    async fn address(&mut self, batches: Vec<(RecordBatch, usize)>) -> Result<Arc<[Addressed]>> {
         let (factory, hashes) = (Arc::clone(&self.factory), Arc::clone(&self.hashes));
         let shares = batches.chunks(batches.len().div_ceil(hashes.len()).max(1)).map(<[_]>::to_vec);
-        let split = in_parallel(shares.collect(), move |share: Vec<(RecordBatch, usize)>| {
+        let addressed = in_parallel(shares.collect(), move |share: Vec<(RecordBatch, usize)>| {
             let exchange = &factory.exchange;
-            let split = |(rows, earlier)| exchange.split(exchange.parcel(&rows, earlier)?, &hashes);
-            share.into_iter().map(split).collect::<Result<Vec<_>>>()
+            let address =
+                |(rows, earlier)| exchange.address(exchange.parcel(&rows, earlier)?, &hashes);
+            share.into_iter().map(address).collect::<Result<Vec<_>>>()
         });
-        let mut routed = vec![Vec::new(); self.hashes.len()];
-        for parcels in split.await?.into_iter().flatten() {
-            routed.iter_mut().zip(parcels).for_each(|(inbox, parcel)| inbox.push(parcel));
-        }
-        Ok(routed)
+        Ok(addressed.await?.into_iter().flatten().collect())
+    }
+
+    /// Adds the state to `delta`. A large one is copied on all threads, since no step runs meanwhile.
+    pub(super) fn save(&mut self, extent: Extent, delta: &mut Delta) -> Result<()> {
+        const LARGE_BYTES: usize = 1 << 20;
+
+        let is_large = self.size_bytes() > LARGE_BYTES;
+        let save = |(shard, keys): (usize, &mut Box<dyn Shard>)| {
+            let mut delta = Delta::default();
+            keys.save(Saving { delta: &mut delta, extent, shard }).map(|()| delta)
+        };
+        let shards = self.all.iter_mut().enumerate();
+        let parts: Result<Vec<_>> = if is_large {
+            std::thread::scope(|scope| {
+                let spawn = |it| std::thread::Builder::new().spawn_scoped(scope, move || save(it));
+                let threads = shards.map(spawn).collect::<Result<Vec<_>, _>>()?.into_iter();
+                threads.map(|it| it.join().unwrap_or_else(|panic| resume_unwind(panic))).collect()
+            })
+        } else {
+            shards.map(save).collect()
+        };
+        parts?.into_iter().for_each(|part| delta.append(part));
+        Ok(())
     }
 }
 

@@ -139,7 +139,7 @@ impl Worker {
                 return parts.into_iter().try_for_each(|part| self.catch_up(part, moment, to));
             }
         }
-        let results = shard.advance(exchange.open(exchange.join(Vec::new())?)?, moment)?;
+        let results = shard.advance(exchange.open(exchange.join(&[])?)?, moment)?;
         to.settled = to.settled.min(results.settled);
         output.add(results)?;
         to.runs.push(output.finish()?);

@@ -106,8 +106,10 @@ impl Spilled {
         }
         let (disk, exchange) = (&self.worker.disk, &self.worker.factory.exchange);
         let hashes: Vec<_> = self.shares.iter().map(|share| share.hashes).collect();
-        let parcel = exchange.join(std::mem::take(&mut self.buffer))?;
-        for (share, parcel) in self.shares.iter_mut().zip(exchange.split(parcel, &hashes)?) {
+        let parcels = self.buffer.drain(..).map(|parcel| exchange.address(parcel, &hashes));
+        let parcels = parcels.collect::<Result<Vec<_>>>()?;
+        for (at, share) in self.shares.iter_mut().enumerate() {
+            let parcel = exchange.collect(&parcels, at)?;
             if !parcel[0].is_empty() {
                 share.deferred.push((disk.write(&pack_columns(parcel)?)?, self.moment));
             }

@@ -12,7 +12,7 @@ use tokio::sync::{Mutex, MutexGuard};
 use super::shards::{Factory, Shards};
 use super::share::{Share, Worker};
 use super::spilled::Spilled;
-use super::{Exchange, Keyed, Moment, Saving};
+use super::{Exchange, Keyed, Moment};
 use crate::operator::spill::{Occasion, Run, merged};
 use crate::state::{Budget, Delta, Disk, Extent, ORDER_COLUMNS, Sorter, unnamed, unpack};
 use crate::step::{Pipeline, RowOrder, Stateful};
@@ -139,8 +139,7 @@ impl State {
         self.publish(moment, settled);
         let rows = self.release(results.into_iter().filter_map(|it| it.rows).collect(), settled)?;
 
-        let size_bytes =
-            self.shards.size_bytes() + self.sorter.as_ref().map_or(0, Sorter::size_bytes);
+        let size_bytes = self.size_bytes();
         if self.factory.exchange.key_types.is_empty() {
             self.budget.require(size_bytes)?;
         } else if !self.budget.fits(size_bytes) && moment.watermark != Watermark::END {
@@ -150,6 +149,10 @@ impl State {
             self.has_moved = true;
         }
         Ok(rows)
+    }
+
+    fn size_bytes(&self) -> usize {
+        self.shards.size_bytes() + self.sorter.as_ref().map_or(0, Sorter::size_bytes)
     }
 
     fn worker(&mut self) -> Worker {
@@ -182,9 +185,7 @@ impl Stateful for Mutex<State> {
                 delta.add(RESULTS, entries, rows.columns().to_vec())?;
             }
         }
-        for (shard, keys) in state.shards.all.iter_mut().enumerate() {
-            keys.save(Saving { delta: &mut delta, extent, shard })?;
-        }
+        state.shards.save(extent, &mut delta)?;
         Ok(delta)
     }
 
@@ -209,6 +210,11 @@ impl Stateful for Mutex<State> {
         let held_ms = state.shards.all.iter().filter_map(|shard| shard.next_due_ms()).min();
         let held = held_ms.map(|time_ms| format!("{} {}", state.waiter, Timestamp(time_ms)));
         held.or_else(|| Some(format!("the row at {}", Timestamp(unread_ms?))))
+    }
+
+    fn size_bytes(&self) -> usize {
+        let on_disk = |state: &State| state.spilled.as_ref().map_or(0, Spilled::size_bytes);
+        self.try_lock().map_or(0, |state| state.size_bytes() + on_disk(&state))
     }
 
     fn has_backlog(&self) -> bool {

@@ -89,6 +89,11 @@ pub(super) struct History {
 }
 
 impl History {
+    #[inline]
+    pub(super) fn prefetch(&self) {
+        self.times_ms.prefetch();
+    }
+
     pub(super) fn size_bytes(&self) -> usize {
         self.times_ms.size_bytes()
     }

@@ -84,7 +84,8 @@ impl OverShard {
         let (times_ms, mark_of) = (self.over.time.times(&rows)?, self.over.time.marks(&rows));
         let keys = self.keys.intern(&keys, rows.num_rows())?;
         let (mut slots, mut dues_ms) = (Vec::with_capacity(keys.len()), times_ms.to_vec());
-        for (row, (key, due_ms)) in keys.into_iter().zip(&mut dues_ms).enumerate() {
+        for (row, (&key, due_ms)) in keys.iter().zip(&mut dues_ms).enumerate() {
+            self.keys.look_ahead(&keys, row);
             let moment = Moment { watermark: mark_of(row), now_ms };
             let slot =
                 self.keys.slot_of(key).filter(|s| !self.is_forgotten(&self.keys[*s], moment));
@@ -112,7 +113,11 @@ impl OverShard {
         let (takes_rows_behind, is_by_clock) =
             (self.over.takes_rows_behind(), self.over.is_by_clock);
         let (mut from, mut kept) = (0, 0);
-        for (slot, count) in keys {
+        for (at, &(slot, count)) in keys.iter().enumerate() {
+            if let Some(&[(near, _), .., (far, _)]) = keys.get(at + 4..at + 9) {
+                self.keys.prefetch(far);
+                self.keys[near].history.prefetch();
+            }
             let (key, first_kept) = (&mut self.keys[slot], kept);
             sort_rows(ranks, &mut order[from..from + count]);
             for at in from..from + count {

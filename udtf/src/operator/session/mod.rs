@@ -11,6 +11,7 @@
 //! then aggregated in one vectorized pass, and kept as a piece of each. Sessions that merge just
 //! join their lists of pieces.
 
+mod alarms;
 mod open;
 mod shard;
 

@@ -1,12 +1,10 @@
 //! The open sessions of some keys: which one a row joins, and which are due.
 
-use std::cmp::Reverse;
-use std::collections::{BinaryHeap, VecDeque};
-
 use arrow::datatypes::DataType;
 use datafusion::common::Result;
 use smallvec::SmallVec;
 
+use super::alarms::Alarms;
 use crate::state::{Place, Slots};
 use crate::time::Watermark;
 
@@ -33,7 +31,7 @@ pub(super) struct Session {
 #[derive(Default)]
 pub(super) struct Key {
     /// In time order. No two touch.
-    sessions: VecDeque<u32>,
+    sessions: SmallVec<[u32; 2]>,
     /// The last of them, which is all that most rows look at.
     newest: Option<u32>,
     /// When the key is next looked at. It is never after the end of its first session.
@@ -49,7 +47,7 @@ pub(super) struct OpenSessions {
     /// By number. Those that are free hold nothing.
     pub(super) sessions: Vec<Session>,
     free: Vec<u32>,
-    alarms: BinaryHeap<Reverse<(i64, u32)>>,
+    alarms: Alarms,
     /// Since the last [`Self::recycle`].
     pub(super) closed: Vec<u32>,
     merged: Vec<u32>,
@@ -62,7 +60,7 @@ impl OpenSessions {
             keys: Slots::new(key_types)?,
             sessions: Vec::new(),
             free: Vec::new(),
-            alarms: BinaryHeap::new(),
+            alarms: Alarms::new(gap_ms),
             closed: Vec::new(),
             merged: Vec::new(),
         })
@@ -88,7 +86,7 @@ impl OpenSessions {
             return Some(id);
         }
         let id = self.search(slot, time_ms, number, watermark);
-        self.keys[slot].newest = self.keys[slot].sessions.back().copied();
+        self.keys[slot].newest = self.keys[slot].sessions.last().copied();
         id
     }
 
@@ -154,29 +152,27 @@ impl OpenSessions {
         let alarm_ms = &mut self.keys[slot].alarm_ms;
         if alarm_ms.is_none_or(|alarm_ms| time_ms < alarm_ms) {
             *alarm_ms = Some(time_ms);
-            self.alarms.push(Reverse((time_ms, slot)));
+            self.alarms.set(time_ms, slot);
         }
     }
 
     #[inline]
     fn close_due(&mut self, slot: u32, watermark: Watermark) {
-        let is_due = |id: &mut u32| self.sessions[*id as usize].end_ms - 1 <= watermark.0;
-        while let Some(id) = self.keys[slot].sessions.pop_front_if(is_due) {
-            self.keys[slot].newest.take_if(|newest| *newest == id);
-            self.closed.push(id);
+        let is_due = |id: &&u32| self.sessions[**id as usize].end_ms - 1 <= watermark.0;
+        let key = &mut self.keys[slot];
+        if let count @ 1.. = key.sessions.iter().take_while(is_due).count() {
+            self.closed.extend(key.sessions.drain(..count));
+            key.newest = key.sessions.last().copied();
         }
     }
 
     /// Closes all that `watermark` has reached, and gives the slots that are left with none.
     pub(super) fn close_all_due(&mut self, watermark: Watermark) -> Vec<u32> {
         let mut emptied = Vec::new();
-        while let Some(&Reverse((alarm_ms, slot))) = self.alarms.peek()
-            && alarm_ms <= watermark.0
-        {
-            self.alarms.pop();
+        for (alarm_ms, slot) in self.alarms.take_due(watermark.0) {
             if self.keys[slot].alarm_ms.take_if(|set_ms| *set_ms == alarm_ms).is_some() {
                 self.close_due(slot, watermark);
-                match self.keys[slot].sessions.front() {
+                match self.keys[slot].sessions.first() {
                     Some(first) => self.set_alarm(slot, self.sessions[*first as usize].end_ms - 1),
                     None => emptied.push(slot),
                 }
@@ -237,7 +233,6 @@ impl OpenSessions {
     }
 
     pub(super) fn size_bytes(&self) -> usize {
-        let alarms = self.alarms.capacity() * size_of::<(i64, u32)>();
-        self.keys.size_bytes() + size_of_val(self.sessions.as_slice()) + alarms
+        self.keys.size_bytes() + size_of_val(self.sessions.as_slice()) + self.alarms.size_bytes()
     }
 }

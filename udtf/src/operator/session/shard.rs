@@ -49,6 +49,7 @@ impl SessionShard {
         let keys = self.open.keys.intern(&keys, rows.num_rows())?;
         let mut ids = Vec::with_capacity(keys.len());
         let kept = BooleanBuffer::collect_bool(keys.len(), |row| {
+            self.open.keys.look_ahead(&keys, row);
             let id = self.open.add(keys[row], times_ms[row], numbers[row], mark_of(row));
             id.inspect(|id| ids.push(*id)).is_some()
         });
