@@ -7,21 +7,25 @@ import subprocess
 import sys
 from pathlib import Path
 
-from . import against_batch, against_flink, chart, scaling
+from . import against_batch, against_flink, chart, scaling, state
 from .bench import Bench
 from .engines import REPOSITORY, BenchmarkError, Windrow, build
+from .nexmark import timing as nexmark
 from .orders import DAY_MS, SAMPLE, Orders
 from .queries import Query
 from .table import Report
 
-ALONE = {
+TABLES = {
+    "nexmark": nexmark.measure,
     "threads": scaling.threads,
     "rows": scaling.rows,
     "tiny": scaling.tiny,
     "variants": scaling.variants,
     "frames": scaling.frames,
+    "checkpoints": state.checkpoints,
+    "memory": state.beyond_memory,
 }
-MEASURES = ["batch", "flink", *ALONE]
+MEASURES = ["batch", "flink", *TABLES]
 
 
 def positive(text: str) -> int:
@@ -70,7 +74,7 @@ def run(arguments: argparse.Namespace) -> None:
             panels[f"as Flink,\non {format}"] = ratios
     if panels:
         chart.draw(panels, arguments.out / "performance.svg")
-    for name, measure in ALONE.items():
+    for name, measure in TABLES.items():
         if name in arguments.measure:
             measure(bench)
     print(f"\nThe results are in {arguments.out}", file=sys.stderr)

@@ -17,7 +17,7 @@ PEERS = (duck.NAME, polar.NAME, fusion.NAME)
 def measure(bench: Bench, decoder: Path) -> dict[Query, float]:
     """Gives the fastest peer's time over Windrow's."""
     source, jobs = bench.source(bench.orders), Jobs(bench.orders)
-    decode = partial(cost_of, decoder, "city,amount,order_time", str(source.path))
+    decode = partial(cost_of, str(decoder), "city,amount,order_time", str(source.path))
     titles = (f"{name}, s" for name in ("Windrow", *PEERS))
     bench.report.table("Query", *titles, "Fastest / Windrow", "Windrow / decoding")
     ratios = {}

@@ -1,57 +1,58 @@
-"""Checking an engine's answer, row for row, against one that DuckDB holds."""
+"""Checking an engine's answer against the right one."""
 
-import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import duckdb
 
-from .engines import BenchmarkError
+from .engines import BenchmarkError, literal
 
-# The most rows that a check holds in a hash table at once.
-COMPARED_ROWS = 4_000_000
+
+@contextmanager
+def saved(save: Callable[[Path], object]) -> Iterator[str]:
+    """A SELECT of the rows that `save` writes, as Parquet or CSV, into the folder it is given."""
+    with TemporaryDirectory() as folder:
+        save(Path(folder))
+        files = [path for path in Path(folder).rglob("[!._]*") if path.is_file()]
+        if not files:
+            raise BenchmarkError("an engine wrote no result")
+        paths = f"[{', '.join(map(literal, files))}]"
+        if files[0].suffix == ".parquet":
+            yield f"FROM read_parquet({paths})"
+        else:
+            yield f"FROM read_csv({paths}, header = false, all_varchar = true)"
 
 
 class Answer:
-    """The right rows of one query. A connection holds one answer at a time."""
+    """The right rows of one query, as their count and the sum of their 64-bit hashes."""
 
     def __init__(self, connection: duckdb.DuckDBPyConnection, select: str) -> None:
-        self._connection = connection
-        execute = connection.execute
-        execute(f"CREATE OR REPLACE TEMP TABLE right_rows AS {select}")
-        [(self.rows,)] = execute("SELECT count(*) FROM right_rows").fetchall()
+        self._connection, self._select = connection, select
         # Sums of DOUBLE differ in their last digits, and are compared to the cent.
-        self._types = [
-            "DECIMAL(38, 2)" if type == "DOUBLE" else type
-            for _, type, *_ in execute("DESCRIBE right_rows").fetchall()
-        ]
+        self._columns = ", ".join(
+            f"#{n}::{'DECIMAL(38, 2)' if type == 'DOUBLE' else type}"
+            for n, (_, type, *_) in enumerate(self._run(f"DESCRIBE {select}"), 1)
+        )
+        self._digest = self._digest_of(select)
+        self.rows = self._digest[0]
 
     def check(self, name: str, save: Callable[[Path], object]) -> None:
         """Fails unless `save` writes exactly these rows into the folder that it is given."""
-        with tempfile.TemporaryDirectory() as folder:
-            save(Path(folder))
-            files = [str(path) for path in Path(folder).rglob("[!._]*") if path.is_file()]
-            if not files:
-                raise BenchmarkError(f"{name} wrote no result")
-            if files[0].endswith(".parquet"):
-                given = self._connection.read_parquet(files)
-            else:
-                given = self._connection.read_csv(files, header=False, all_varchar=True)
-            given.create_view("given_rows")
-            if differences := self._differences():
-                raise BenchmarkError("\n".join([f"{name} gives another answer", *differences]))
+        with saved(save) as select:
+            if self._digest_of(select) == self._digest:
+                return
+            given, right = (f"SELECT {self._columns} FROM ({it})" for it in (select, self._select))
+            lines = [f"{name} gives another answer"]
+            for side, rows, others in (("extra", given, right), ("missing", right, given)):
+                differences = self._run(f"{rows} EXCEPT ALL {others} ORDER BY ALL LIMIT 5")
+                lines += [f"  {side}: {', '.join(map(str, row))}" for row in differences]
+            raise BenchmarkError("\n".join(lines))
 
-    def _differences(self) -> list[str]:
-        columns = ", ".join(f"#{n}::{type} AS c{n}" for n, type in enumerate(self._types, 1))
-        # Equal rows hash alike, so the results can be compared one share at a time.
-        shares = self.rows // COMPARED_ROWS + 1
-        for share in range(shares):
-            rows = self._connection.execute(f"""
-                SELECT if(sum(side) > 0, 'extra', 'missing'), * EXCLUDE (side)
-                FROM (SELECT 1 AS side, {columns} FROM given_rows
-                    UNION ALL SELECT -1, {columns} FROM right_rows)
-                WHERE hash(*COLUMNS(* EXCLUDE (side))) % {shares} = {share}
-                GROUP BY ALL HAVING sum(side) <> 0 ORDER BY 2, 3 LIMIT 10""").fetchall()
-            if rows:
-                return [f"  {side}: {', '.join(map(str, row))}" for side, *row in rows]
-        return []
+    def _digest_of(self, select: str) -> tuple[object, ...]:
+        [digest] = self._run(f"SELECT count(*), sum(hash(hash({self._columns}))) FROM ({select})")
+        return digest
+
+    def _run(self, sql: str) -> list[tuple[object, ...]]:
+        return self._connection.execute(sql).fetchall()

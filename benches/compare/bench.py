@@ -43,11 +43,9 @@ class Bench:
         ):
             yield connection
 
-    def check(
-        self, answer: Answer, source: Source, job: Job, windrow: Windrow | None = None
-    ) -> None:
+    def check(self, answer: Answer, source: Source, job: Job) -> None:
         """This also warms the page cache."""
-        answer.check("Windrow", lambda folder: (windrow or self.windrow).save(source, job, folder))
+        answer.check("Windrow", lambda folder: self.windrow.save(source, job, folder))
 
     def in_turns(self, *measures: Callable[[], T]) -> list[list[T]]:
         """The runs of each. They alternate, so that a slow spell of the machine hits all alike."""

@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Protocol
 
 from .orders import Orders
 from .queries import Job
@@ -25,6 +26,8 @@ class Cost:
 
     seconds: float
     peak_bytes: int
+    # Its standard error.
+    log: str
 
 
 @dataclass(frozen=True)
@@ -65,6 +68,15 @@ def insert(job: Job, sink_options: str) -> str:
         INSERT INTO result_rows {job.select};"""
 
 
+class Tables(Protocol):
+    """What a job reads."""
+
+    @property
+    def format(self) -> str: ...
+
+    def declared(self, further_options: str = "") -> str: ...
+
+
 @dataclass(frozen=True)
 class Source:
     """Orders in a file, or in a folder of files."""
@@ -87,39 +99,41 @@ class Windrow:
 
     binary: Path
     settings: str = ""
+    # How many of the cores it may use, or 0 for all.
+    cores: int = 0
 
     def set(self, key: str, value: object) -> "Windrow":
         quoted = str(value).replace("'", "''")
         return replace(self, settings=f"{self.settings}SET '{key}' = '{quoted}';")
 
-    def measure(self, source: Source, job: Job) -> Cost:
+    def measure(self, source: Tables, job: Job) -> Cost:
         """Computes every row of the result and keeps none."""
         return self.run(source.declared() + insert(job, BLACKHOLE))
 
-    def save(self, source: Source, job: Job, folder: Path) -> Cost:
+    def save(self, source: Tables, job: Job, folder: Path) -> Cost:
         """Writes the result to Parquet files in `folder`."""
         return self.run(source.declared() + insert(job, files(folder)))
 
-    def way(self, source: Source, job: Job) -> Way:
+    def way(self, source: Tables, job: Job) -> Way:
         return Way(
             "Windrow",
             lambda: self.measure(source, job).seconds,
             lambda folder: self.save(source, job, folder),
         )
 
+    def command(self, script: str, warehouse: Path) -> list[str]:
+        return [str(self.binary), "run", f"--warehouse={warehouse}", "-e", self.settings + script]
+
     def run(self, script: str) -> Cost:
         """With an empty warehouse."""
         with tempfile.TemporaryDirectory() as warehouse:
-            return cost_of(
-                self.binary, "run", "--warehouse", warehouse, "-e", self.settings + script
-            )
+            return cost_of(*self.command(script, Path(warehouse)), cores=self.cores)
 
 
-def cost_of(program: Path, *arguments: str) -> Cost:
-    measure = [sys.executable, "-I", str(Path(__file__).with_name("measure.py"))]
-    command = [*measure, str(program), *arguments]
-    run = subprocess.run(command, capture_output=True, encoding="utf-8", check=False)
+def cost_of(*command: str, cores: int = 0) -> Cost:
+    measure = [sys.executable, "-I", str(Path(__file__).with_name("measure.py")), str(cores)]
+    run = subprocess.run([*measure, *command], capture_output=True, encoding="utf-8", check=False)
     if run.returncode != 0:
-        raise BenchmarkError(f"{program} failed:\n{run.stderr}")
+        raise BenchmarkError(f"{command[0]} failed:\n{run.stderr}")
     seconds, peak_bytes = run.stdout.split()
-    return Cost(float(seconds), int(peak_bytes))
+    return Cost(float(seconds), int(peak_bytes), run.stderr)

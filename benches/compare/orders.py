@@ -1,7 +1,7 @@
 """The orders that the benchmark reads: the same rows on every machine, made a block at a time."""
 
 import tempfile
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 from itertools import chain
 from pathlib import Path
 
@@ -22,6 +22,8 @@ LATENESS_MS = 90_000
 MEAN_PAUSE_MS = 20_000
 PRODUCTS = 100_000
 REGIONS = 30
+# Users beyond so many live where earlier ones do.
+HOMES = 1_000_000
 # PyArrow's default row group, so the file is laid out as if it had been written in one call.
 BLOCK_ROWS = 1024 * 1024
 
@@ -57,6 +59,10 @@ class Orders:
             "order_time": "TIMESTAMP(3)",
         } | ({"region": "STRING"} if self.regions else {})
 
+    def over_days(self, days: int) -> "Orders":
+        """At the same rate."""
+        return replace(self, rows=self.rows * days, span_ms=self.span_ms * days)
+
     def cached(self, folder: Path) -> Path:
         """The file of these orders in `folder`, written if it is not there."""
         fields = "-".join(str(int(field)) for field in astuple(self))
@@ -70,7 +76,7 @@ class Orders:
         """Writes one Parquet file with the writer's defaults. It appears whole or not at all."""
         weights = 1 / np.arange(1, self.cities + 1)
         home_cities = np.random.default_rng(self.seed).choice(
-            self.cities, self.users, p=weights / weights.sum()
+            self.cities, min(self.users, HOMES), p=weights / weights.sum()
         )
         with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
             unfinished = Path(scratch) / path.name
@@ -89,6 +95,7 @@ class Orders:
         if self.hot:
             users[random.random(rows) < 0.5] = 0
 
+        cities = home_cities[users % HOMES]
         arrivals_ms = (positions * (self.span_ms / self.rows)).astype(np.int64)
         delays_ms = random.integers(0, DISORDER_MS, rows, endpoint=True)
         if self.late_every:
@@ -99,7 +106,7 @@ class Orders:
             "order_id": pa.array(positions + 1),
             "user_id": pa.array(users + 1),
             "product_id": pa.array(random.integers(1, PRODUCTS, rows, endpoint=True)),
-            "city": pa.array(CITIES).take(home_cities[users]),
+            "city": pa.array(CITIES).take(cities),
             "amount": pa.array(cents).view(pa.decimal64(10, 2)).cast(pa.decimal128(10, 2)),
             "order_time": pa.array(
                 START_MS + np.maximum(arrivals_ms - delays_ms, 0), pa.timestamp("ms")
@@ -112,7 +119,7 @@ class Orders:
             columns["amount"] = pa.array(cents / 100)
         if self.regions:
             names = pa.array(f"region {number}" for number in range(REGIONS))
-            columns["region"] = names.take(home_cities[users] % REGIONS)
+            columns["region"] = names.take(cities % REGIONS)
         for name in ("user_id", "city", "amount") if self.null_percent else ():
             missing = random.random(rows) < self.null_percent / 100
             columns[name] = pc.if_else(missing, None, columns[name])

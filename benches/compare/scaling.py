@@ -2,12 +2,10 @@
 
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
-from .answers import Answer
+from .answers import Answer, saved
 from .bench import Bench
-from .engines import REPOSITORY, Source, literal
+from .engines import REPOSITORY, Source
 from .orders import SAMPLE, Orders
 from .peers import duck
 from .queries import Jobs, Query, hop
@@ -19,28 +17,27 @@ LONGER_FRAMES = 100
 
 def check_all(bench: Bench, source: Source) -> None:
     jobs = Jobs(source.orders)
-    with bench.duckdb(source) as connection, TemporaryDirectory() as scratch:
+    with bench.duckdb(source) as connection:
         for query in bench.queries:
-            select = duck.select(jobs, query)
-            if source.orders.late_every:
-                # Batch SQL has no late rows. Other threads and steps must give the same answer.
-                folder = Path(scratch) / query.name
-                other = bench.windrow.set("parallelism.default", 1).set("windrow.batch-size", 5000)
-                other.save(source, jobs.of(query), folder)
-                select = f"FROM read_parquet({literal(folder / '*.parquet')})"
-            bench.check(Answer(connection, select), source, jobs.of(query))
+            job = jobs.of(query)
+            if not source.orders.late_every:
+                bench.check(Answer(connection, duck.select(jobs, query)), source, job)
+                continue
+            # Batch SQL has no late rows. Other threads and steps must give the same answer.
+            other = bench.windrow.set("parallelism.default", 1).set("windrow.batch-size", 50_000)
+            with saved(partial(other.save, source, job)) as select:
+                bench.check(Answer(connection, select), source, job)
 
 
 def threads(bench: Bench) -> None:
     sources = [bench.source(replace(bench.orders, hot=hot)) for hot in (False, True)]
-    for source in sources:
-        check_all(bench, source)
-    bench.report.table("One thread's time / two threads'", "Even", "One key has half the rows")
+    check_all(bench, sources[1])
+    bench.report.table("One core's time / two cores'", "Even", "One key has half the rows")
     for query in bench.queries:
         cells = []
         for source in sources:
             job = Jobs(source.orders).of(query)
-            engines = (bench.windrow.set("parallelism.default", count) for count in (1, 2))
+            engines = (replace(bench.windrow, cores=count) for count in (1, 2))
             one, two = bench.in_turns(*(partial(it.measure, source, job) for it in engines))
             cells.append(f"{typical(one) / typical(two):.2f}")
         bench.report.row(query.value, *cells)
@@ -48,8 +45,7 @@ def threads(bench: Bench) -> None:
 
 def rows(bench: Bench) -> None:
     day = bench.orders
-    days = replace(day, rows=day.rows * MORE_ROWS, span_ms=day.span_ms * MORE_ROWS)
-    sources = [bench.source(day), bench.source(days)]
+    sources = [bench.source(day), bench.source(day.over_days(MORE_ROWS))]
     bench.report.table(f"{MORE_ROWS} days against one", "Time", "Peak memory", "One day's, MB")
     for query in bench.queries:
         job = Jobs(day).of(query)
@@ -79,7 +75,7 @@ def variants(bench: Bench) -> None:
         "1% late": replace(day, late_every=100),
     }
     sources = [bench.source(orders) for orders in (day, *kinds.values())]
-    for source in sources:
+    for source in sources[1:]:
         check_all(bench, source)
     bench.report.table("Time against the usual orders", *kinds)
     for query in bench.queries:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from ..engines import BLACKHOLE, REPOSITORY, BenchmarkError, Source, Way, files, insert
+from ..engines import BLACKHOLE, REPOSITORY, BenchmarkError, Tables, Way, files, insert
 from ..queries import Job
 
 VERSION = "2.3.0"
@@ -43,7 +43,7 @@ class Flink:
             raise BenchmarkError("Flink failed")
         return int(milliseconds) / 1000
 
-    def way(self, source: Source, job: Job) -> Way:
+    def way(self, source: Tables, job: Job) -> Way:
         table = source.declared(READ_PARQUET if source.format == "parquet" else "")
         return Way(
             NAME,

@@ -8,7 +8,7 @@ use hashbrown::HashMap;
 
 const NONE: u32 = u32::MAX;
 
-/// The latest pair of one `right`.
+/// The latest pair of one `right`, in one of its ways.
 #[derive(Clone, Copy)]
 struct Recent {
     left: u32,
@@ -16,17 +16,20 @@ struct Recent {
 }
 
 /// Numbers pairs `(left, right)` from zero, in the order in which they first appear.
+///
+/// A `right` remembers a pair for each of so many consecutive lefts. Two ways suit slices, since the
+/// rows near a boundary alternate between two.
 #[derive(Default)]
-pub(crate) struct PairTable {
+pub(crate) struct PairTable<const WAYS: usize = 1> {
     lefts: Vec<u32>,
     rights: Vec<u32>,
     recent: Vec<Recent>,
-    /// Whether each `right` has had a second partner, and so has all its pairs in `hashed`.
+    /// Whether each of `recent` has had a second partner, and so has all its pairs in `hashed`.
     is_hashed: Vec<bool>,
     hashed: HashMap<u64, u32, foldhash::fast::RandomState>,
 }
 
-impl PairTable {
+impl<const WAYS: usize> PairTable<WAYS> {
     pub(crate) fn len(&self) -> usize {
         self.lefts.len()
     }
@@ -49,31 +52,32 @@ impl PairTable {
         rights: &mut [usize],
         right_count: usize,
     ) {
-        self.recent.resize(right_count, Recent { left: NONE, id: NONE });
-        self.is_hashed.resize(right_count, false);
+        self.recent.resize(WAYS * right_count, Recent { left: NONE, id: NONE });
+        self.is_hashed.resize(WAYS * right_count, false);
         for (left, right) in lefts.zip(rights) {
-            let recent = self.recent[*right];
-            *right = if recent.left == left { recent.id } else { self.pair(left, *right) } as usize;
+            let way = WAYS * *right + left as usize % WAYS;
+            let recent = self.recent[way];
+            *right = if recent.left == left { recent.id } else { self.pair(left, way) } as usize;
         }
     }
 
     #[inline(never)]
-    fn pair(&mut self, left: u32, right: usize) -> u32 {
-        let key = |left: u32| u64::from(left) << 32 | right as u64;
-        let (recent, new) = (self.recent[right], self.lefts.len() as u32);
+    fn pair(&mut self, left: u32, way: usize) -> u32 {
+        let key = |left: u32| u64::from(left) << 32 | way as u64;
+        let (recent, new) = (self.recent[way], self.lefts.len() as u32);
         let id = if recent.id == NONE {
             new
         } else {
-            if !std::mem::replace(&mut self.is_hashed[right], true) {
+            if !std::mem::replace(&mut self.is_hashed[way], true) {
                 self.hashed.insert(key(recent.left), recent.id);
             }
             *self.hashed.entry(key(left)).or_insert(new)
         };
         if id == new {
             self.lefts.push(left);
-            self.rights.push(right as u32);
+            self.rights.push((way / WAYS) as u32);
         }
-        self.recent[right] = Recent { left, id };
+        self.recent[way] = Recent { left, id };
         id
     }
 
@@ -86,13 +90,18 @@ impl PairTable {
 mod tests {
     use super::*;
 
-    #[test]
-    fn a_pair_keeps_its_number_when_its_key_changes_partner_and_back() {
-        let mut pairs = PairTable::default();
-        let mut rights = [0, 1, 0, 0, 1, 0, 0];
-        pairs.intern([5, 5, 6, 5, 5, 7, 6].into_iter(), &mut rights, 2);
-        assert_eq!(rights, [0, 1, 2, 0, 1, 3, 2]);
+    fn a_pair_keeps_its_number<const WAYS: usize>() {
+        let mut pairs = PairTable::<WAYS>::default();
+        let mut rights = [0, 1, 0, 0, 1, 0, 0, 0];
+        pairs.intern([5, 5, 6, 5, 5, 7, 6, 5].into_iter(), &mut rights, 2);
+        assert_eq!(rights, [0, 1, 2, 0, 1, 3, 2, 0]);
         assert_eq!(pairs.lefts(), [5, 5, 6, 7]);
         assert_eq!(pairs.rights(), [0, 1, 0, 0]);
+    }
+
+    #[test]
+    fn a_pair_keeps_its_number_when_its_key_changes_partner_and_back() {
+        a_pair_keeps_its_number::<1>();
+        a_pair_keeps_its_number::<2>();
     }
 }

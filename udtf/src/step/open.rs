@@ -13,7 +13,9 @@ use super::chunk::Intake;
 use super::feed::{FeedPlan, Pace};
 use super::leads::Guard;
 use super::timing::{Columns, Proposal};
-use super::{ChunkExec, RowOrder, Scan, Settings, StepInput, StreamTable, late_watermark_field};
+use super::{
+    ChunkExec, Positions, RowOrder, Scan, Settings, StepInput, StreamTable, late_watermark_field,
+};
 use crate::report::refusal;
 use crate::time::{Interval, TimeOptions, duration_millis, interval_millis};
 
@@ -30,8 +32,8 @@ pub(crate) enum Lateness {
 /// What a plan needs of a [`StreamTable`].
 pub(crate) struct Request {
     pub(crate) columns: Vec<usize>,
-    /// The position in `columns` of one that is only grouped by, and so may stay encoded.
-    pub(crate) key: Option<usize>,
+    /// The positions in `columns` of those that are only grouped by, and so may stay encoded.
+    pub(crate) keys: Positions,
     pub(crate) lateness: Lateness,
     pub(crate) order: RowOrder,
 }
@@ -73,14 +75,16 @@ impl StreamTable {
         shared: &SharedScans,
         session: &dyn Session,
     ) -> Result<ChunkExec> {
-        let (columns, key, intake) = match shared.of(self) {
-            Some(scan) => (scan.columns.iter().copied().collect(), None, Arc::clone(&scan.intake)),
-            None => (request.columns.clone(), request.key, Arc::new(Mutex::new(None))),
+        let (columns, keys, intake) = match shared.of(self) {
+            Some(scan) => {
+                (scan.columns.iter().copied().collect(), Positions::NONE, Arc::clone(&scan.intake))
+            }
+            None => (request.columns.clone(), request.keys, Arc::new(Mutex::new(None))),
         };
         let planned = intake.lock().take();
         let mut feed = match planned {
             Some(feed) => feed,
-            None => self.plan_feed(&columns, key, session).await?,
+            None => self.plan_feed(&columns, keys, session).await?,
         };
         let is_marked = request.lateness != Lateness::Ignored;
         if is_marked && !feed.is_bounded && self.watermark.is_none() {
@@ -116,12 +120,12 @@ impl StreamTable {
     async fn plan_feed(
         &self,
         requested: &[usize],
-        key: Option<usize>,
+        keys: Positions,
         session: &dyn Session,
     ) -> Result<FeedPlan> {
         let settings = Settings::of(session.config());
         let needed = self.needed_columns(requested)?;
-        let scan = self.scan_for(&needed, key, settings.batch_rows)?;
+        let scan = self.scan_for(&needed, keys, settings.batch_rows)?;
         let columns = self.plan_columns(&needed, &scan, &settings.time, session)?;
 
         let follower = self.source.follower(&scan, session)?;
@@ -177,21 +181,23 @@ impl StreamTable {
         Ok(needed)
     }
 
-    fn scan_for(&self, needed: &[usize], key: Option<usize>, batch_rows: usize) -> Result<Scan> {
+    fn scan_for(&self, needed: &[usize], keys: Positions, batch_rows: usize) -> Result<Scan> {
         let stored = self.source.schema();
         let exprs = needed.iter().map(|column| &self.columns[*column]);
         let columns: Vec<_> = positions(&stored, exprs.clone())?.into_iter().collect();
 
         // Only a stored column that no expression reads can stay encoded.
-        let key = key.and_then(|key| self.columns[needed[key]].try_as_col()).filter(|key| {
-            let watermark = self.watermark.iter().map(|(_, expr)| expr);
-            let readers = exprs.chain(watermark).filter(|expr| expr.column_refs().contains(key));
-            self.source.has_dictionaries() && readers.count() == 1
-        });
+        let keys =
+            keys.iter().filter_map(|key| self.columns[needed[key]].try_as_col()).filter(|key| {
+                let watermark = self.watermark.iter().map(|(_, expr)| expr);
+                let readers =
+                    exprs.clone().chain(watermark).filter(|it| it.column_refs().contains(key));
+                self.source.has_dictionaries() && readers.count() == 1
+            });
+        let keys: Vec<_> = keys.map(|key| &key.name).collect();
         let field = |column: &usize| {
             let field = stored.field(*column).clone();
-            if field.data_type() == &DataType::Utf8 && key.is_some_and(|k| &k.name == field.name())
-            {
+            if field.data_type() == &DataType::Utf8 && keys.contains(&field.name()) {
                 let encoded = DataType::Dictionary(DataType::Int32.into(), DataType::Utf8.into());
                 return field.with_data_type(encoded);
             }

@@ -132,7 +132,8 @@ impl TableProvider for StreamTable {
         let columns = projection.cloned().unwrap_or_else(|| (0..self.columns.len()).collect());
         let schema = Arc::new(self.schema.project(&columns)?);
         let order = RowOrder::Defined;
-        let request = Request { columns, key: None, lateness: Lateness::Ignored, order };
+        let request =
+            Request { columns, keys: super::Positions::NONE, lateness: Lateness::Ignored, order };
         let chunks = self.open(request, &SharedScans::default(), session).await?;
         let plan = Pipeline::new(Settings::of(session.config()).threads, session.runtime_env())
             .add_table(chunks);

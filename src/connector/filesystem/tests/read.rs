@@ -1,6 +1,6 @@
 use ::parquet::arrow::ArrowWriter;
-use ::parquet::data_type::{Int96, Int96Type};
-use ::parquet::file::properties::WriterProperties;
+use ::parquet::data_type::{FixedLenByteArrayType, Int96, Int96Type};
+use ::parquet::file::properties::{WriterProperties, WriterVersion};
 use ::parquet::file::writer::SerializedFileWriter;
 use ::parquet::schema::parser::parse_message_type;
 use arrow::array::{ArrayRef, DictionaryArray, Int16Array, Int64Array, StringArray};
@@ -198,6 +198,43 @@ async fn parquet_gives_dictionaries() {
     let scan = Scan::new(vec![0, 1, 2], Arc::new(Schema::new(names.map(field).to_vec())), 1024);
     let batches = decode(&table, &scan).await.unwrap();
     assert_eq!(lines(&batches[0].rows), ["x|Oslo|eu", "x|Bern|eu"]);
+}
+
+#[tokio::test]
+async fn decimals_of_a_few_bytes_read_alike_with_a_dictionary_with_none_and_with_one_that_fills() {
+    for (width, digits) in [(1, 2), (3, 6), (5, 10), (8, 18), (9, 20)] {
+        let largest = 10_i128.pow(digits) - 1;
+        let values = [largest, -largest, 0, -1, 1, largest];
+        let stored = values.map(|value| value.to_be_bytes()[16 - width..].to_vec().into());
+        let mut expected = values.map(|value| value.to_string()).to_vec();
+        expected.insert(1, "NULL".to_owned());
+        for (has_dictionary, dictionary_bytes) in [(true, 1000), (false, 1000), (true, 2)] {
+            let schema = format!(
+                "message m {{ optional fixed_len_byte_array({width}) d (DECIMAL({digits}, 0)); }}"
+            );
+            let properties = WriterProperties::builder()
+                .set_writer_version(WriterVersion::PARQUET_2_0)
+                .set_dictionary_enabled(has_dictionary)
+                .set_dictionary_page_size_limit(dictionary_bytes)
+                .set_write_batch_size(1);
+            let (schema, properties) = (parse_message_type(&schema).unwrap(), properties.build());
+            let mut writer =
+                SerializedFileWriter::new(Vec::new(), schema.into(), properties.into()).unwrap();
+            let mut group = writer.next_row_group().unwrap();
+            let mut column = group.next_column().unwrap().unwrap();
+            let levels = Some(&[1, 0, 1, 1, 1, 1, 1][..]);
+            column.typed::<FixedLenByteArrayType>().write_batch(&stored, levels, None).unwrap();
+            column.close().unwrap();
+            group.close().unwrap();
+            let folder = folder_with(&[("a.parquet", writer.into_inner().unwrap())]);
+            let described = describe(folder.path().to_str().unwrap()).await.unwrap();
+            assert_eq!(
+                rows(&described).await,
+                expected,
+                "{width}, {has_dictionary}, {dictionary_bytes}"
+            );
+        }
+    }
 }
 
 #[tokio::test]

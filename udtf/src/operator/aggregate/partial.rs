@@ -77,7 +77,8 @@ impl Merged {
             accumulators.merge(&only.states, &(0..only.rows).collect::<Vec<_>>(), only.rows)?;
             return Ok(Self { keys: only.keys.clone(), accumulators, rows: vec![only.rows] });
         }
-        let (mut keys, mut groups) = (KeyTable::new(&aggregation.key_types)?, PairTable::default());
+        let (mut keys, mut groups) =
+            (KeyTable::new(&aggregation.key_types)?, PairTable::<1>::default());
         let mut rows = Vec::new();
         for (number, list) in lists.iter().enumerate() {
             let before = groups.len();

@@ -22,7 +22,7 @@ pub(super) struct Reducer {
     slicer: Slicer,
     keys: KeyTable,
     /// Pairs of a slice's slot and a key.
-    groups: PairTable,
+    groups: PairTable<2>,
     accumulators: Accumulators,
     /// For the rows of the current batch.
     slots: Vec<u32>,

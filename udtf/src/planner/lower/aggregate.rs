@@ -61,7 +61,7 @@ impl<'a> Lowering<'a> {
         let is_of_sessions = window.is_some_and(|(w, _)| w.kind() == WindowKind::Session);
         let (mut beneath, trigger, firing) = match window {
             None => {
-                let needs = Needs { late: Late::Ignored, order, key: None };
+                let needs = Needs { order, ..Needs::in_order(Late::Ignored) };
                 (self.lower(input, needs).await?, None, firing(Duration::ZERO))
             }
             Some((windows, end)) => {

@@ -90,7 +90,7 @@ impl<'a> Lowering<'a> {
     ) -> Result<StepPlan> {
         let (first_table, mut inputs) = (self.pipeline.tables().len(), Vec::new());
         for (side, end) in sides(join).into_iter().zip(ends) {
-            let needs = Needs { late: Late::Closed, key: None, ..needs };
+            let needs = Needs { late: Late::Closed, ..needs.decoded() };
             inputs.push(self.assigned(side, end, windows, needs).await?);
         }
         self.pipeline.pool_tables(first_table);

@@ -24,7 +24,7 @@ impl<'a> Lowering<'a> {
         needs: Needs,
     ) -> Result<StepPlan> {
         let (stream, table) = (sides(join)[side], sides(join)[1 - side]);
-        let beneath = self.lower(stream, Needs { key: None, ..needs }).await?;
+        let beneath = self.lower(stream, needs.decoded()).await?;
         let [left, right] = [0, 1].map(|at| self.exprs(&keys(join, at), sides(join)[at]));
         let mut lookup = LookupJoin {
             pairing: self.pairing(join)?,

@@ -37,8 +37,8 @@ use super::split::{first_to_run_once, operator_name, runs_in_steps, split};
 use super::tables::{has_watermark, stream_table};
 use crate::report::{KEEPS_TIME, unsupported};
 use crate::step::{
-    Change, Lateness, Pipeline, PlanSource, Request, RevealSteps, RowOrder, Settings, SharedScans,
-    StepPlan, StepsExec, StreamTable,
+    Change, Lateness, Pipeline, PlanSource, Positions, Request, RevealSteps, RowOrder, Settings,
+    SharedScans, StepPlan, StepsExec, StreamTable,
 };
 
 #[derive(Debug)]
@@ -98,7 +98,7 @@ async fn plan_steps(
     shared: &SharedScans,
 ) -> Result<Arc<dyn ExecutionPlan>> {
     let settings = Settings::of(state.config());
-    let needs = Needs { late: Late::Ignored, order, key: None };
+    let needs = Needs { order, ..Needs::in_order(Late::Ignored) };
     let pipeline = &Pipeline::new(settings.threads, state.runtime_env());
     let steps =
         Lowering { state, settings: &settings, shared, pipeline }.lower(plan, needs).await?;
@@ -141,13 +141,18 @@ impl ExtensionPlanner for LowerSteps {
 struct Needs {
     late: Late,
     order: RowOrder,
-    /// A column that is only grouped by, and so may be dictionary-encoded.
-    key: Option<usize>,
+    /// The columns that are only grouped by, and so may be dictionary-encoded.
+    keys: Positions,
 }
 
 impl Needs {
     fn in_order(late: Late) -> Self {
-        Self { late, order: RowOrder::Defined, key: None }
+        Self { late, order: RowOrder::Defined, keys: Positions::NONE }
+    }
+
+    /// For an operator that passes on no encoded column.
+    fn decoded(self) -> Self {
+        Self { keys: Positions::NONE, ..self }
     }
 }
 
@@ -239,7 +244,7 @@ impl<'a> Lowering<'a> {
             Late::Marked | Late::Tagged => Lateness::Marked,
             Late::Exact | Late::Dropped | Late::Closed => Lateness::Exact,
         };
-        let request = Request { columns, key: needs.key, lateness, order: needs.order };
+        let request = Request { columns, keys: needs.keys, lateness, order: needs.order };
         Ok(self.pipeline.add_table(table.open(request, self.shared, self.state).await?))
     }
 

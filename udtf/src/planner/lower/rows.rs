@@ -22,9 +22,9 @@ use crate::step::{StepPlan, late_watermark_field};
 impl<'a> Lowering<'a> {
     pub(super) async fn filter(self, filter: &'a Filter, needs: Needs) -> Result<StepPlan> {
         let Filter { input, predicate, .. } = filter;
-        let key = needs.key.filter(|key| readers(*key, [predicate], input) == 0);
+        let keys = needs.keys.iter().filter(|key| readers(*key, [predicate], input) == 0).collect();
         let late = late_for(std::slice::from_ref(predicate), input, needs.late)?;
-        let beneath = self.lower(input, Needs { key, late, ..needs }).await?;
+        let beneath = self.lower(input, Needs { keys, late, ..needs }).await?;
         let filter = FilterExecBuilder::new(self.with_watermark(predicate, input)?, beneath.step);
         let step = Arc::new(filter.with_batch_size(self.settings.batch_rows).build()?);
         Ok(StepPlan { step, ..beneath })
@@ -36,10 +36,10 @@ impl<'a> Lowering<'a> {
         needs: Needs,
     ) -> Result<StepPlan> {
         let Projection { input, expr: exprs, schema, .. } = projection;
-        let key = needs.key.and_then(|key| passed_column(&exprs[key], input));
-        let key = key.filter(|key| readers(*key, exprs, input) == 1);
+        let keys = needs.keys.iter().filter_map(|key| passed_column(&exprs[key], input));
+        let keys = keys.filter(|key| readers(*key, exprs, input) == 1).collect();
         let late = late_for(exprs, input, needs.late)?;
-        let needs = Needs { key, late, ..needs };
+        let needs = Needs { keys, late, ..needs };
         let beneath = match node_of::<TopN>(input) {
             Some(top) => {
                 self.top_n(input, top, readers(top.number_column(), exprs, input) > 0, needs)
@@ -65,7 +65,7 @@ impl<'a> Lowering<'a> {
         unnest: &'a Unnest,
         needs: Needs,
     ) -> Result<StepPlan> {
-        let beneath = self.lower(&unnest.input, Needs { key: None, ..needs }).await?;
+        let beneath = self.lower(&unnest.input, needs.decoded()).await?;
         let schema = with_hidden(plan, hidden(&beneath, &unnest.input).map(|(_, field)| field));
         let lists = unnest.list_type_columns.iter();
         let lists =

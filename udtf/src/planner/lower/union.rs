@@ -68,7 +68,7 @@ impl<'a> Lowering<'a> {
         };
         let (first_table, mut inputs) = (self.pipeline.tables().len(), Vec::new());
         for input in &union.inputs {
-            inputs.push((self.lower(input, Needs { late, key: None, ..needs }).await?, input));
+            inputs.push((self.lower(input, Needs { late, ..needs.decoded() }).await?, input));
         }
         if is_timed {
             self.pipeline.pool_tables(first_table);

@@ -47,7 +47,7 @@ impl<'a> Lowering<'a> {
             Late::Dropped | Late::Closed => Late::Exact,
             other => other,
         };
-        let needs_beneath = Needs { late, key: None, ..needs };
+        let needs_beneath = Needs { late, ..needs.decoded() };
         let (beneath, time) =
             self.timed(input, position, windows.is_by_clock, needs_beneath).await?;
         let tags = needs.late == Late::Tagged && time.marks.is_some();
@@ -90,18 +90,17 @@ impl<'a> Lowering<'a> {
             );
         }
         let order = if needs_order { RowOrder::Defined } else { RowOrder::Any };
-        let key = match groups.keys.as_slice() {
-            [key] if groups.sets.is_empty() => passed_column(key, input),
-            _ => None,
-        };
-        let key = key.filter(|key| readers(*key, &groups.calls, input) == 0);
+        let keys = groups.keys.iter().filter_map(|key| passed_column(key, input));
+        let has_one_reader =
+            |key: &usize| readers(*key, groups.keys.iter().chain(&groups.calls), input) == 1;
+        let keys = keys.filter(|key| groups.sets.is_empty() && has_one_reader(key)).collect();
         let (beneath, time) = match node.membership {
             Membership::ByTime => {
-                let needs = Needs { late: Late::Marked, order, key };
+                let needs = Needs { late: Late::Marked, order, keys };
                 self.timed(input, position, windows.is_by_clock, needs).await?
             }
             Membership::Assigned => {
-                self.assigned(input, position, *windows, Needs { late: Late::Tagged, order, key })
+                self.assigned(input, position, *windows, Needs { late: Late::Tagged, order, keys })
                     .await?
             }
         };

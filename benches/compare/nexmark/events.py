@@ -4,14 +4,15 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.csv
 import pyarrow.parquet
-from compare.engines import literal
 from numpy.typing import NDArray
+
+from ..engines import files
 
 # Of every 50 events, one is a person, three are auctions, and the rest are bids.
 ROUND, AUCTIONS = 50, 3
 START_MS = 1_767_225_600_000
+PER_SECOND = 10_000
 # Each event is stamped up to this long before it arrives, which the watermark allows for.
 DISORDER_MS = 3000
 ACTIVE_PEOPLE, OPEN_AUCTIONS, HOT_EVERY = 1000, 100, 100
@@ -28,7 +29,7 @@ COLUMNS = {
 Numbers = NDArray[np.int64]
 
 
-def generate(events: int, per_second: int) -> dict[str, pa.Table]:
+def generate(events: int) -> dict[str, pa.Table]:
     random = np.random.default_rng(2026)
     every = np.arange(events, dtype=np.int64)
     turn = every % ROUND
@@ -37,7 +38,7 @@ def generate(events: int, per_second: int) -> dict[str, pa.Table]:
 
     def times(numbers: Numbers) -> pa.Array:
         early_ms = random.integers(0, DISORDER_MS, len(numbers))
-        return pa.array(START_MS + numbers * 1000 // per_second - early_ms, pa.timestamp("ms"))
+        return pa.array(START_MS + numbers * 1000 // PER_SECOND - early_ms, pa.timestamp("ms"))
 
     def recent(newest: Numbers, among: int, hot_share: float) -> Numbers:
         """Some go to one that is hot for a while, and the rest to any of the latest."""
@@ -67,18 +68,23 @@ def generate(events: int, per_second: int) -> dict[str, pa.Table]:
     }
 
 
-def store(tables: dict[str, pa.Table], folder: Path, form: str) -> str:
-    """Writes them as `parquet` or `csv`, and gives the statements that declare them."""
-    statements = []
-    for name, (columns, time) in COLUMNS.items():
-        path = folder / f"{name}.{form}"
-        if form == "csv":
-            pyarrow.csv.write_csv(
-                tables[name], path, pyarrow.csv.WriteOptions(include_header=False)
-            )
-        else:
-            pyarrow.parquet.write_table(tables[name], path)
-        statements.append(f"""
+class Events:
+    """The three tables, each as two Parquet files that take its rows in turns."""
+
+    format = "parquet"
+
+    def __init__(self, count: int, folder: Path) -> None:
+        tables = generate(count)
+        self._folder, self.bids = folder, len(tables["bid"])
+        for name, rows in tables.items():
+            (folder / name).mkdir()
+            for half in (0, 1):
+                pyarrow.parquet.write_table(rows[half::2], folder / name / f"part-{half}.parquet")
+
+    def declared(self, further_options: str = "") -> str:
+        return "".join(
+            f"""
             CREATE TABLE {name} ({columns}, WATERMARK FOR {time} AS {time} - INTERVAL '4' SECOND)
-            WITH ('connector' = 'filesystem', 'path' = {literal(path)}, 'format' = '{form}');""")
-    return "".join(statements) + "\n"
+            WITH ({files(self._folder / name)}{further_options});"""
+            for name, (columns, time) in COLUMNS.items()
+        )

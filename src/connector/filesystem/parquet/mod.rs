@@ -3,22 +3,28 @@
 //! The reader is told the types to produce wherever it can produce them, so that a column
 //! usually reaches the engine as it was decoded, dictionary included.
 
+mod decimals;
+mod group;
+
 use std::pin::pin;
 use std::sync::Arc;
-use std::task::Poll;
 
-use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, FieldRef, Fields, Schema, TimeUnit};
+use bytes::Bytes;
 use futures::stream::{self, BoxStream};
-use futures::{Stream, StreamExt, TryStreamExt, future};
-use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
+use futures::{StreamExt, TryFutureExt, TryStreamExt, future};
+use parquet::arrow::arrow_reader::{
+    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader,
+};
 use parquet::arrow::async_reader::ParquetObjectReader;
-use parquet::arrow::{ParquetRecordBatchStreamBuilder, ProjectionMask};
+use parquet::arrow::{FieldLevels, ProjectionMask, parquet_to_arrow_field_levels};
 use parquet::basic::Type as PhysicalType;
 use parquet::errors::ParquetError;
-use parquet::file::metadata::ParquetStatisticsPolicy;
+use parquet::file::metadata::{ParquetMetaData, ParquetStatisticsPolicy};
+use parquet::schema::types::SchemaDescriptor;
 use windrow_udtf::{Decoded, Piece};
 
+use self::group::Fetched;
 use super::file::DataFile;
 use super::scan::{FileScan, Projection};
 use crate::error::{Error, Result};
@@ -38,21 +44,33 @@ pub(super) async fn pieces(scan: Arc<FileScan>) -> Result<BoxStream<'static, Res
     let footer = footer(file).await?;
     let projection = scan.project(footer.schema().fields()).await?;
     let wanted = |position| projection.wanted(position).map(|field| field.data_type());
-    let metadata = reading_as(file, &footer, TimeUnit::Nanosecond, wanted)?;
+    let fine = reading_as(file, &footer, TimeUnit::Nanosecond, wanted)?;
     let coarse = reading_as(file, &footer, TimeUnit::Microsecond, wanted)?;
-    let coarse = (coarse.schema() != metadata.schema()).then_some(coarse);
+
+    let widened = parsing(file, || decimals::widened_schema(footer.metadata()))?;
+    let mask = ProjectionMask::roots(&widened, projection.columns.iter().copied());
+    let levels = |types: &ArrowReaderMetadata| {
+        let types = Some(types.schema().fields());
+        parsing(file, || parquet_to_arrow_field_levels(&widened, mask.clone(), types))
+    };
+    let coarse = (coarse.schema() != fine.schema()).then(|| levels(&coarse)).transpose()?;
+    let levels = levels(&fine)?;
+    let leaves = (0..widened.num_columns()).filter(|leaf| mask.leaf_included(*leaf)).collect();
 
     let groups = footer.metadata().row_groups().iter();
     let sizes = groups.map(|group| u64::try_from(group.num_rows())).collect::<Result<Vec<_>, _>>();
     let sizes = sizes.map_err(|_| file.damaged(FORMAT, "a count of rows is negative"))?;
     let total_rows = sizes.iter().fold(0, |sum: u64, rows| sum.saturating_add(*rows));
-    let reader = Arc::new(Reader { projection, metadata, coarse, total_rows });
+    let metadata = Arc::clone(footer.metadata());
+    let reader =
+        Arc::new(Reader { projection, metadata, widened, leaves, levels, coarse, total_rows });
 
     let mut next_row = 0u64;
     let pieces = sizes.into_iter().enumerate().map(move |(index, rows)| {
         let earlier_rows = next_row;
         next_row = next_row.saturating_add(rows);
-        Ok(Arc::clone(&reader).piece(RowGroup { index, earlier_rows, rows }))
+        let batches = Arc::clone(&reader).batches(RowGroup { index, earlier_rows, rows });
+        Ok(batches.map_ok(stream::iter).try_flatten_stream().err_into().boxed())
     });
     Ok(stream::iter(pieces).boxed())
 }
@@ -66,70 +84,68 @@ struct RowGroup {
 
 struct Reader {
     projection: Projection,
-    metadata: ArrowReaderMetadata,
+    metadata: Arc<ParquetMetaData>,
+    widened: SchemaDescriptor,
+    /// The stored columns that are read, and what they are read as.
+    leaves: Vec<usize>,
+    levels: FieldLevels,
     /// Set when INT96 is read as nanoseconds, which wrap around outside the years 1677 to 2262.
     /// Reading it as microseconds first turns that into an error.
-    coarse: Option<ArrowReaderMetadata>,
+    coarse: Option<FieldLevels>,
     total_rows: u64,
 }
 
 impl Reader {
-    fn piece(self: Arc<Self>, group: RowGroup) -> Piece {
-        let check = self.coarse.clone().map(|coarse| Arc::clone(&self).batches(coarse, group));
-        let errors = stream::iter(check).flatten().try_filter(|_| future::ready(false));
-        let batches = Arc::clone(&self).batches(self.metadata.clone(), group);
-        errors.chain(batches).err_into().boxed()
-    }
-
-    fn batches(
+    async fn batches(
         self: Arc<Self>,
-        metadata: ArrowReaderMetadata,
         group: RowGroup,
-    ) -> BoxStream<'static, Result<Decoded>> {
-        let open = async move {
-            let file = Arc::clone(&self.projection.scan.file);
-            let columns = self.projection.columns.iter().copied();
-            let mask = ProjectionMask::roots(metadata.parquet_schema(), columns);
-            let builder =
-                ParquetRecordBatchStreamBuilder::new_with_metadata(input(&file), metadata)
-                    .with_row_groups(vec![group.index])
-                    .with_projection(mask)
-                    .with_batch_size(self.projection.scan.table.batch_rows);
-            let batches = file.guard(FORMAT, || builder.build())?.map_err(|e| fault(&file, e))?;
-            Ok::<_, Error>(self.decode(batches, group))
-        };
-        stream::once(open).try_flatten().boxed()
+    ) -> Result<impl Iterator<Item = Result<Decoded>>> {
+        let file = &self.projection.scan.file;
+        let stored = self.metadata.row_group(group.index);
+        let ranges = file.guard(FORMAT, || group::ranges(stored, &self.leaves))?;
+        if ranges.iter().any(|range| range.end > file.size_bytes) {
+            return Err(file.damaged(FORMAT, "a column lies beyond its end"));
+        }
+        let chunks = file.store.get_ranges(&file.path, &ranges).await;
+        let chunks = chunks.map_err(|error| file.unreachable(error))?;
+        if let Some(coarse) = &self.coarse {
+            Arc::clone(&self).decode(coarse, group, &chunks)?.try_for_each(|it| it.map(drop))?;
+        }
+        Arc::clone(&self).decode(&self.levels, group, &chunks)
     }
 
     fn decode(
         self: Arc<Self>,
-        batches: impl Stream<Item = Result<RecordBatch, ParquetError>> + Unpin,
+        levels: &FieldLevels,
         group: RowGroup,
-    ) -> impl Stream<Item = Result<Decoded>> {
-        let mut batches = Some(batches);
+        chunks: &[Bytes],
+    ) -> Result<impl Iterator<Item = Result<Decoded>> + use<>> {
+        let Self { metadata, widened, leaves, projection: Projection { scan, .. }, .. } = &*self;
+        let stored = metadata.row_group(group.index);
+        let fetched = Fetched { file: metadata, group: stored, widened, leaves, chunks };
+        let batch_rows = scan.table.batch_rows.min(group.rows as usize).max(1);
+        let mut batches = parsing(&scan.file, || {
+            ParquetRecordBatchReader::try_new_with_row_groups(levels, &fetched, batch_rows, None)
+        })?;
         let mut rows_read = 0;
-        stream::poll_fn(move |context| {
-            let Some(mut open) = batches.take() else { return Poll::Ready(None) };
+        let mut next_batch = move || {
             let file = &self.projection.scan.file;
-            let Poll::Ready(next) = file.guard(FORMAT, || open.poll_next_unpin(context))? else {
-                batches = Some(open);
-                return Poll::Pending;
-            };
-            let next = next.transpose().map_err(|error| fault(file, error))?;
+            let next = file.guard(FORMAT, || batches.next())?.transpose();
+            let next = next.map_err(|error| file.damaged(FORMAT, error))?;
             let start = group.earlier_rows.saturating_add(rows_read);
             rows_read += next.as_ref().map_or(0, |batch| batch.num_rows() as u64);
             if rows_read > group.rows || (next.is_none() && rows_read < group.rows) {
                 let cause = format!("a row group does not have the {} rows it states", group.rows);
-                return Poll::Ready(Some(Err(file.damaged(FORMAT, cause))));
+                return Err(file.damaged(FORMAT, cause));
             }
-            let Some(batch) = next else { return Poll::Ready(None) };
+            let Some(batch) = next else { return Ok(None) };
             let conformed = file.guard(FORMAT, || self.projection.conform(&batch, start))??;
             let mut decoded = Decoded::from(conformed);
             let end = group.earlier_rows.saturating_add(rows_read);
             decoded.stored_bytes = self.bytes_before(end) - self.bytes_before(start);
-            batches = Some(open);
-            Poll::Ready(Some(Ok(decoded)))
-        })
+            Ok(Some(decoded))
+        };
+        Ok(std::iter::from_fn(move || next_batch().transpose()))
     }
 
     /// The share of the file's size that the first `rows` rows account for.
@@ -139,23 +155,24 @@ impl Reader {
     }
 }
 
-fn input(file: &DataFile) -> ParquetObjectReader {
-    ParquetObjectReader::new(Arc::clone(&file.store), file.path.clone())
-        .with_file_size(file.size_bytes)
-        .with_footer_size_hint(FOOTER_BYTES)
-}
-
 /// The file's metadata, without the statistics and page indexes that make up most of it.
 async fn footer(file: &DataFile) -> Result<ArrowReaderMetadata> {
     let options = ArrowReaderOptions::new()
         .with_column_stats_policy(ParquetStatisticsPolicy::SkipAll)
         .with_size_stats_policy(ParquetStatisticsPolicy::SkipAll);
-    let mut input = input(file);
+    let mut input = ParquetObjectReader::new(Arc::clone(&file.store), file.path.clone())
+        .with_file_size(file.size_bytes)
+        .with_footer_size_hint(FOOTER_BYTES);
     let mut load = pin!(ArrowReaderMetadata::load_async(&mut input, options));
     future::poll_fn(|context| {
         file.guard(FORMAT, || load.as_mut().poll(context))?.map_err(|error| fault(file, error))
     })
     .await
+}
+
+/// Runs a part of the `parquet` crate that trusts the file.
+fn parsing<T>(file: &DataFile, parse: impl FnOnce() -> Result<T, ParquetError>) -> Result<T> {
+    file.guard(FORMAT, parse)?.map_err(|error| fault(file, error))
 }
 
 fn fault(file: &DataFile, error: ParquetError) -> Error {
@@ -181,8 +198,7 @@ fn reading_as<'a>(
     let hints = stored.map(|(position, field)| hint(field, wanted(position), finest, &mut leaves));
     let options =
         ArrowReaderOptions::new().with_schema(Arc::new(Schema::new(hints.collect::<Fields>())));
-    file.guard(FORMAT, || ArrowReaderMetadata::try_new(Arc::clone(footer.metadata()), options))?
-        .map_err(|error| fault(file, error))
+    parsing(file, || ArrowReaderMetadata::try_new(Arc::clone(footer.metadata()), options))
 }
 
 /// The type to decode a column as. `leaves` gives the physical type of each scalar in turn.

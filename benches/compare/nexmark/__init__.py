@@ -1,0 +1,1 @@
+"""Nexmark's window queries, in Windrow and in Flink."""

@@ -1,1 +1,0 @@
-"""The window queries of the Nexmark benchmark, on generated auctions."""

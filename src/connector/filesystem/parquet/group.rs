@@ -1,0 +1,95 @@
+//! The stored bytes of one row group, as the pages that the `parquet` crate decodes.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use parquet::arrow::arrow_reader::RowGroups;
+use parquet::column::page::{PageIterator, PageReader};
+use parquet::errors::{ParquetError, Result};
+use parquet::file::metadata::{ParquetMetaData, RowGroupMetaData};
+use parquet::file::reader::{ChunkReader, Length, SerializedPageReader};
+use parquet::schema::types::SchemaDescriptor;
+
+use super::decimals::Widened;
+
+/// Where in the file each of `leaves` is.
+pub(super) fn ranges(group: &RowGroupMetaData, leaves: &[usize]) -> Vec<Range<u64>> {
+    let places = leaves.iter().map(|leaf| group.column(*leaf).byte_range());
+    places.map(|(start, length)| start..start + length).collect()
+}
+
+pub(super) struct Fetched<'a> {
+    pub(super) file: &'a ParquetMetaData,
+    pub(super) group: &'a RowGroupMetaData,
+    /// The schema that it is read as.
+    pub(super) widened: &'a SchemaDescriptor,
+    /// Some of its columns in order, and the bytes of each.
+    pub(super) leaves: &'a [usize],
+    pub(super) chunks: &'a [Bytes],
+}
+
+impl RowGroups for Fetched<'_> {
+    fn num_rows(&self) -> usize {
+        self.group.num_rows() as usize
+    }
+
+    fn column_chunks(&self, leaf: usize) -> Result<Box<dyn PageIterator>> {
+        let unfetched = |_| ParquetError::General("a column was not fetched".into());
+        let bytes = self.chunks[self.leaves.binary_search(&leaf).map_err(unfetched)?].clone();
+        let column = self.group.column(leaf);
+        let chunk = Arc::new(Chunk { start: column.byte_range().0, bytes });
+        let pages = SerializedPageReader::new(chunk, column, self.num_rows(), None)?;
+        let is_as_stored = self.widened.column(leaf).physical_type() == column.column_type();
+        Ok(Box::new(Only(Some(match is_as_stored {
+            true => Box::new(pages),
+            false => {
+                Box::new(Widened { pages, width: column.column_descr().type_length() as usize })
+            }
+        }))))
+    }
+
+    fn row_groups(&self) -> Box<dyn Iterator<Item = &RowGroupMetaData> + '_> {
+        Box::new(std::iter::once(self.group))
+    }
+
+    fn metadata(&self) -> &ParquetMetaData {
+        self.file
+    }
+}
+
+struct Only(Option<Box<dyn PageReader>>);
+
+impl Iterator for Only {
+    type Item = Result<Box<dyn PageReader>>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.0.take().map(Ok)
+    }
+}
+
+impl PageIterator for Only {}
+
+/// The part of a file from `start` on.
+struct Chunk {
+    start: u64,
+    bytes: Bytes,
+}
+
+impl Length for Chunk {
+    fn len(&self) -> u64 {
+        self.start + self.bytes.len() as u64
+    }
+}
+
+impl ChunkReader for Chunk {
+    type T = <Bytes as ChunkReader>::T;
+
+    fn get_read(&self, start: u64) -> Result<Self::T> {
+        self.bytes.get_read(start - self.start)
+    }
+
+    fn get_bytes(&self, start: u64, length: usize) -> Result<Bytes> {
+        self.bytes.get_bytes(start - self.start, length)
+    }
+}
