@@ -99,7 +99,7 @@ impl Decoder {
     /// Decodes records that each end with a line break.
     pub(crate) fn decode(&self, block: &[u8]) -> Result<Rows, Fault> {
         match self {
-            Self::Json(decoder) => decoder.decode_records(json::lines(block)),
+            Self::Json(decoder) => decoder.decode_lines(block),
             Self::Csv(decoder) => decoder.decode(block),
         }
     }

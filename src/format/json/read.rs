@@ -30,16 +30,26 @@ impl JsonDecoder {
         Self { format, wanted, as_text }
     }
 
-    /// Decodes lines or messages, each with its offset.
+    pub(in crate::format) fn decode_lines(&self, block: &[u8]) -> Result<Rows, Fault> {
+        let (offsets, lines): (Vec<_>, Vec<_>) = super::lines(block).unzip();
+        self.decode(offsets, &lines, is_utf8(block))
+    }
+
+    /// Decodes messages, each with its offset.
     pub(in crate::format) fn decode_records<'a>(
         &self,
         records: impl Iterator<Item = (usize, &'a [u8])>,
     ) -> Result<Rows, Fault> {
         let (offsets, lines): (Vec<_>, Vec<_>) =
             records.map(|(at, it)| (at, it.trim_ascii())).unzip();
-        let mut rows = match self.scan(&lines).or_else(|| self.split_unrepaired(&lines)) {
+        self.decode(offsets, &lines, lines.iter().all(|line| is_utf8(line)))
+    }
+
+    fn decode(&self, offsets: Vec<usize>, lines: &[&[u8]], is_utf8: bool) -> Result<Rows, Fault> {
+        let scanned = is_utf8.then(|| self.scan(lines)).flatten();
+        let mut rows = match scanned.or_else(|| self.split_unrepaired(lines)) {
             Some(columns) => Rows { columns, offsets, ..Rows::default() },
-            None => self.split_repaired(&offsets, &lines)?,
+            None => self.split_repaired(&offsets, lines)?,
         };
         let mut converter = Converter::for_text(self.format.ignore_parse_errors);
         rows.columns =
@@ -99,6 +109,10 @@ impl JsonDecoder {
     }
 }
 
+fn is_utf8(bytes: &[u8]) -> bool {
+    simdutf8::basic::from_utf8(bytes).is_ok()
+}
+
 fn as_text(field: &FieldRef) -> FieldRef {
     let text_type = match field.data_type() {
         DataType::List(element) => DataType::List(as_text(element)),
@@ -118,7 +132,15 @@ mod tests {
     use super::*;
     use crate::options::Options;
 
-    const KEYS: &[&str] = &[r#""a""#, r#""b""#, r#""ab""#, r#""\u0061""#, r#""""#, "a"];
+    const KEYS: &[&str] = &[
+        r#""a""#,
+        r#""b""#,
+        r#""ab""#,
+        r#""a key of over sixteen bytes""#,
+        r#""\u0061""#,
+        r#""""#,
+        "a",
+    ];
     const VALUES: &[&str] = &[
         "1",
         "-1.5e+3",
@@ -131,6 +153,9 @@ mod tests {
         "tru",
         r#""""#,
         r#""上海""#,
+        "12345678901234567.5",
+        r#""a text that is long enough for all three searches""#,
+        r#""a text that is long enough for all three \"searches""#,
         r#""x\"y\\""#,
         r#""\u4e0a""#,
         r#""\ud800""#,

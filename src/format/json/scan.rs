@@ -5,111 +5,204 @@
 //! values is first compared with what was there last time. Whatever is unusual is left to the other
 //! paths, which also word the errors.
 
-use std::borrow::Cow;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, StringBuilder};
+use arrow::array::{ArrayRef, NullBufferBuilder, StringArray};
+use arrow::buffer::OffsetBuffer;
 use arrow::datatypes::Fields;
 use serde::de::IgnoredAny;
 
 use super::repair;
 
-const SPACES: [char; 4] = [' ', '\t', '\n', '\r'];
+/// Each of the eight bytes of a word is one, or has only its highest bit.
+const ONES: u64 = u64::MAX / 255;
+const HIGHS: u64 = ONES << 7;
 
-/// A column of text for each of `wanted`, if each line is an object in which those are scalars.
+/// A column of text for each of `wanted`, if each line is an object in which those are scalars. The
+/// lines are UTF-8.
 pub(super) fn scalars(wanted: &Fields, lines: &[&[u8]]) -> Option<Vec<ArrayRef>> {
-    let new = |_| StringBuilder::with_capacity(lines.len(), 16 * lines.len());
-    let mut columns: Vec<_> = wanted.iter().map(new).collect();
-    let (mut members, mut values) = (Vec::new(), vec![None; wanted.len()]);
+    let mut columns: Vec<_> = wanted.iter().map(|_| Column::new(lines.len())).collect();
+    let mut members = Vec::new();
     for line in lines {
-        object(simdutf8::basic::from_utf8(line).ok()?, wanted, &mut members, &mut values)?;
-        columns.iter_mut().zip(&mut values).for_each(|(to, value)| to.append_option(value.take()));
+        object(line, wanted, &mut members, &mut columns)?;
+        columns.iter_mut().for_each(Column::end_row);
     }
-    Some(columns.iter_mut().map(|column| Arc::new(column.finish()) as _).collect())
+    columns.into_iter().map(Column::finish).collect()
+}
+
+struct Column {
+    bytes: Vec<u8>,
+    offsets: Vec<i32>,
+    nulls: NullBufferBuilder,
+    /// Where the text of the current row begins, and whether it has any.
+    start: usize,
+    has_value: bool,
+}
+
+impl Column {
+    fn new(rows: usize) -> Self {
+        let (bytes, mut offsets) = (Vec::with_capacity(24 * rows), Vec::with_capacity(rows + 1));
+        offsets.push(0);
+        Self { bytes, offsets, nulls: NullBufferBuilder::new(rows), start: 0, has_value: false }
+    }
+
+    /// Of two members with one name, the later counts.
+    #[inline(always)]
+    fn set(&mut self, text: Option<&[u8]>) {
+        self.bytes.truncate(self.start);
+        self.bytes.extend_from_slice(text.unwrap_or_default());
+        self.has_value = text.is_some();
+    }
+
+    #[inline(always)]
+    fn end_row(&mut self) {
+        self.start = self.bytes.len();
+        self.offsets.push(self.start as i32);
+        self.nulls.append(std::mem::take(&mut self.has_value));
+    }
+
+    fn finish(mut self) -> Option<ArrayRef> {
+        i32::try_from(self.bytes.len()).ok()?;
+        let offsets = OffsetBuffer::new(self.offsets.into());
+        Some(Arc::new(StringArray::try_new(offsets, self.bytes.into(), self.nulls.finish()).ok()?))
+    }
 }
 
 /// What was last seen at one position in an object.
 struct Member<'a> {
     /// From the end of the value before it to the beginning of its own, such as `, "city": `.
-    opening: &'a str,
+    opening: &'a [u8],
+    /// Its first sixteen bytes, and ones for as many as it has.
+    head: u128,
+    mask: u128,
     column: Option<usize>,
 }
 
-#[inline]
-fn object<'a>(
-    line: &'a str,
-    wanted: &Fields,
-    members: &mut Vec<Member<'a>>,
-    values: &mut [Option<Cow<'a, str>>],
-) -> Option<()> {
-    let mut rest = line;
-    for position in 0.. {
-        match members.get(position).and_then(|known| rest.strip_prefix(known.opening)) {
-            Some(after) => rest = after,
-            None if position > 0 && (rest == "}" || rest.trim_matches(SPACES) == "}") => break,
-            None => {
-                let member = opening(&mut rest, if position == 0 { '{' } else { ',' }, wanted)?;
-                members.truncate(position);
-                members.push(member);
+impl Member<'_> {
+    #[inline(always)]
+    fn begins(&self, rest: &[u8]) -> bool {
+        match rest.first_chunk() {
+            Some(head) if self.opening.len() <= 16 => {
+                u128::from_le_bytes(*head) & self.mask == self.head
             }
-        }
-        if rest.starts_with(SPACES) {
-            rest = rest.trim_start_matches(SPACES);
-        }
-        match members[position].column {
-            Some(column) => values[column] = scalar(&mut rest)?,
-            None if rest.starts_with(['{', '[']) => pass_nested(&mut rest, line)?,
-            None => drop(scalar(&mut rest)?),
+            _ => rest.starts_with(self.opening),
         }
     }
-    Some(())
+}
+
+#[inline(always)]
+fn object<'a>(
+    line: &'a [u8],
+    wanted: &Fields,
+    members: &mut Vec<Member<'a>>,
+    columns: &mut [Column],
+) -> Option<()> {
+    let (mut rest, mut position) = (line, 0);
+    loop {
+        let Some(member) = members.get(position).filter(|known| known.begins(rest)) else {
+            if position > 0 && matches!(after_spaces(rest), [b'}']) {
+                return Some(());
+            }
+            members.truncate(position);
+            members.push(opening(rest, if position == 0 { b'{' } else { b',' }, wanted)?);
+            continue;
+        };
+        rest = after_spaces(&rest[member.opening.len()..]);
+        let mut give = |text: Option<&[u8]>| member.column.map(|column| columns[column].set(text));
+        let length = match rest.first()? {
+            b'"' if let Some(length) = plain_string(&rest[1..]) => {
+                give(Some(&rest[1..=length]));
+                length + 2
+            }
+            b'"' => {
+                let (text, length) = next_value::<String>(rest)?;
+                give(Some(text.as_bytes()));
+                length
+            }
+            b'0'..=b'9' | b'-' => {
+                number(rest).inspect(|length| _ = give(Some(&rest[..*length])))?
+            }
+            b'{' | b'[' if member.column.is_none() && !repair::is_too_deep(line) => {
+                next_value::<IgnoredAny>(rest)?.1
+            }
+            _ => {
+                let words: [&[u8]; 3] = [b"null", b"true", b"false"];
+                let word = words.into_iter().find(|word| rest.starts_with(word))?;
+                give((word != b"null").then_some(word));
+                word.len()
+            }
+        };
+        (rest, position) = (&rest[length..], position + 1);
+    }
+}
+
+#[inline(always)]
+fn after_spaces(mut rest: &[u8]) -> &[u8] {
+    while let [b' ' | b'\t' | b'\n' | b'\r', after @ ..] = rest {
+        rest = after;
+    }
+    rest
 }
 
 #[cold]
-fn opening<'a>(rest: &mut &'a str, first: char, wanted: &Fields) -> Option<Member<'a>> {
-    let all = *rest;
-    *rest = all.trim_start_matches(SPACES).strip_prefix(first)?.trim_start_matches(SPACES);
-    let key = string(rest)?;
-    *rest = rest.trim_start_matches(SPACES).strip_prefix(':')?.trim_start_matches(SPACES);
-    let column = wanted.iter().position(|field| *field.name() == key);
-    Some(Member { opening: &all[..all.len() - rest.len()], column })
-}
-
-/// Takes a scalar from `rest`, and gives its text unless it is null.
-#[inline(always)]
-fn scalar<'a>(rest: &mut &'a str) -> Option<Option<Cow<'a, str>>> {
-    let length = match rest.as_bytes().first()? {
-        b'"' => return string(rest).map(Some),
-        b'0'..=b'9' | b'-' => {
-            let is_other = |byte| !matches!(byte, b'0'..=b'9' | b'.' | b'-' | b'+' | b'e' | b'E');
-            rest.bytes().position(is_other)?
-        }
-        _ => ["null", "true", "false"].iter().find(|word| rest.starts_with(**word))?.len(),
+fn opening<'a>(all: &'a [u8], first: u8, wanted: &Fields) -> Option<Member<'a>> {
+    let rest = after_spaces(after_spaces(all).strip_prefix(&[first])?);
+    let (key, length) = next_value::<String>(rest)?;
+    let rest = after_spaces(after_spaces(&rest[length..]).strip_prefix(b":")?);
+    let opening = &all[..all.len() - rest.len()];
+    let word = |byte_of: fn(u8) -> u8| {
+        opening.iter().take(16).rfold(0, |word, byte| word << 8 | u128::from(byte_of(*byte)))
     };
-    let text;
-    (text, *rest) = rest.split_at(length);
-    Some((!text.starts_with('n')).then_some(Cow::Borrowed(text)))
+    let column = wanted.iter().position(|field| *field.name() == key);
+    Some(Member { opening, head: word(|byte| byte), mask: word(|_| u8::MAX), column })
 }
 
+/// The length of the number that `rest` begins with. What it means is for the converter to judge.
 #[inline(always)]
-fn string<'a>(rest: &mut &'a str) -> Option<Cow<'a, str>> {
-    let body = rest.strip_prefix('"')?;
-    let end = memchr::memchr2(b'"', b'\\', body.as_bytes())?;
-    match body[end..].strip_prefix('"') {
-        Some(after) => *rest = after,
-        None => return next_value::<String>(rest).map(Cow::Owned),
+fn number(rest: &[u8]) -> Option<usize> {
+    let mut length = 0;
+    loop {
+        if let Some(bytes) = rest[length..].first_chunk() {
+            let values = u64::from_le_bytes(*bytes) ^ (ONES * u64::from(b'0'));
+            let non_digits = (values.wrapping_add(ONES * (128 - 10)) | values) & HIGHS;
+            length += non_digits.trailing_zeros() as usize / 8;
+        }
+        if !matches!(rest.get(length)?, b'0'..=b'9' | b'.' | b'-' | b'+' | b'e' | b'E') {
+            return Some(length);
+        }
+        length += 1;
     }
-    Some(Cow::Borrowed(&body[..end]))
 }
 
-fn pass_nested(rest: &mut &str, line: &str) -> Option<()> {
-    let _: IgnoredAny = next_value(rest).filter(|_| !repair::is_too_deep(line.as_bytes()))?;
-    Some(())
+/// The length of the text before the closing quote, if it has no escape.
+#[inline(always)]
+fn plain_string(body: &[u8]) -> Option<usize> {
+    const SHORT_BYTES: usize = 32;
+
+    let mut length = 0;
+    while length < SHORT_BYTES
+        && let Some(bytes) = body[length..].first_chunk()
+    {
+        let equal = |byte: u8| {
+            let differences = u64::from_le_bytes(*bytes) ^ (ONES * u64::from(byte));
+            differences.wrapping_sub(ONES) & !differences & HIGHS
+        };
+        let found = equal(b'"') | equal(b'\\');
+        length += found.trailing_zeros() as usize / 8;
+        if found != 0 {
+            return (body[length] == b'"').then_some(length);
+        }
+    }
+    length += match &body[length..] {
+        few if few.len() < 8 => few.iter().position(|byte| matches!(byte, b'"' | b'\\'))?,
+        rest => memchr::memchr2(b'"', b'\\', rest)?,
+    };
+    (body[length] == b'"').then_some(length)
 }
 
-fn next_value<'a, T: serde::Deserialize<'a>>(rest: &mut &'a str) -> Option<T> {
-    let mut values = serde_json::Deserializer::from_str(rest).into_iter();
-    let value = values.next()?.ok()?;
-    *rest = &rest[values.byte_offset()..];
-    Some(value)
+/// The value that `rest` begins with, and its length.
+#[inline(never)]
+fn next_value<'a, T: serde::Deserialize<'a>>(rest: &'a [u8]) -> Option<(T, usize)> {
+    let mut values = serde_json::Deserializer::from_slice(rest).into_iter();
+    Some((values.next()?.ok()?, values.byte_offset()))
 }

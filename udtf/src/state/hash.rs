@@ -31,6 +31,7 @@ impl HashRange {
         self.end - self.start > 1
     }
 
+    #[inline]
     pub(crate) fn contains(self, hash: u32) -> bool {
         (self.start..self.end).contains(&hash.into())
     }
@@ -43,10 +44,15 @@ impl HashRange {
 
 /// For each of `ranges`, which split [`HashRange::ALL`], the positions of its hashes.
 pub(crate) fn deal(hashes: &[u32], ranges: &[HashRange]) -> Vec<Vec<u32>> {
-    let expected = (hashes.len() + hashes.len() / 8) / ranges.len();
+    let expected = (hashes.len() + hashes.len() / 4) / ranges.len();
     let mut dealt: Vec<_> = ranges.iter().map(|_| Vec::with_capacity(expected)).collect();
     for (row, hash) in (0..).zip(hashes) {
-        dealt[ranges.partition_point(|range| range.end <= u64::from(*hash))].push(row);
+        // Most ranges are equal parts, which need no search.
+        let mut at = (((u64::from(*hash) + 1) * ranges.len() as u64 - 1) >> 32) as usize;
+        if !ranges[at].contains(*hash) {
+            at = ranges.partition_point(|range| range.end <= u64::from(*hash));
+        }
+        dealt[at].push(row);
     }
     dealt
 }

@@ -7,7 +7,6 @@ mod hash;
 mod keys;
 mod packing;
 mod pairs;
-mod picks;
 mod prefetch;
 mod queue;
 mod slots;
@@ -25,10 +24,9 @@ pub(crate) use packing::{
     pack, pack_all, pack_columns, pack_onto, small_vec, unnamed, unpack, unpack_at, unpack_columns,
 };
 pub(crate) use pairs::PairTable;
-pub(crate) use picks::{take_all, take_from_each};
 pub(crate) use prefetch::prefetch;
 pub(crate) use queue::Queue;
 pub(crate) use slots::Slots;
 pub(crate) use sorter::{ORDER_COLUMNS, Sorter, order_columns, sort_rows};
-pub(crate) use store::{Place, Store, own_bytes, size_bytes};
+pub(crate) use store::{Place, Store, own_bytes, size_bytes, take_all};
 pub(crate) use timers::Timers;

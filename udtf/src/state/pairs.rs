@@ -1,12 +1,20 @@
 //! Numbering pairs of small numbers, such as a slice and a key.
 //!
 //! In rows that are roughly in time order, a key stays with one slice for a while. So each key
-//! remembers its last pair, and only a change of partner needs the hash table. A key that never
-//! changes partner is never hashed at all.
+//! remembers its last pair, and only a change of partner needs a search: round the ring of its pairs
+//! while they are few, and else in a hash table.
 
 use hashbrown::HashMap;
 
+use super::prefetch;
+
 const NONE: u32 = u32::MAX;
+
+/// The most pairs that are searched one by one.
+const MAX_RING: u8 = 8;
+
+/// The rows whose memory is asked for together.
+const BLOCK_ROWS: usize = 128;
 
 /// The latest pair of one `right`, in one of its ways.
 #[derive(Clone, Copy)]
@@ -24,8 +32,10 @@ pub(crate) struct PairTable<const WAYS: usize = 1> {
     lefts: Vec<u32>,
     rights: Vec<u32>,
     recent: Vec<Recent>,
-    /// Whether each of `recent` has had a second partner, and so has all its pairs in `hashed`.
-    is_hashed: Vec<bool>,
+    /// For each pair, the next in its ring.
+    nexts: Vec<u32>,
+    /// The pairs of each of `recent`. Once they are more than a ring may have, all are in `hashed`.
+    counts: Vec<u8>,
     hashed: HashMap<u64, u32, foldhash::fast::RandomState>,
 }
 
@@ -48,60 +58,84 @@ impl<const WAYS: usize> PairTable<WAYS> {
     #[inline]
     pub(crate) fn intern(
         &mut self,
-        lefts: impl Iterator<Item = u32>,
+        mut lefts: impl Iterator<Item = u32>,
         rights: &mut [usize],
         right_count: usize,
     ) {
         self.recent.resize(WAYS * right_count, Recent { left: NONE, id: NONE });
-        self.is_hashed.resize(WAYS * right_count, false);
-        for (left, right) in lefts.zip(rights) {
-            let way = WAYS * *right + left as usize % WAYS;
-            let recent = self.recent[way];
-            *right = if recent.left == left { recent.id } else { self.pair(left, way) } as usize;
+        self.counts.resize(WAYS * right_count, 0);
+        let is_large = size_of_val(self.recent.as_slice()) > 64 << 10;
+        for block in rights.chunks_mut(BLOCK_ROWS) {
+            if is_large {
+                block.iter().for_each(|right| prefetch(&self.recent, WAYS * right));
+            }
+            for (right, left) in block.iter_mut().zip(&mut lefts) {
+                let way = WAYS * *right + left as usize % WAYS;
+                let recent = self.recent[way];
+                *right =
+                    if recent.left == left { recent.id } else { self.pair(left, way) } as usize;
+            }
         }
     }
 
     #[inline(never)]
     fn pair(&mut self, left: u32, way: usize) -> u32 {
+        let (last, count, new) = (self.recent[way].id, self.counts[way], self.lefts.len() as u32);
         let key = |left: u32| u64::from(left) << 32 | way as u64;
-        let (recent, new) = (self.recent[way], self.lefts.len() as u32);
-        let id = if recent.id == NONE {
-            new
+        let next = |id: &u32| Some(self.nexts[*id as usize]).filter(|next| *next != last);
+        let mut ring = std::iter::successors(Some(last).filter(|_| count > 0), next);
+        let id = if count < MAX_RING {
+            ring.find(|id| self.lefts[*id as usize] == left).unwrap_or(new)
         } else {
-            if !std::mem::replace(&mut self.is_hashed[way], true) {
-                self.hashed.insert(key(recent.left), recent.id);
+            if count == MAX_RING {
+                self.hashed.extend(ring.map(|id| (key(self.lefts[id as usize]), id)));
+                self.counts[way] += 1;
             }
             *self.hashed.entry(key(left)).or_insert(new)
         };
         if id == new {
             self.lefts.push(left);
             self.rights.push((way / WAYS) as u32);
+            self.nexts.push(new);
+            if (1..MAX_RING).contains(&count) {
+                self.nexts.swap(last as usize, new as usize);
+            }
+            self.counts[way] += u8::from(count < MAX_RING);
         }
         self.recent[way] = Recent { left, id };
         id
     }
 
     pub(crate) fn size_bytes(&self) -> usize {
-        8 * self.lefts.capacity() + 9 * self.recent.capacity() + self.hashed.allocation_size()
+        12 * self.lefts.len() + 9 * self.recent.len() + self.hashed.allocation_size()
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
 
-    fn a_pair_keeps_its_number<const WAYS: usize>() {
-        let mut pairs = PairTable::<WAYS>::default();
-        let mut rights = [0, 1, 0, 0, 1, 0, 0, 0];
-        pairs.intern([5, 5, 6, 5, 5, 7, 6, 5].into_iter(), &mut rights, 2);
-        assert_eq!(rights, [0, 1, 2, 0, 1, 3, 2, 0]);
-        assert_eq!(pairs.lefts(), [5, 5, 6, 7]);
-        assert_eq!(pairs.rights(), [0, 1, 0, 0]);
+    fn check<const WAYS: usize>(all: &[(u32, usize)]) {
+        let (mut pairs, mut list) = (PairTable::<WAYS>::default(), Vec::new());
+        let mut ids: Vec<_> = all.iter().map(|(_, right)| *right).collect();
+        pairs.intern(all.iter().map(|(left, _)| *left), &mut ids, 3);
+        for (pair, id) in all.iter().zip(ids) {
+            if !list.contains(pair) {
+                list.push(*pair);
+            }
+            assert_eq!(list.get(id), Some(pair));
+        }
+        let rights = pairs.rights().iter().map(|right| *right as usize);
+        assert_eq!(pairs.lefts().iter().copied().zip(rights).collect::<Vec<_>>(), list);
     }
 
-    #[test]
-    fn a_pair_keeps_its_number_when_its_key_changes_partner_and_back() {
-        a_pair_keeps_its_number::<1>();
-        a_pair_keeps_its_number::<2>();
+    proptest! {
+        #[test]
+        fn pairs_are_numbered_as_a_list_would(all in prop::collection::vec((0..30_u32, 0..3_usize), 0..300)) {
+            check::<1>(&all);
+            check::<2>(&all);
+        }
     }
 }

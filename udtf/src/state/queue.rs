@@ -32,9 +32,9 @@ impl<T> Queue<T> {
     /// Asks for the memory at both its ends.
     #[inline]
     pub(crate) fn prefetch(&self) {
-        if let [first, .., last] = &**self {
-            prefetch(first);
-            prefetch(last);
+        if let Some(last) = self.items.len().checked_sub(1) {
+            prefetch(&self.items, self.gone);
+            prefetch(&self.items, last);
         }
     }
 

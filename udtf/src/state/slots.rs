@@ -54,28 +54,20 @@ impl<T: Default> Slots<T> {
         let keys = self.keys.intern(columns, rows)?;
         self.current.resize(self.keys.len(), NONE);
         self.debt = self.debt.saturating_sub(rows);
+        let (current, values) = (self.current.as_slice(), self.values.as_slice());
+        if values.len() <= rows {
+            (0..values.len()).for_each(|slot| prefetch(values, slot));
+        } else {
+            // A key with no slot asks for the last: an address that is not mapped is slow to skip.
+            let last = values.len() - 1;
+            keys.iter().for_each(|key| prefetch(values, last.min(current[*key] as usize)));
+        }
         Ok(keys)
     }
 
     #[inline]
     pub(crate) fn slot_of(&self, key: usize) -> Option<u32> {
         Some(self.current[key]).filter(|slot| *slot != NONE)
-    }
-
-    /// For a loop over `keys` that is at `row`: asks for the memory that later rows will need.
-    #[inline(always)]
-    pub(crate) fn look_ahead(&self, keys: &[usize], row: usize) {
-        if let Some(&[near, .., far]) = keys.get(row + 32..row + 65) {
-            self.current.get(far).map(prefetch);
-            self.prefetch(self.current[near]);
-        }
-    }
-
-    #[inline(always)]
-    pub(crate) fn prefetch(&self, slot: u32) {
-        if let Some(value) = self.values.get(slot as usize) {
-            prefetch(value);
-        }
     }
 
     /// Gives `key` a fresh slot.

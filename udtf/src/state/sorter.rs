@@ -69,8 +69,12 @@ impl Sorter {
         let rows = concat_batches(first.schema_ref(), &batches)?;
         drop(batches);
         let keys = order_columns(&rows);
-        let (mut due, mut later) = (Vec::with_capacity(rows.num_rows()), Vec::new());
-        for (row, due_ms) in (0..).zip(keys[0]) {
+        // Most rows are due, and nearly all the others are among the last.
+        let dues_ms = keys[0];
+        let first_later = dues_ms.iter().position(|ms| *ms > watermark.0).unwrap_or(dues_ms.len());
+        let (mut due, mut later) = (Vec::with_capacity(dues_ms.len()), Vec::new());
+        due.extend(0..first_later as u32);
+        for (row, due_ms) in (first_later as u32..).zip(&dues_ms[first_later..]) {
             if *due_ms <= watermark.0 { &mut due } else { &mut later }.push(row);
         }
         if !later.is_empty() {
@@ -126,14 +130,33 @@ fn take(rows: &RecordBatch, order: impl IntoIterator<Item = u32>) -> Result<Reco
 pub(crate) fn sort_rows(keys: [&[i64]; ORDER_COLUMNS], rows: &mut [u32]) {
     const FEW_ROWS: usize = 32;
 
-    if rows.len() <= FEW_ROWS || !sort_by_first(keys[0], rows) {
+    if rows.len() <= FEW_ROWS {
+        return insert_each(keys, rows);
+    }
+    if !sort_by_first(keys[0], rows) {
         return sort_by_all(keys, rows);
     }
     let ties = rows.chunk_by_mut(|a, b| keys[0][*a as usize] == keys[0][*b as usize]);
     ties.filter(|ties| ties.len() > 1).for_each(|ties| sort_by_all(keys, ties));
 }
 
+/// For a few rows, most of which are in order.
 #[inline]
+fn insert_each([first, second, third]: [&[i64]; ORDER_COLUMNS], rows: &mut [u32]) {
+    for from in 1..rows.len() {
+        let (row, mut to) = (rows[from] as usize, from);
+        let (key, rest) = (first[row], |row: usize| (second[row], third[row]));
+        while to > 0
+            && let before = rows[to - 1] as usize
+            && (first[before] > key || (first[before] == key && rest(before) > rest(row)))
+        {
+            rows[to] = before as u32;
+            to -= 1;
+        }
+        rows[to] = row as u32;
+    }
+}
+
 fn sort_by_all([first, second, third]: [&[i64]; ORDER_COLUMNS], rows: &mut [u32]) {
     rows.sort_unstable_by(|a, b| {
         let by = |key: &[i64]| key[*a as usize].cmp(&key[*b as usize]);

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use arrow::array::{Array, ArrayRef};
-use arrow::compute::interleave;
+use arrow::array::{Array, ArrayRef, UInt32Array};
+use arrow::compute::{interleave, take_arrays};
 use datafusion::common::Result;
 use hashbrown::HashMap;
 
@@ -81,14 +81,16 @@ fn gather_columns(
     columns: Range<usize>,
     places: impl IntoIterator<Item = Place>,
 ) -> Result<Vec<ArrayRef>> {
-    let (mut used, mut numbers, mut last) = (Vec::new(), HashMap::new(), (u32::MAX, 0));
+    // The numbers of the latest even and odd block.
+    let (mut used, mut numbers, mut lasts) = (Vec::new(), HashMap::new(), [(u32::MAX, 0); 2]);
     let pick = |place: Place| {
+        let last = &mut lasts[place.block as usize % 2];
         if place.block != last.0 {
             let number = numbers.entry(place.block).or_insert_with(|| {
                 used.push(&blocks[place.block as usize]);
                 used.len() - 1
             });
-            last = (place.block, *number);
+            *last = (place.block, *number);
         }
         (last.1, place.row as usize)
     };
@@ -101,6 +103,11 @@ fn gather_columns(
         Ok(interleave(&parts, &picks)?)
     };
     columns.map(column).collect()
+}
+
+/// The given rows of each column.
+pub(crate) fn take_all(columns: &[ArrayRef], rows: Vec<u32>) -> Result<Vec<ArrayRef>> {
+    Ok(take_arrays(columns, &UInt32Array::from(rows), None)?)
 }
 
 pub(crate) fn size_bytes(columns: &[ArrayRef]) -> usize {

@@ -357,7 +357,10 @@ impl Feed {
         let pieces = self.settings.threads.min(MAX_PIECES) + 1;
         let buffer_bytes = PIECE_BUFFER_BYTES / self.active.len().div_ceil(pieces);
         let share = pieces.div_ceil(self.active.len()).max(if *is_replayable { 1 } else { 2 });
-        cursors[index].open(&self.shape).allow(share, buffer_bytes);
+        let reader = cursors[index].open(&self.shape);
+        // A few small pieces would be used up, and leave cores idle, while a step waits for one shard.
+        let factor = if *is_replayable && reader.has_small_pieces() { 4 } else { 1 };
+        reader.allow(factor * share, buffer_bytes);
         for (_, due) in
             queue.iter().take(if is_new && !*is_replayable { usize::MAX } else { pieces })
         {

@@ -22,6 +22,9 @@ use crate::state::own_bytes;
 /// the consumer, and so no longer decodes alongside the one before it.
 pub(super) const PIECE_BUFFER_BYTES: usize = 32 << 20;
 
+/// The buffer is counted in shares, so that its size may change while it is in use.
+const SHARES: usize = 4096;
+
 /// What a task produces. The task ends when this is dropped.
 struct Queue<T> {
     items: mpsc::UnboundedReceiver<Result<T>>,
@@ -50,6 +53,9 @@ pub(super) struct Reader {
     /// Tickets given out for pieces that are not yet read to their end.
     outstanding: usize,
     buffer_bytes: Arc<AtomicUsize>,
+    /// How much of its buffer the current piece has used, and whether the last one used little.
+    used_shares: usize,
+    has_small_pieces: bool,
 }
 
 impl Reader {
@@ -59,7 +65,20 @@ impl Reader {
         let buffer_bytes = Arc::new(AtomicUsize::new(PIECE_BUFFER_BYTES / 8));
         let pieces =
             cut(partition.read(), columns, Arc::clone(&tickets), Arc::clone(&buffer_bytes));
-        Self { pieces, current: None, tickets, outstanding: 1, buffer_bytes }
+        Self {
+            pieces,
+            current: None,
+            tickets,
+            outstanding: 1,
+            buffer_bytes,
+            used_shares: 0,
+            has_small_pieces: false,
+        }
+    }
+
+    /// Whether four of its pieces take much less than the buffer of one.
+    pub(super) fn has_small_pieces(&self) -> bool {
+        self.has_small_pieces
     }
 
     /// Lets `pieces` be under way, each with `buffer_bytes` of decoded rows.
@@ -74,9 +93,11 @@ impl Reader {
     pub(super) fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Timed>>> {
         loop {
             if let Some(batches) = &mut self.current {
-                if let Some((timed, _buffer_share)) = ready!(batches.poll_next(cx))? {
+                if let Some((timed, share)) = ready!(batches.poll_next(cx))? {
+                    self.used_shares += share.num_permits();
                     return Poll::Ready(Ok(Some(timed)));
                 }
+                self.has_small_pieces = std::mem::take(&mut self.used_shares) <= SHARES / 16;
                 self.current = None;
                 self.outstanding -= 1;
                 self.allow(1, self.buffer_bytes.load(Ordering::Relaxed));
@@ -112,9 +133,6 @@ fn cut(
 }
 
 fn decode(mut piece: Piece, columns: Arc<Columns>, buffer_bytes: Arc<AtomicUsize>) -> Batches {
-    /// The buffer is counted in shares, so that its size may change while it is in use.
-    const SHARES: usize = 4096;
-
     let (sender, items) = mpsc::unbounded_channel();
     let task = SpawnedTask::spawn(async move {
         let buffer = Arc::new(Semaphore::new(SHARES));

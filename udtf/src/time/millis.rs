@@ -44,7 +44,9 @@ pub(crate) fn event_times(times: &dyn Array, name: &str) -> Result<ScalarBuffer<
         return exec_err!("the event time `{name}` of a row is NULL, so it is in no window");
     }
     let times_ms = to_millis(times)?;
-    times_ms.iter().try_for_each(|time_ms| check_range(*time_ms, name))?;
+    if let Some(stray_ms) = times_ms.iter().find(|ms| !(-MAX_TIME_MS..=MAX_TIME_MS).contains(*ms)) {
+        check_range(*stray_ms, name)?;
+    }
     Ok(times_ms)
 }
 

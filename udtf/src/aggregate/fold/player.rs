@@ -109,7 +109,7 @@ impl<F: Fold> Player for FoldPlayer<F> {
         let (fold, states, rows) = (&self.fold, &mut self.states, values.len());
         for (at, op) in script.iter().enumerate() {
             if let Some(Op::Add(slot) | Op::Remove(slot) | Op::Give(slot)) = script.get(at + 32) {
-                prefetch(&states[*slot as usize]);
+                prefetch(states, *slot as usize);
             }
             match *op {
                 Op::Add(slot) => {
@@ -133,18 +133,21 @@ impl<F: Fold> Player for FoldPlayer<F> {
     fn slide(&mut self, arguments: &Arguments, slide: Slide, slots: usize) -> Result<ArrayRef> {
         self.states.resize_with(slots, F::State::default);
         self.frames.resize_with(slots, Frame::default);
-        let mut values = self.values(arguments)?.into_iter();
-        let (rows, mut outputs) = (values.len(), Vec::with_capacity(slide.spans.len()));
+        let mut values = self.values(arguments)?;
+        let (mut rows, mut outputs) = (0, Vec::with_capacity(slide.spans.len()));
         for (at, stretch) in slide.stretches.iter().enumerate() {
             if let Some([near, .., far]) = slide.stretches.get(at + 4..at + 9) {
-                prefetch(&self.states[far.slot as usize]);
-                prefetch(&self.frames[far.slot as usize]);
+                prefetch(&self.states, far.slot as usize);
+                prefetch(&self.frames, far.slot as usize);
                 self.frames[near.slot as usize].0.prefetch();
             }
-            let (fold, state) = (&self.fold, &mut self.states[stretch.slot as usize]);
+            // Out of its vector, a small state stays in registers.
+            let (fold, state) =
+                (&self.fold, &mut std::mem::take(&mut self.states[stretch.slot as usize]));
             let (queue, inside) = &mut self.frames[stretch.slot as usize];
             self.queues_bytes -= queue.size_bytes();
-            queue.extend(values.by_ref().take(stretch.rows as usize));
+            queue.extend(values[rows..][..stretch.rows as usize].iter_mut().map(Option::take));
+            rows += stretch.rows as usize;
             let (queued, mut left, mut entered) = (&**queue, 0, *inside);
             for span in &slide.spans[outputs.len()..][..stretch.results as usize] {
                 while entered + (span.from_end as usize) < queued.len() {
@@ -161,6 +164,7 @@ impl<F: Fold> Player for FoldPlayer<F> {
                 }
                 outputs.push(fold.output(state)?);
             }
+            self.states[stretch.slot as usize] = std::mem::take(state);
             let gone = if slide.only_grows { entered } else { left };
             queue.drop_front(gone);
             *inside = entered - gone;

@@ -58,6 +58,7 @@ impl Sum for LongSum {
         Ok(values)
     }
 
+    #[inline]
     fn change(&mut self, value: Self::Value, sign: i8) {
         self.0 += i128::from(i64::from_le_bytes(value)) * i128::from(sign);
     }
@@ -132,6 +133,7 @@ impl Sum for FloatSum {
         Ok(cast(column, &DataType::Float64)?.as_primitive::<Float64Type>().iter().collect())
     }
 
+    #[inline]
     fn change(&mut self, value: f64, sign: i8) {
         if !value.is_finite() {
             self.infinite[0] += i64::from(sign) * i64::from(value != f64::NEG_INFINITY);

@@ -11,7 +11,7 @@ use arrow::array::{ArrayRef, Int64Array};
 use datafusion::common::Result;
 
 use crate::aggregate::{Call, DistinctSets, Reduce, reduce_values};
-use crate::state::{KeyTable, PairTable};
+use crate::state::{KeyTable, PairTable, prefetch};
 use crate::time::WindowId;
 
 /// The last window of a pair that is in none.
@@ -59,7 +59,8 @@ impl LiveValues {
         self.counts.resize(key_count, 0);
 
         let leaving = self.leaving.entry(last).or_default();
-        for (pair, key) in pairs.into_iter().zip(owners) {
+        for (at, (&pair, key)) in pairs.iter().zip(owners).enumerate() {
+            prefetch(&self.until, *pairs.get(at + 16).unwrap_or(&pair));
             let until = &mut self.until[pair];
             if *until < last {
                 self.counts[key as usize] += i64::from(*until == GONE);

@@ -86,9 +86,7 @@ impl GroupShard {
             Ok((trigger, to_millis(rows.column(trigger.end.position))?, trigger.end.marks(rows)))
         });
         let window = window.transpose()?;
-        let keys = self.groups.intern(keys, rows.num_rows())?;
-        for (row, &key) in keys.iter().enumerate() {
-            self.groups.look_ahead(&keys, row);
+        for (row, key) in self.groups.intern(keys, rows.num_rows())?.into_iter().enumerate() {
             let (number, mut firing) = (numbers[row], grouping.firing);
             if let Some((trigger, ends_ms, mark_of)) = &window {
                 if row == 0 || mark_of(row) != mark_of(row - 1) {

@@ -5,21 +5,18 @@ use std::sync::Arc;
 use arrow::array::{
     Array, ArrayRef, AsArray, Int64Array, RecordBatch, UInt32Array, new_empty_array,
 };
-use arrow::compute::concat;
+use arrow::compute::{concat, take};
 use arrow::datatypes::{DataType, Int64Type, SchemaRef};
 use datafusion::common::Result;
 use datafusion::physical_plan::PhysicalExpr;
 
 use super::Arrivals;
 use crate::aggregate::{GroupingSet, copy_for_sets, evaluate};
-use crate::state::{HashRange, deal, key_hashes, take_all, take_from_each};
+use crate::state::{HashRange, deal, key_hashes, take_all};
 use crate::step::batch;
 
 /// Some rows on their way: their columns, their keys, and last their numbers.
 pub(super) type Parcel = Vec<ArrayRef>;
-
-/// A parcel, and for each shard the rows of it that are its own.
-pub(super) struct Addressed(Parcel, Vec<UInt32Array>);
 
 pub(crate) struct Exchange {
     input: SchemaRef,
@@ -53,17 +50,28 @@ impl Exchange {
         Ok(parcel)
     }
 
-    pub(super) fn address(&self, parcel: Parcel, shards: &[HashRange]) -> Result<Addressed> {
-        let rows = deal(&self.hashes(&parcel)?, shards);
-        Ok(Addressed(parcel, rows.into_iter().map(UInt32Array::from).collect()))
-    }
-
-    /// The rows of `parcels` that are for one shard.
-    pub(super) fn collect(&self, parcels: &[Addressed], shard: usize) -> Result<Parcel> {
-        self.join_columns(parcels.iter().map(|Addressed(parcel, _)| parcel), |at| {
-            let parts = parcels.iter().map(|Addressed(parcel, rows)| (&parcel[at], &rows[shard]));
-            take_from_each(&Vec::from_iter(parts))
-        })
+    /// A parcel for each of `shards` that has any of the rows.
+    pub(super) fn split(
+        &self,
+        parcel: Parcel,
+        shards: &[HashRange],
+    ) -> Result<Vec<Option<Parcel>>> {
+        if shards.len() == 1 {
+            return Ok(vec![Some(parcel)]);
+        }
+        let dealt = deal(&self.hashes(&parcel)?, shards);
+        let order = UInt32Array::from(dealt.concat());
+        let sorted =
+            each_column(std::slice::from_ref(&parcel), |at| Ok(take(&parcel[at], &order, None)?))?;
+        let mut end = 0;
+        let cut = |rows: Vec<u32>| {
+            end += rows.len();
+            let slice = |at: usize| Ok(sorted[at].slice(end - rows.len(), rows.len()));
+            (!rows.is_empty())
+                .then(|| each_column(std::slice::from_ref(&sorted), slice))
+                .transpose()
+        };
+        dealt.into_iter().map(cut).collect()
     }
 
     /// The rows whose keys have one of `hashes`.
@@ -76,30 +84,15 @@ impl Exchange {
         key_hashes(&parcel[self.input.fields().len()..parcel.len() - 1], parcel[0].len())
     }
 
-    pub(super) fn join(&self, parcels: &[Parcel]) -> Result<Parcel> {
-        self.join_columns(parcels.iter(), |at| {
+    pub(super) fn join(&self, parcels: Vec<Parcel>) -> Result<Parcel> {
+        if parcels.is_empty() {
+            let stored = self.input.fields().iter().map(|field| field.data_type());
+            let types = stored.chain(&self.key_types).chain([&DataType::Int64]);
+            return Ok(types.map(new_empty_array).collect());
+        }
+        each_column(&parcels, |at| {
             Ok(concat(&Vec::from_iter(parcels.iter().map(|parcel| parcel[at].as_ref())))?)
         })
-    }
-
-    /// A key is usually one of the columns, and is then not copied again.
-    fn join_columns<'a>(
-        &self,
-        parcels: impl ExactSizeIterator<Item = &'a Parcel> + Clone,
-        join: impl Fn(usize) -> Result<ArrayRef>,
-    ) -> Result<Parcel> {
-        let stored = self.input.fields().iter().map(|field| field.data_type());
-        let mut joined = Parcel::new();
-        for (at, of) in stored.chain(&self.key_types).chain([&DataType::Int64]).enumerate() {
-            let is_same =
-                |other: &usize| parcels.clone().all(|it| Arc::ptr_eq(&it[*other], &it[at]));
-            joined.push(match (0..at).find(is_same) {
-                _ if parcels.len() == 0 => new_empty_array(of),
-                Some(other) => Arc::clone(&joined[other]),
-                None => join(at)?,
-            });
-        }
-        Ok(joined)
     }
 
     pub(super) fn open(&self, mut columns: Parcel) -> Result<Arrivals> {
@@ -108,4 +101,15 @@ impl Exchange {
         let keys = columns.split_off(self.input.fields().len());
         Ok(Arrivals { rows: batch(&self.input, columns, numbers.len())?, keys, numbers })
     }
+}
+
+/// What `make` gives for each column of `parcels`. A key is usually one of the columns before it,
+/// and is then not made again.
+fn each_column(parcels: &[Parcel], make: impl Fn(usize) -> Result<ArrayRef>) -> Result<Parcel> {
+    let mut made = Parcel::with_capacity(parcels[0].len());
+    for at in 0..parcels[0].len() {
+        let is_same = |other: &usize| parcels.iter().all(|it| Arc::ptr_eq(&it[*other], &it[at]));
+        made.push((0..at).find(is_same).map_or_else(|| make(at), |it| Ok(Arc::clone(&made[it])))?);
+    }
+    Ok(made)
 }

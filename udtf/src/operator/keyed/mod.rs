@@ -12,6 +12,7 @@
 
 mod exchange;
 mod exec;
+mod grain;
 mod saved;
 mod shards;
 mod share;
@@ -121,12 +122,20 @@ impl TimeColumn {
         }
     }
 
-    /// The watermark on arrival of a row. It may be [`Watermark::START`] for one that is on time.
-    pub(super) fn marks<'a>(&self, rows: &'a RecordBatch) -> impl Fn(usize) -> Watermark + use<'a> {
-        let marks = self.marks.map(|column| rows.column(column).as_primitive::<Int64Type>());
-        move |row| match marks {
-            Some(marks) if marks.is_valid(row) => Watermark(marks.value(row)),
-            _ => Watermark::START,
+    /// The watermark on arrival of each row. It may be [`Watermark::START`] for one that is on time.
+    pub(super) fn marks_ms(&self, rows: &RecordBatch) -> ScalarBuffer<i64> {
+        match self.marks.map(|column| rows.column(column).as_primitive::<Int64Type>()) {
+            Some(marks) if marks.null_count() == 0 => marks.values().clone(),
+            Some(marks) if marks.null_count() < marks.len() => {
+                marks.iter().map(|mark| mark.unwrap_or(Watermark::START.0)).collect()
+            }
+            _ => vec![Watermark::START.0; rows.num_rows()].into(),
         }
+    }
+
+    /// [`Self::marks_ms`], by row.
+    pub(super) fn marks(&self, rows: &RecordBatch) -> impl Fn(usize) -> Watermark + use<> {
+        let marks_ms = self.marks_ms(rows);
+        move |row| Watermark(marks_ms[row])
     }
 }

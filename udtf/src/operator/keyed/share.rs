@@ -5,12 +5,10 @@ use std::sync::Arc;
 use datafusion::common::Result;
 use serde::{Deserialize, Serialize};
 
-use super::shards::Factory;
-use super::{Moment, Results, Saving, Shard};
+use super::shards::{Factory, into_delta};
+use super::{Moment, Results, Shard};
 use crate::operator::spill::{Run, split_count};
-use crate::state::{
-    Delta, Disk, Extent, HashRange, Page, Room, Sorter, pack, unpack, unpack_columns,
-};
+use crate::state::{Delta, Disk, HashRange, Page, Room, Sorter, pack, unpack, unpack_columns};
 use crate::step::RowOrder;
 use crate::time::Watermark;
 
@@ -81,16 +79,12 @@ impl Worker {
     /// Writes `shard` to disk as the state of `share`, which is split if it is too large.
     pub(super) fn store(
         &self,
-        mut shard: Box<dyn Shard>,
+        shard: Box<dyn Shard>,
         mut share: Share,
         to: &mut Caught,
     ) -> Result<Vec<Share>> {
         share.last_bytes = shard.size_bytes();
-        let mut delta = Delta::default();
-        delta.summarize(&())?;
-        shard.save(Saving { delta: &mut delta, extent: Extent::Whole, shard: 0 })?;
-        drop(shard);
-        delta.is_whole = true;
+        let delta = into_delta(shard)?;
         let pages = delta.into_items().map(|item| self.disk.write(&pack(&item?)?));
         share.state = pages.collect::<Result<_>>()?;
         to.stored_bytes += share.state.iter().map(|page| page.size_bytes).sum::<usize>();
@@ -139,7 +133,7 @@ impl Worker {
                 return parts.into_iter().try_for_each(|part| self.catch_up(part, moment, to));
             }
         }
-        let results = shard.advance(exchange.open(exchange.join(&[])?)?, moment)?;
+        let results = shard.advance(exchange.open(exchange.join(Vec::new())?)?, moment)?;
         to.settled = to.settled.min(results.settled);
         output.add(results)?;
         to.runs.push(output.finish()?);

@@ -5,7 +5,6 @@ use std::time::{Duration, Instant};
 
 use arrow::array::RecordBatch;
 use datafusion::common::Result;
-use parking_lot::Mutex;
 
 use super::Moment;
 use super::exchange::Parcel;
@@ -51,10 +50,10 @@ impl Spilled {
     }
 
     /// Writes `shards`, which have moved on to `moment`, to disk. One is copied at a time.
-    pub(super) fn from_memory(worker: Worker, shards: Shards, moment: Moment) -> Result<Self> {
+    pub(super) fn from_memory(worker: Worker, shards: &mut Shards, moment: Moment) -> Result<Self> {
         let mut shares = Vec::new();
-        for (shard, hashes) in shards.all.into_iter().zip(shards.hashes.iter()) {
-            shares.extend(worker.store(shard, Worker::new_share(*hashes), &mut Caught::new())?);
+        for (shard, hashes) in shards.take(shards.count())? {
+            shares.extend(worker.store(shard, Worker::new_share(hashes), &mut Caught::new())?);
         }
         Ok(Self::new(worker, shares, moment))
     }
@@ -106,11 +105,9 @@ impl Spilled {
         }
         let (disk, exchange) = (&self.worker.disk, &self.worker.factory.exchange);
         let hashes: Vec<_> = self.shares.iter().map(|share| share.hashes).collect();
-        let parcels = self.buffer.drain(..).map(|parcel| exchange.address(parcel, &hashes));
-        let parcels = parcels.collect::<Result<Vec<_>>>()?;
-        for (at, share) in self.shares.iter_mut().enumerate() {
-            let parcel = exchange.collect(&parcels, at)?;
-            if !parcel[0].is_empty() {
+        let parcel = exchange.join(std::mem::take(&mut self.buffer))?;
+        for (share, parcel) in self.shares.iter_mut().zip(exchange.split(parcel, &hashes)?) {
+            if let Some(parcel) = parcel {
                 share.deferred.push((disk.write(&pack_columns(parcel)?)?, self.moment));
             }
         }
@@ -125,23 +122,16 @@ impl Spilled {
         self.flush()?;
         self.worker.disk.turn();
         let (worker, moment) = (Arc::clone(&self.worker), self.moment);
-        let waiting =
-            Arc::new(Mutex::new(std::mem::take(&mut self.shares).into_iter().enumerate()));
-        let threads = vec![(); worker.room.threads];
-        let caught = in_parallel(threads, move |()| {
-            let next = || waiting.lock().next();
-            let catch_up = |(at, share)| {
-                let mut caught = Caught::new();
-                worker.catch_up(share, moment, &mut caught).map(|()| (at, caught))
-            };
-            std::iter::from_fn(next).map(catch_up).collect::<Result<Vec<_>>>()
+        let (threads, shares) = (worker.room.threads, std::mem::take(&mut self.shares));
+        let caught = in_parallel(threads, shares, move |share| {
+            let mut caught = Caught::new();
+            worker.catch_up(share, moment, &mut caught).map(|()| caught)
         });
-        let mut caught: Vec<_> = caught.await?.into_iter().flatten().collect();
-        caught.sort_by_key(|(at, _)| *at);
+        let caught = caught.await?;
         self.worker.disk.turn();
 
         let (mut runs, mut settled, mut stored_bytes) = (Vec::new(), Watermark::END, 0);
-        for (_, caught) in caught {
+        for caught in caught {
             self.shares.extend(caught.shares);
             runs.extend(caught.runs);
             settled = settled.min(caught.settled);

@@ -9,6 +9,7 @@ use futures::StreamExt;
 use futures::stream::{self, BoxStream};
 use tokio::sync::{Mutex, MutexGuard};
 
+use super::grain::Grain;
 use super::shards::{Factory, Shards};
 use super::share::{Share, Worker};
 use super::spilled::Spilled;
@@ -28,8 +29,9 @@ pub(super) struct State {
     order: RowOrder,
     /// They are empty while there is `spilled`.
     shards: Shards,
+    grain: Grain,
     spilled: Option<Spilled>,
-    /// Whether the state has moved to or from the disk since it was saved.
+    /// Whether the state has moved to other shards, or to or from the disk, since it was saved.
     has_moved: bool,
     rows_seen: usize,
     /// The merge, if the order of the results matters.
@@ -59,7 +61,8 @@ impl State {
         let factory = Factory::new(operator, exchange);
         Ok(Self {
             waiter: K::WAITER,
-            shards: Shards::new(&factory, threads)?,
+            shards: Shards::new(&factory, threads, threads)?,
+            grain: Grain::new(threads, !factory.exchange.key_types.is_empty()),
             spilled: None,
             has_moved: false,
             rows_seen: 0,
@@ -134,6 +137,12 @@ impl State {
         batches: Vec<(RecordBatch, usize)>,
         moment: Moment,
     ) -> Result<Vec<RecordBatch>> {
+        let rows = batches.iter().map(|(rows, _)| rows.num_rows()).sum();
+        let count = self.grain.shards_for(rows, self.shards.size_bytes());
+        if count != self.shards.count() {
+            self.shards.regroup(count)?;
+            self.has_moved = true;
+        }
         let results = self.shards.advance(batches, moment).await?;
         let settled = results.iter().map(|it| it.settled).fold(Watermark::END, Watermark::min);
         self.publish(moment, settled);
@@ -143,9 +152,7 @@ impl State {
         if self.factory.exchange.key_types.is_empty() {
             self.budget.require(size_bytes)?;
         } else if !self.budget.fits(size_bytes) && moment.watermark != Watermark::END {
-            let empty = Shards::new(&self.factory, self.threads)?;
-            let shards = std::mem::replace(&mut self.shards, empty);
-            self.spilled = Some(Spilled::from_memory(self.worker(), shards, moment)?);
+            self.spilled = Some(Spilled::from_memory(self.worker(), &mut self.shards, moment)?);
             self.has_moved = true;
         }
         Ok(rows)
@@ -207,8 +214,10 @@ impl Stateful for Mutex<State> {
 
     fn waiter(&self, unread_ms: Option<i64>) -> Option<String> {
         let state = self.try_lock().ok()?;
-        let held_ms = state.shards.all.iter().filter_map(|shard| shard.next_due_ms()).min();
-        let held = held_ms.map(|time_ms| format!("{} {}", state.waiter, Timestamp(time_ms)));
+        let held = state
+            .shards
+            .next_due_ms()
+            .map(|time_ms| format!("{} {}", state.waiter, Timestamp(time_ms)));
         held.or_else(|| Some(format!("the row at {}", Timestamp(unread_ms?))))
     }
 

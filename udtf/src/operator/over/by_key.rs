@@ -16,28 +16,29 @@ impl ByKey {
         capacity: usize,
     ) -> (Vec<u32>, Vec<(u32, usize)>) {
         self.places.resize(capacity, 0);
+        let places = self.places.as_mut_slice();
         let (mut met, mut count) = (vec![0; rows.len()], 0);
         for row in rows {
             let slot = slots[*row as usize];
             // Written whether it is new or not, which spares a branch that cannot be predicted.
             met[count] = slot;
-            count += usize::from(self.places[slot as usize] == 0);
-            self.places[slot as usize] += 1;
+            count += usize::from(places[slot as usize] == 0);
+            places[slot as usize] += 1;
         }
         let mut start = 0;
         let begin = |slot: &u32| {
-            let length = std::mem::replace(&mut self.places[*slot as usize], start);
+            let length = std::mem::replace(&mut places[*slot as usize], start);
             start += length;
             (*slot, length as usize)
         };
         let stretches: Vec<_> = met[..count].iter().map(begin).collect();
         let mut order = met;
         for row in rows {
-            let place = &mut self.places[slots[*row as usize] as usize];
+            let place = &mut places[slots[*row as usize] as usize];
             order[*place as usize] = *row;
             *place += 1;
         }
-        stretches.iter().for_each(|(slot, _)| self.places[*slot as usize] = 0);
+        stretches.iter().for_each(|(slot, _)| places[*slot as usize] = 0);
         (order, stretches)
     }
 }

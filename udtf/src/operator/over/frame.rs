@@ -48,10 +48,16 @@ impl Frame {
     /// Adds the spans of `results` rows, from the first of a key's last `pending` rows on.
     #[inline]
     fn count_rows(self, pending: u32, results: u32, spans: &mut Vec<Span>) {
-        let fit = |rows: i64| rows.clamp(0, u32::MAX.into()) as u32;
-        spans.extend((pending - results..pending).rev().map(|later| Span {
-            from_start: self.start.map_or(u32::MAX, |start| fit(i64::from(later) + 1 - start)),
-            from_end: self.end.map_or(0, |end| fit(i64::from(later) - end)),
+        // So long a frame has all the rows that there can be.
+        let far = |distance: i64| distance.clamp(-(1 << 31), 1 << 31);
+        let (start, end) = (far(self.start.unwrap_or(i64::MIN)), far(self.end.unwrap_or(i64::MAX)));
+        let oldest = i64::from(pending) - 1;
+        spans.extend((0..results).map(|row| {
+            let later = oldest - i64::from(row);
+            Span {
+                from_start: (later + 1 - start).max(0) as u32,
+                from_end: (later - end).max(0) as u32,
+            }
         }));
     }
 
@@ -59,22 +65,22 @@ impl Frame {
     #[inline]
     fn search_times(self, times_ms: &[i64], currents_ms: &[i64], spans: &mut Vec<Span>) -> usize {
         let Some(first_ms) = currents_ms.first() else { return 0 };
-        let before = |distance_ms| times_ms.partition_point(|ms| *ms < first_ms + distance_ms);
-        let mut start = self.start.map_or(0, before);
-        let mut end = self.end.map_or(times_ms.len(), |end_ms| before(end_ms + 1));
-        for time_ms in currents_ms {
-            let is_before = |at: usize, distance_ms: Option<i64>| {
-                distance_ms.zip(times_ms.get(at)).is_some_and(|(by, ms)| *ms < time_ms + by)
-            };
-            while is_before(start, self.start) {
+        // No two times are this far apart.
+        let (start_ms, end_ms) =
+            (self.start.unwrap_or(i64::MIN / 4), self.end.unwrap_or(i64::MAX / 4));
+        let mut start = times_ms.partition_point(|ms| *ms < first_ms + start_ms);
+        let mut end = times_ms.partition_point(|ms| *ms <= first_ms + end_ms);
+        let unbounded = if self.start.is_none() { u32::MAX } else { 0 };
+        spans.extend(currents_ms.iter().map(|time_ms| {
+            while times_ms.get(start).is_some_and(|ms| *ms < time_ms + start_ms) {
                 start += 1;
             }
-            while is_before(end, self.end.map(|end_ms| end_ms + 1)) {
+            while times_ms.get(end).is_some_and(|ms| *ms <= time_ms + end_ms) {
                 end += 1;
             }
-            let from_start = self.start.map_or(u32::MAX, |_| (times_ms.len() - start) as u32);
-            spans.push(Span { from_start, from_end: (times_ms.len() - end) as u32 });
-        }
+            let [from_start, from_end] = [start, end].map(|at| (times_ms.len() - at) as u32);
+            Span { from_start: from_start | unbounded, from_end }
+        }));
         self.start.map_or(end, |_| start.min(end))
     }
 }

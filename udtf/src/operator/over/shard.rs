@@ -42,9 +42,25 @@ impl Default for Key {
     }
 }
 
+/// How long a key is remembered: after its newest row in event time, and by the clock.
+#[derive(Clone, Copy)]
+struct Memory {
+    span_ms: Option<i64>,
+    ttl_ms: Option<i64>,
+}
+
+impl Memory {
+    #[inline]
+    fn has_forgotten(self, key: &Key, moment: Moment) -> bool {
+        let is_idle = |ttl_ms| key.waiting == 0 && moment.now_ms - key.last_row_ms >= ttl_ms;
+        (self.span_ms.is_some() && moment.watermark >= key.expiry)
+            || self.ttl_ms.is_some_and(is_idle)
+    }
+}
+
 pub(super) struct OverShard {
     over: Arc<Over>,
-    memory_ms: Option<i64>,
+    memory: Memory,
     keys: Slots<Key>,
     /// Rows with their slots, ranked by when they are due, then by time and arrival.
     waiting: Sorter,
@@ -60,7 +76,7 @@ impl OverShard {
         let players =
             over.functions.iter().map(|(function, frame)| function.player(frame.removal()));
         Ok(Self {
-            memory_ms: over.memory_ms(),
+            memory: Memory { span_ms: over.memory_ms(), ttl_ms: over.ttl_ms },
             keys: Slots::new(key_types)?,
             waiting: Sorter::default(),
             by_key: ByKey::default(),
@@ -72,31 +88,31 @@ impl OverShard {
         })
     }
 
-    fn is_forgotten(&self, key: &Key, moment: Moment) -> bool {
-        let is_idle = |ttl_ms| key.waiting == 0 && moment.now_ms - key.last_row_ms >= ttl_ms;
-        (self.memory_ms.is_some() && moment.watermark >= key.expiry)
-            || self.over.ttl_ms.is_some_and(is_idle)
-    }
-
     /// Gives each row a slot and a rank. It is due when the watermark next reaches its time.
     fn admit(&mut self, arrivals: Arrivals, now_ms: i64) -> Result<RecordBatch> {
         let Arrivals { rows, keys, numbers } = arrivals;
-        let (times_ms, mark_of) = (self.over.time.times(&rows)?, self.over.time.marks(&rows));
+        let (times_ms, marks_ms) = (self.over.time.times(&rows)?, self.over.time.marks_ms(&rows));
         let keys = self.keys.intern(&keys, rows.num_rows())?;
-        let (mut slots, mut dues_ms) = (Vec::with_capacity(keys.len()), times_ms.to_vec());
-        for (row, (&key, due_ms)) in keys.iter().zip(&mut dues_ms).enumerate() {
-            self.keys.look_ahead(&keys, row);
-            let moment = Moment { watermark: mark_of(row), now_ms };
+        let due = |(time_ms, mark_ms): (&i64, &i64)| mark_ms.saturating_add(1).max(*time_ms);
+        let dues_ms: Vec<_> = times_ms.iter().zip(&marks_ms).map(due).collect();
+        let (memory, slots) = (self.memory, &mut self.keys);
+        let admit = |((key, mark_ms), (time_ms, due_ms)): ((usize, &i64), (&i64, &i64))| {
+            let moment = Moment { watermark: Watermark(*mark_ms), now_ms };
             let slot =
-                self.keys.slot_of(key).filter(|s| !self.is_forgotten(&self.keys[*s], moment));
-            let slot = slot.unwrap_or_else(|| self.keys.open(key));
-            let remembered_ms = *due_ms + self.memory_ms.unwrap_or(0) + 1;
-            *due_ms = moment.watermark.0.saturating_add(1).max(*due_ms);
-            let key = &mut self.keys[slot];
+                slots.slot_of(key).filter(|slot| !memory.has_forgotten(&slots[*slot], moment));
+            let slot = slot.unwrap_or_else(|| slots.open(key));
+            let (key, remembered_ms) =
+                (&mut slots[slot], time_ms + memory.span_ms.unwrap_or(0) + 1);
             key.expiry = key.expiry.max(Watermark(remembered_ms.max(*due_ms)));
             (key.waiting, key.last_row_ms) = (key.waiting + 1, now_ms);
-            slots.push(slot);
-        }
+            slot
+        };
+        let slots: Vec<_> = keys
+            .into_iter()
+            .zip(marks_ms.iter())
+            .zip(times_ms.iter().zip(&dues_ms))
+            .map(admit)
+            .collect();
         let mut columns = rows.columns()[..self.over.visible_columns].to_vec();
         columns.push(Arc::new(UInt32Array::from(slots)));
         let rank = [dues_ms.into(), times_ms, numbers];
@@ -114,9 +130,8 @@ impl OverShard {
             (self.over.takes_rows_behind(), self.over.is_by_clock);
         let (mut from, mut kept) = (0, 0);
         for (at, &(slot, count)) in keys.iter().enumerate() {
-            if let Some(&[(near, _), .., (far, _)]) = keys.get(at + 4..at + 9) {
-                self.keys.prefetch(far);
-                self.keys[near].history.prefetch();
+            if let Some((later, _)) = keys.get(at + 4) {
+                self.keys[*later].history.prefetch();
             }
             let (key, first_kept) = (&mut self.keys[slot], kept);
             sort_rows(ranks, &mut order[from..from + count]);
@@ -208,10 +223,10 @@ impl OverShard {
 
     fn sweep(&mut self, moment: Moment) -> Result<()> {
         self.ahead.iter_mut().try_for_each(Ahead::sweep)?;
-        if self.memory_ms.is_none() && self.over.ttl_ms.is_none() {
+        if self.memory.span_ms.is_none() && self.memory.ttl_ms.is_none() {
             return Ok(());
         }
-        let forgotten = self.keys.iter().filter(|(_, key)| self.is_forgotten(key, moment));
+        let forgotten = self.keys.iter().filter(|(_, key)| self.memory.has_forgotten(key, moment));
         for slot in forgotten.map(|(slot, _)| slot).collect::<Vec<_>>() {
             self.histories_bytes -= self.keys.close(slot).history.size_bytes();
             self.players.iter_mut().for_each(|player| player.clear(slot));

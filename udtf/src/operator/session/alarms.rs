@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-const BUCKETS_PER_GAP: i64 = 256;
+const BUCKETS_PER_GAP: i64 = 16;
 
 /// A time, and the slot of a key.
 type Alarm = (i64, u32);

@@ -5,8 +5,11 @@ use datafusion::common::Result;
 use smallvec::SmallVec;
 
 use super::alarms::Alarms;
-use crate::state::{Place, Slots};
+use crate::state::{Place, Slots, prefetch};
 use crate::time::Watermark;
+
+/// In place of the session of a row that has none.
+pub(super) const LATE: u32 = u32::MAX;
 
 /// Part of what a session holds: a stored row, or the stored states of so many rows.
 #[derive(Clone, Copy)]
@@ -66,32 +69,54 @@ impl OpenSessions {
         })
     }
 
-    /// The session of a row that arrives at `watermark`, unless it is late.
-    #[inline]
-    pub(super) fn add(
+    /// The session of each row, or [`LATE`]. `marks_ms` are the watermarks at which they arrive.
+    pub(super) fn add_all(
         &mut self,
-        key: usize,
-        time_ms: i64,
-        number: i64,
-        watermark: Watermark,
-    ) -> Option<u32> {
-        let slot = self.keys.slot_of(key).unwrap_or_else(|| self.keys.open(key));
-        if let Some(id) = self.keys[slot].newest
+        keys: &[usize],
+        times_ms: &[i64],
+        numbers: &[i64],
+        marks_ms: &[i64],
+    ) -> Vec<u32> {
+        if self.sessions.len() <= keys.len() {
+            (0..self.sessions.len()).for_each(|id| prefetch(&self.sessions, id));
+        }
+        let rows = keys.iter().zip(times_ms).zip(numbers.iter().zip(marks_ms));
+        let add = |((key, time_ms), (number, mark_ms)): ((&usize, &i64), (&i64, &i64))| {
+            self.add(*key, *time_ms, *number, Watermark(*mark_ms))
+        };
+        rows.map(add).collect()
+    }
+
+    #[inline(always)]
+    fn add(&mut self, key: usize, time_ms: i64, number: i64, watermark: Watermark) -> u32 {
+        if let Some(slot) = self.keys.slot_of(key)
+            && let Some(id) = self.keys[slot].newest
             && let session = &mut self.sessions[id as usize]
             && (session.start_ms..=session.end_ms).contains(&time_ms)
             && session.end_ms - 1 > watermark.0
         {
             session.end_ms = session.end_ms.max(time_ms + self.gap_ms);
             self.keys.touch(slot);
-            return Some(id);
+            return id;
         }
+        self.add_otherwise(key, time_ms, number, watermark)
+    }
+
+    #[inline(never)]
+    fn add_otherwise(
+        &mut self,
+        key: usize,
+        time_ms: i64,
+        number: i64,
+        watermark: Watermark,
+    ) -> u32 {
+        let slot = self.keys.slot_of(key).unwrap_or_else(|| self.keys.open(key));
         let id = self.search(slot, time_ms, number, watermark);
         self.keys[slot].newest = self.keys[slot].sessions.last().copied();
-        id
+        id.unwrap_or(LATE)
     }
 
     /// [`Self::add`], for a row that may begin a session, join an older one, or bridge two.
-    #[inline(never)]
     fn search(
         &mut self,
         slot: u32,

@@ -8,7 +8,7 @@ use arrow::compute::{cast, filter, filter_record_batch};
 use arrow::datatypes::{Int64Type, SchemaRef, UInt32Type};
 use datafusion::common::Result;
 
-use super::open::{OpenSessions, Piece, Session};
+use super::open::{LATE, OpenSessions, Piece, Session};
 use super::{Content, Sessions};
 use crate::aggregate::{Accumulators, Call, States};
 use crate::operator::Output;
@@ -26,8 +26,8 @@ pub(super) struct SessionShard {
     store: Store,
     /// How many columns of `store` each call has.
     state_widths: Vec<usize>,
-    /// For each session, its group in the current step.
-    groups: Vec<Option<u32>>,
+    /// For each session, its group in the current step, or else the highest number.
+    groups: Vec<u32>,
 }
 
 impl SessionShard {
@@ -45,15 +45,15 @@ impl SessionShard {
     fn add(&mut self, arrivals: Arrivals) -> Result<()> {
         let Arrivals { rows, keys, numbers } = arrivals;
         let spec = Arc::clone(&self.spec);
-        let (times_ms, mark_of) = (spec.time.times(&rows)?, spec.time.marks(&rows));
+        let (times_ms, marks_ms) = (spec.time.times(&rows)?, spec.time.marks_ms(&rows));
         let keys = self.open.keys.intern(&keys, rows.num_rows())?;
-        let mut ids = Vec::with_capacity(keys.len());
-        let kept = BooleanBuffer::collect_bool(keys.len(), |row| {
-            self.open.keys.look_ahead(&keys, row);
-            let id = self.open.add(keys[row], times_ms[row], numbers[row], mark_of(row));
-            id.inspect(|id| ids.push(*id)).is_some()
-        });
-        spec.monitor.update(|progress| progress.rows_late += (kept.len() - ids.len()) as u64);
+        let mut ids = self.open.add_all(&keys, &times_ms, &numbers, &marks_ms);
+        let mut kept = BooleanBuffer::new_set(ids.len());
+        if ids.contains(&LATE) {
+            kept = BooleanBuffer::collect_bool(ids.len(), |row| ids[row] != LATE);
+            ids.retain(|id| *id != LATE);
+            spec.monitor.update(|progress| progress.rows_late += (kept.len() - ids.len()) as u64);
+        }
         if ids.is_empty() {
             return Ok(());
         }
@@ -76,23 +76,25 @@ impl SessionShard {
     /// Gives each session one piece for its new rows. Older pieces join it only while they are not
     /// much larger, so a long session has few pieces and rewrites its large ones seldom.
     fn add_states(&mut self, calls: &[Call], rows: &RecordBatch, ids: &[u32]) -> Result<()> {
-        self.groups.resize(self.open.sessions.len(), None);
-        let mut touched: Vec<(u32, u32)> = Vec::new();
+        self.groups.resize(self.open.sessions.len(), u32::MAX);
+        let (known, mut touched, mut count) =
+            (self.groups.as_mut_slice(), vec![(0, 0); ids.len()], 0);
+        // With no branch, since whether a session is new to the step cannot be predicted.
         let group_of = |id: &u32| {
-            let group = *self.groups[*id as usize].get_or_insert_with(|| {
-                touched.push((*id, 0));
-                touched.len() as u32 - 1
-            });
-            touched[group as usize].1 += 1;
+            let group = known[*id as usize].min(count);
+            count += u32::from(group == count);
+            known[*id as usize] = group;
+            touched[group as usize] = (*id, touched[group as usize].1 + 1_u32);
             group as usize
         };
         let groups: Vec<_> = ids.iter().map(group_of).collect();
+        touched.truncate(count as usize);
         let mut accumulators = Accumulators::new(calls)?;
         accumulators.update(calls, rows, &groups, touched.len())?;
 
         let (block, mut older, mut groups) = (self.store.next_block(), Vec::new(), Vec::new());
         for (group, (id, mut rows)) in touched.iter().copied().enumerate() {
-            self.groups[id as usize] = None;
+            self.groups[id as usize] = u32::MAX;
             let pieces = &mut self.open.sessions[id as usize].pieces;
             while let Some(&last) = pieces.last().filter(|last| last.rows / 2 <= rows) {
                 pieces.pop();

@@ -12,7 +12,7 @@ use arrow::datatypes::{DataType, Int32Type};
 use arrow::row::{RowConverter, SortField};
 use datafusion::common::{Result, exec_datafusion_err};
 
-use super::numbering::{List, Numbering, Strings, Words};
+use super::numbering::{Strings, Words};
 
 pub(super) struct ColumnKeys {
     of: DataType,
@@ -23,20 +23,20 @@ pub(super) struct ColumnKeys {
 }
 
 enum Values {
-    Four(Numbering<Words>),
-    Eight(Numbering<Words>),
-    Texts(Numbering<Strings>),
+    Four(Words),
+    Eight(Words),
+    Texts(Strings),
     /// Any other type, in Arrow's row format.
-    Rows(Numbering<Strings>, RowConverter),
+    Rows(Strings, RowConverter),
 }
 
 impl ColumnKeys {
     pub(super) fn new(of: &DataType) -> Result<Self> {
         let values = match (of, of.primitive_width()) {
-            (DataType::Utf8, _) => Values::Texts(Numbering::new()),
+            (DataType::Utf8, _) => Values::Texts(Strings::new()),
             (DataType::Interval(_), _) => Values::rows(of)?,
-            (_, Some(4)) => Values::Four(Numbering::new()),
-            (_, Some(8)) => Values::Eight(Numbering::new()),
+            (_, Some(4)) => Values::Four(Words::new()),
+            (_, Some(8)) => Values::Eight(Words::new()),
             _ => Values::rows(of)?,
         };
         Ok(Self { of: of.clone(), values, dictionary: None })
@@ -44,72 +44,61 @@ impl ColumnKeys {
 
     pub(super) fn len(&self) -> usize {
         match &self.values {
-            Values::Four(words) | Values::Eight(words) => words.keys.len(),
-            Values::Texts(strings) | Values::Rows(strings, _) => strings.keys.len(),
+            Values::Four(words) | Values::Eight(words) => words.keys().len(),
+            Values::Texts(strings) | Values::Rows(strings, _) => strings.len(),
         }
     }
 
-    /// Appends the number of each row's value to `ids`.
-    pub(super) fn intern(&mut self, column: &ArrayRef, ids: &mut Vec<usize>) -> Result<()> {
+    /// The number of each row's value.
+    pub(super) fn intern(&mut self, column: &ArrayRef) -> Result<Vec<usize>> {
         if let Some(encoded) = column.as_dictionary_opt::<Int32Type>()
             && encoded.values().data_type() == &self.of
-            && self.intern_encoded(encoded, ids)?
+            && let Some(ids) = self.intern_encoded(encoded)?
         {
-            return Ok(());
+            return Ok(ids);
         }
         let is_plain = column.data_type() == &self.of;
         let column = if is_plain { column } else { &cast(column, &self.of)? };
-        let rows = (column.len(), column.nulls());
-        match &mut self.values {
+        let (rows, nulls) = (column.len(), column.nulls());
+        Ok(match &mut self.values {
             Values::Four(words) => {
                 let data = column.to_data();
-                let values = data.buffer::<u32>(0);
-                words.intern(rows, |row| values[row].into(), ids);
+                let values = data.buffer::<u32>(0)[..rows].iter().map(|value| u64::from(*value));
+                words.intern(&values.collect::<Vec<_>>(), nulls)
             }
-            Values::Eight(words) => {
-                let data = column.to_data();
-                let values = data.buffer::<u64>(0);
-                words.intern(rows, |row| values[row], ids);
-            }
+            Values::Eight(words) => words.intern(&column.to_data().buffer(0)[..rows], nulls),
             Values::Texts(strings) => {
                 let texts = column.as_string::<i32>();
-                strings.intern(rows, |row| texts.value(row).as_bytes(), ids);
+                strings.intern((rows, nulls), |row| texts.value(row).as_bytes())
             }
             Values::Rows(strings, converter) => {
                 let encoded = converter.convert_columns(std::slice::from_ref(column))?;
-                strings.intern((column.len(), None), |row| encoded.row(row).data(), ids);
+                strings.intern((rows, None), |row| encoded.row(row).data())
             }
-        }
-        Ok(())
+        })
     }
 
-    /// False if the dictionary is too large for so few rows to be worth numbering.
+    /// `None` if the dictionary is too large for so few rows to be worth numbering.
     fn intern_encoded(
         &mut self,
         encoded: &DictionaryArray<Int32Type>,
-        ids: &mut Vec<usize>,
-    ) -> Result<bool> {
+    ) -> Result<Option<Vec<usize>>> {
         let entries = encoded.values().to_data();
         let entry_ids = match self.dictionary.take() {
             Some((known, entry_ids)) if known.ptr_eq(&entries) => entry_ids,
-            _ if entries.len() > 4 * encoded.len() => return Ok(false),
-            _ => {
-                let mut entry_ids = Vec::new();
-                self.intern(encoded.values(), &mut entry_ids)?;
-                entry_ids
-            }
+            _ if entries.len() > 4 * encoded.len() => return Ok(None),
+            _ => self.intern(encoded.values())?,
         };
-        let (codes, before) = (encoded.keys(), ids.len());
         // The code of a NULL may be any number.
-        let id_of = |code: &i32| entry_ids.get(*code as usize).copied().unwrap_or(0);
-        ids.extend(codes.values().iter().map(id_of));
+        let (codes, by_code) = (encoded.keys(), entry_ids.as_slice());
+        let id_of = |code: &i32| by_code.get(*code as usize).copied().unwrap_or(0);
+        let mut ids: Vec<_> = codes.values().iter().map(id_of).collect();
         if let Some(nulls) = codes.nulls().filter(|nulls| nulls.null_count() > 0) {
-            let mut null_id = Vec::new();
-            self.intern(&new_null_array(&self.of, 1), &mut null_id)?;
-            (!nulls.inner()).set_indices().for_each(|row| ids[before + row] = null_id[0]);
+            let null = self.intern(&new_null_array(&self.of, 1))?[0];
+            (!nulls.inner()).set_indices().for_each(|row| ids[row] = null);
         }
         self.dictionary = Some((entries, entry_ids));
-        Ok(true)
+        Ok(Some(ids))
     }
 
     /// The values with the given numbers.
@@ -124,13 +113,15 @@ impl ColumnKeys {
         };
         let places = ids.iter().map(|id| *id as usize);
         match &self.values {
-            Values::Four(Numbering { keys: Words(words), null, .. }) => {
-                primitives(Buffer::from_vec(places.map(|id| words[id] as u32).collect()), *null)
-            }
-            Values::Eight(Numbering { keys: Words(words), null, .. }) => {
-                primitives(Buffer::from_vec(places.map(|id| words[id]).collect()), *null)
-            }
-            Values::Texts(Numbering { keys, null, .. }) => {
+            Values::Four(words) => primitives(
+                Buffer::from_vec(places.map(|id| words.keys()[id] as u32).collect()),
+                words.null(),
+            ),
+            Values::Eight(words) => primitives(
+                Buffer::from_vec(places.map(|id| words.keys()[id]).collect()),
+                words.null(),
+            ),
+            Values::Texts(keys) => {
                 let texts = places.map(|id| keys.get(id));
                 let size_bytes: usize = texts.clone().map(<[u8]>::len).sum();
                 i32::try_from(size_bytes).map_err(|_| {
@@ -139,10 +130,10 @@ impl ColumnKeys {
                 let mut bytes = Vec::with_capacity(size_bytes);
                 texts.clone().for_each(|text| bytes.extend_from_slice(text));
                 let offsets = OffsetBuffer::from_lengths(texts.map(<[u8]>::len));
-                let texts = BinaryArray::try_new(offsets, bytes.into(), nulls(*null))?;
+                let texts = BinaryArray::try_new(offsets, bytes.into(), nulls(keys.null()))?;
                 Ok(Arc::new(StringArray::try_from_binary(texts)?))
             }
-            Values::Rows(Numbering { keys, .. }, converter) => {
+            Values::Rows(keys, converter) => {
                 let parser = converter.parser();
                 let columns =
                     converter.convert_rows(places.map(|id| parser.parse(keys.get(id))))?;
@@ -162,6 +153,6 @@ impl ColumnKeys {
 
 impl Values {
     fn rows(of: &DataType) -> Result<Self> {
-        Ok(Self::Rows(Numbering::new(), RowConverter::new(vec![SortField::new(of.clone())])?))
+        Ok(Self::Rows(Strings::new(), RowConverter::new(vec![SortField::new(of.clone())])?))
     }
 }

@@ -19,41 +19,38 @@ use arrow::datatypes::DataType;
 use datafusion::common::Result;
 
 use self::column::ColumnKeys;
-use self::numbering::{List, Numbering, Words};
+use self::numbering::Words;
 
 /// Gives each key a number. With no columns there is one key, which every row has.
 pub(crate) struct KeyTable {
     first: Option<ColumnKeys>,
     /// Each further column, with the pairs of the number so far and its own.
-    others: Vec<(ColumnKeys, Numbering<Words>)>,
+    others: Vec<(ColumnKeys, Words)>,
 }
 
 impl KeyTable {
     pub(crate) fn new(types: &[DataType]) -> Result<Self> {
         let mut columns = types.iter().map(ColumnKeys::new);
         let first = columns.next().transpose()?;
-        let others =
-            columns.map(|column| Ok((column?, Numbering::new()))).collect::<Result<_>>()?;
+        let others = columns.map(|column| Ok((column?, Words::new()))).collect::<Result<_>>()?;
         Ok(Self { first, others })
     }
 
     /// One more than the highest number. A dictionary's entries may count even if no row has them.
     pub(crate) fn len(&self) -> usize {
-        let pairs = self.others.last().map(|(_, pairs)| pairs.keys.len());
+        let pairs = self.others.last().map(|(_, pairs)| pairs.keys().len());
         pairs.or(self.first.as_ref().map(ColumnKeys::len)).unwrap_or(1)
     }
 
     /// The number of each row's key. A column may be dictionary-encoded.
     pub(crate) fn intern(&mut self, columns: &[ArrayRef], rows: usize) -> Result<Vec<usize>> {
         let Some(first) = &mut self.first else { return Ok(vec![0; rows]) };
-        let mut ids = Vec::with_capacity(rows);
-        first.intern(&columns[0], &mut ids)?;
+        let mut ids = first.intern(&columns[0])?;
         for ((values, pairs), column) in self.others.iter_mut().zip(&columns[1..]) {
-            let mut rights = Vec::with_capacity(rows);
-            values.intern(column, &mut rights)?;
-            let lefts = std::mem::take(&mut ids);
-            let pair = |row: usize| (lefts[row] as u64) << 32 | rights[row] as u64;
-            pairs.intern((rows, None), pair, &mut ids);
+            let both = ids.into_iter().zip(values.intern(column)?);
+            let words: Vec<_> =
+                both.map(|(left, right)| (left as u64) << 32 | right as u64).collect();
+            ids = pairs.intern(&words, None);
         }
         Ok(ids)
     }
@@ -63,7 +60,7 @@ impl KeyTable {
         let mut columns = Vec::new();
         for (values, pairs) in self.others.iter().rev() {
             let split = |id: &mut u32| {
-                let pair = pairs.keys.0[*id as usize];
+                let pair = pairs.keys()[*id as usize];
                 *id = (pair >> 32) as u32;
                 pair as u32
             };
@@ -113,7 +110,7 @@ mod tests {
     }
 
     #[test]
-    fn a_table_that_has_outgrown_the_cache_finds_every_key_again() {
+    fn a_table_that_has_grown_finds_every_key_again() {
         let keys: ArrayRef = Arc::new(Int64Array::from_iter_values((0..100_000).map(|n| n << 20)));
         for keys in [cast(&keys, &DataType::Utf8).unwrap(), keys] {
             let mut table = KeyTable::new(&[keys.data_type().clone()]).unwrap();

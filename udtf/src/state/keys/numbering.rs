@@ -1,8 +1,8 @@
-//! The hash table beneath all keys: open addressing, over a list of the keys by number.
+//! The hash table beneath all keys: open addressing, with a word for each key.
 //!
-//! An entry has only a hash and a number. So the table grows without a look at the keys, and they
-//! can be read while it is in use. Rows are taken a block at a time, whose entries are all asked for
-//! before the first is read.
+//! A number is its own word, and is found with one look at memory. That of a string is its hash, and
+//! the string is then compared too. The keys are also listed by number, so they can be read while
+//! the table is in use.
 
 use std::hash::{BuildHasher, Hasher};
 
@@ -11,192 +11,129 @@ use foldhash::fast::RandomState;
 
 use crate::state::prefetch;
 
+/// The table has room for so many new keys whenever it begins on as many rows.
 const BLOCK_ROWS: usize = 256;
 
-/// A table with no more entries stays in the cache.
-const CACHED_ENTRIES: usize = 1 << 15;
+/// A row's entry is asked for so many rows before its turn.
+const AHEAD_ROWS: usize = 24;
 
-/// Keys by number.
-pub(super) trait List: Default {
-    type Key<'a>: Copy + Default;
-
-    fn len(&self) -> usize;
-
-    fn hash(key: Self::Key<'_>, seed: &Seed) -> u32;
-
-    fn is_at(&self, id: usize, key: Self::Key<'_>) -> bool;
-
-    fn prefetch(&self, id: usize);
-
-    fn push(&mut self, key: Self::Key<'_>);
-
-    fn size_bytes(&self) -> usize;
-}
-
-/// It differs from table to table, so that no input can be made to collide.
-pub(super) struct Seed(RandomState, u64);
-
-#[derive(Default)]
-pub(super) struct Words(pub(super) Vec<u64>);
-
-impl List for Words {
-    type Key<'a> = u64;
-
-    fn len(&self) -> usize {
-        self.0.len()
-    }
-
-    /// The factor is the fraction of √2, whose multiples spread consecutive numbers evenly.
-    #[inline]
-    fn hash(key: u64, Seed(_, seed): &Seed) -> u32 {
-        let product = u128::from(key ^ seed) * 0x6a09_e667_f3bc_c909;
-        ((product as u64 ^ (product >> 64) as u64) >> 32) as u32
-    }
-
-    #[inline]
-    fn is_at(&self, id: usize, key: u64) -> bool {
-        self.0[id] == key
-    }
-
-    #[inline]
-    fn prefetch(&self, id: usize) {
-        self.0.get(id).map(prefetch);
-    }
-
-    #[inline]
-    fn push(&mut self, key: u64) {
-        self.0.push(key);
-    }
-
-    fn size_bytes(&self) -> usize {
-        size_of_val(self.0.as_slice())
-    }
-}
-
-/// Strings of bytes, end to end.
-pub(super) struct Strings {
-    bytes: Vec<u8>,
-    offsets: Vec<usize>,
-}
-
-impl Default for Strings {
-    fn default() -> Self {
-        Self { bytes: Vec::new(), offsets: vec![0] }
-    }
-}
-
-impl Strings {
-    #[inline]
-    pub(super) fn get(&self, id: usize) -> &[u8] {
-        &self.bytes[self.offsets[id]..self.offsets[id + 1]]
-    }
-}
-
-impl List for Strings {
-    type Key<'a> = &'a [u8];
-
-    fn len(&self) -> usize {
-        self.offsets.len() - 1
-    }
-
-    #[inline]
-    fn hash(key: &[u8], Seed(state, _): &Seed) -> u32 {
-        let mut hasher = state.build_hasher();
-        hasher.write(key);
-        let hash = hasher.finish();
-        (hash >> 32) as u32 ^ hash as u32
-    }
-
-    #[inline]
-    fn is_at(&self, id: usize, key: &[u8]) -> bool {
-        self.get(id) == key
-    }
-
-    #[inline]
-    fn prefetch(&self, id: usize) {
-        self.offsets.get(id).map(prefetch);
-    }
-
-    #[inline]
-    fn push(&mut self, key: &[u8]) {
-        self.bytes.extend_from_slice(key);
-        self.offsets.push(self.bytes.len());
-    }
-
-    fn size_bytes(&self) -> usize {
-        self.bytes.len() + size_of_val(self.offsets.as_slice())
-    }
-}
+/// A table with fewer entries grows fourfold.
+const SMALL_ENTRIES: usize = 1 << 14;
 
 #[derive(Clone, Copy, Default)]
 struct Entry {
-    hash: u32,
+    word: u64,
     /// One more than the key's number. Zero in an entry that is free.
-    count: u32,
+    count: usize,
 }
 
-pub(super) struct Numbering<L> {
-    pub(super) keys: L,
-    /// The number of NULL, which has a default value in `keys` and no entry.
-    pub(super) null: Option<usize>,
+#[derive(Clone, Copy)]
+struct Spread {
+    /// It differs from table to table, so that no input can be made to collide.
+    seed: u64,
+    shift: u32,
+}
+
+impl Spread {
+    /// Where the search for a word begins. Multiples of the fraction of √2 lie evenly apart.
+    #[inline(always)]
+    fn home(self, word: u64) -> usize {
+        ((word ^ self.seed).wrapping_mul(0x6a09_e667_f3bc_c909) >> self.shift) as usize
+    }
+}
+
+/// The list of keys, and the rows that are being looked up.
+trait Rows {
+    fn is_key(&self, row: usize, id: usize) -> bool;
+
+    /// Lists the key of `row`, or a blank for NULL.
+    fn push(&mut self, row: Option<usize>);
+}
+
+struct Table {
     /// A power of two of them, at most half in use.
     entries: Vec<Entry>,
-    seed: Seed,
+    spread: Spread,
+    len: usize,
+    /// The number of NULL, which has no entry.
+    null: Option<usize>,
 }
 
-impl<L: List> Numbering<L> {
-    pub(super) fn new() -> Self {
-        let state = RandomState::default();
-        let word = state.hash_one(0_u8);
-        Self { keys: L::default(), null: None, entries: Vec::new(), seed: Seed(state, word) }
+impl Table {
+    fn new() -> Self {
+        let spread = Spread { seed: RandomState::default().hash_one(0_u8), shift: 63 };
+        Self { entries: Vec::new(), spread, len: 0, null: None }
     }
 
-    /// Appends the number of each of so many `rows` to `ids`.
-    #[inline]
-    pub(super) fn intern<'a>(
+    #[inline(always)]
+    fn intern(
         &mut self,
-        (rows, nulls): (usize, Option<&NullBuffer>),
-        key_of: impl Fn(usize) -> L::Key<'a>,
+        words: &[u64],
+        nulls: Option<&NullBuffer>,
+        mut rows: impl Rows,
+    ) -> Vec<usize> {
+        let mut ids = Vec::with_capacity(words.len());
+        let all = [(0, words.len())];
+        let valid: Vec<_> = nulls.map_or(all.to_vec(), |nulls| nulls.valid_slices().collect());
+        for (start, end) in valid.into_iter().chain([(words.len(), words.len())]) {
+            if ids.len() < start {
+                let null = *self.null.get_or_insert_with(|| {
+                    rows.push(None);
+                    self.len += 1;
+                    self.len - 1
+                });
+                ids.resize(start, null);
+            }
+            for first in (start..end).step_by(BLOCK_ROWS) {
+                self.intern_block(words, first..end.min(first + BLOCK_ROWS), &mut rows, &mut ids);
+            }
+        }
+        ids
+    }
+
+    #[inline(never)]
+    fn intern_block(
+        &mut self,
+        words: &[u64],
+        block: std::ops::Range<usize>,
+        rows: &mut impl Rows,
         ids: &mut Vec<usize>,
     ) {
-        let (nulls, before) = (nulls.filter(|nulls| nulls.null_count() > 0), ids.len());
-        ids.resize(before + rows, 0);
-        for (ids, first) in ids[before..].chunks_mut(BLOCK_ROWS).zip((0..).step_by(BLOCK_ROWS)) {
-            self.reserve(ids.len());
-            for (hash, row) in ids.iter_mut().zip(first..) {
-                *hash = L::hash(key_of(row), &self.seed) as usize;
-            }
-            let entries = self.entries.as_mut_slice();
-            if entries.len() > CACHED_ENTRIES {
-                let first_entry = |hash: &usize| &entries[home(*hash as u32, entries)];
-                ids.iter().map(first_entry).for_each(prefetch);
-                for entry in ids.iter().map(first_entry) {
-                    self.keys.prefetch(entry.count.saturating_sub(1) as usize);
-                }
-            }
-            for (id, row) in ids.iter_mut().zip(first..) {
-                *id = if nulls.is_some_and(|nulls| nulls.is_null(row)) {
-                    *self.null.get_or_insert_with(|| {
-                        self.keys.push(Default::default());
-                        self.keys.len() - 1
-                    })
-                } else {
-                    number(entries, &mut self.keys, *id as u32, key_of(row))
-                };
-            }
+        if 2 * (self.len + block.len()) > self.entries.len() {
+            self.grow(block.len());
         }
+        let (entries, spread, len) = (self.entries.as_mut_slice(), self.spread, &mut self.len);
+        ids.extend(words[block.clone()].iter().zip(block).map(|(&word, row)| {
+            if let Some(later) = words.get(row + AHEAD_ROWS) {
+                prefetch(entries, spread.home(*later));
+            }
+            let mut at = spread.home(word);
+            loop {
+                let entry = &mut entries[at];
+                if entry.word == word && entry.count > 0 && rows.is_key(row, entry.count - 1) {
+                    return entry.count - 1;
+                }
+                if entry.count == 0 {
+                    rows.push(Some(row));
+                    *len += 1;
+                    *entry = Entry { word, count: *len };
+                    return *len - 1;
+                }
+                at = (at + 1) & (entries.len() - 1);
+            }
+        }));
     }
 
-    fn reserve(&mut self, more: usize) {
-        let needed = 2 * (self.keys.len() + more);
-        if needed <= self.entries.len() {
-            return;
+    #[inline(never)]
+    fn grow(&mut self, more: usize) {
+        let mut count = (2 * (self.len + more)).next_power_of_two();
+        if self.entries.len() < SMALL_ENTRIES {
+            count = count.max(4 * self.entries.len());
         }
-        // A small table is sparser, which spares branches that cannot be predicted.
-        let count = needed.next_power_of_two() << usize::from(needed < CACHED_ENTRIES);
+        self.spread.shift = u64::BITS - count.ilog2();
         let old = std::mem::replace(&mut self.entries, vec![Entry::default(); count]);
         for entry in old.into_iter().filter(|entry| entry.count > 0) {
-            let mut at = home(entry.hash, &self.entries);
+            let mut at = self.spread.home(entry.word);
             while self.entries[at].count > 0 {
                 at = (at + 1) & (count - 1);
             }
@@ -204,30 +141,117 @@ impl<L: List> Numbering<L> {
         }
     }
 
-    pub(super) fn size_bytes(&self) -> usize {
-        self.keys.size_bytes() + size_of_val(self.entries.as_slice())
+    fn size_bytes(&self) -> usize {
+        size_of_val(self.entries.as_slice())
     }
 }
 
-/// Where the search for a hash begins.
-#[inline]
-fn home(hash: u32, entries: &[Entry]) -> usize {
-    ((u64::from(hash) * entries.len() as u64) >> 32) as usize
+/// Numbers keys of 64 bits.
+pub(super) struct Words {
+    table: Table,
+    keys: Vec<u64>,
 }
 
-#[inline(always)]
-fn number<L: List>(entries: &mut [Entry], keys: &mut L, hash: u32, key: L::Key<'_>) -> usize {
-    let mut at = home(hash, entries);
-    loop {
-        let entry = &mut entries[at];
-        if entry.count == 0 {
-            keys.push(key);
-            *entry = Entry { hash, count: keys.len() as u32 };
-            return keys.len() - 1;
-        }
-        if entry.hash == hash && keys.is_at(entry.count as usize - 1, key) {
-            return entry.count as usize - 1;
-        }
-        at = (at + 1) & (entries.len() - 1);
+impl Rows for (&mut Vec<u64>, &[u64]) {
+    #[inline(always)]
+    fn is_key(&self, _: usize, _: usize) -> bool {
+        true
+    }
+
+    #[inline(always)]
+    fn push(&mut self, row: Option<usize>) {
+        self.0.push(row.map_or(0, |row| self.1[row]));
+    }
+}
+
+impl Words {
+    pub(super) fn new() -> Self {
+        Self { table: Table::new(), keys: Vec::new() }
+    }
+
+    pub(super) fn intern(&mut self, words: &[u64], nulls: Option<&NullBuffer>) -> Vec<usize> {
+        self.table.intern(words, nulls, (&mut self.keys, words))
+    }
+
+    /// By number.
+    pub(super) fn keys(&self) -> &[u64] {
+        &self.keys
+    }
+
+    pub(super) fn null(&self) -> Option<usize> {
+        self.table.null
+    }
+
+    pub(super) fn size_bytes(&self) -> usize {
+        self.table.size_bytes() + size_of_val(self.keys())
+    }
+}
+
+/// Numbers strings of bytes.
+pub(super) struct Strings {
+    table: Table,
+    hasher: RandomState,
+    keys: EndToEnd,
+}
+
+struct EndToEnd {
+    bytes: Vec<u8>,
+    offsets: Vec<usize>,
+}
+
+impl EndToEnd {
+    #[inline(always)]
+    fn get(&self, id: usize) -> &[u8] {
+        &self.bytes[self.offsets[id]..self.offsets[id + 1]]
+    }
+}
+
+impl<'a, F: Fn(usize) -> &'a [u8]> Rows for (&mut EndToEnd, F) {
+    #[inline(always)]
+    fn is_key(&self, row: usize, id: usize) -> bool {
+        self.0.get(id) == self.1(row)
+    }
+
+    fn push(&mut self, row: Option<usize>) {
+        self.0.bytes.extend_from_slice(row.map_or(&[], &self.1));
+        self.0.offsets.push(self.0.bytes.len());
+    }
+}
+
+impl Strings {
+    pub(super) fn new() -> Self {
+        let keys = EndToEnd { bytes: Vec::new(), offsets: vec![0] };
+        Self { table: Table::new(), hasher: RandomState::default(), keys }
+    }
+
+    pub(super) fn intern<'a>(
+        &mut self,
+        (rows, nulls): (usize, Option<&NullBuffer>),
+        string_of: impl Fn(usize) -> &'a [u8],
+    ) -> Vec<usize> {
+        let hash = |row| {
+            let mut hasher = self.hasher.build_hasher();
+            hasher.write(string_of(row));
+            hasher.finish()
+        };
+        let hashes: Vec<_> = (0..rows).map(hash).collect();
+        self.table.intern(&hashes, nulls, (&mut self.keys, string_of))
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.table.len
+    }
+
+    #[inline]
+    pub(super) fn get(&self, id: usize) -> &[u8] {
+        self.keys.get(id)
+    }
+
+    pub(super) fn null(&self) -> Option<usize> {
+        self.table.null
+    }
+
+    pub(super) fn size_bytes(&self) -> usize {
+        self.table.size_bytes() + self.keys.bytes.len() + size_of_val(self.keys.offsets.as_slice())
     }
 }
