@@ -4,6 +4,7 @@ use std::fmt;
 use std::path::PathBuf;
 use std::sync::{Arc, LazyLock};
 
+use datafusion::common::resources_err;
 use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
 use datafusion::execution::memory_pool::{
     GreedyMemoryPool, MemoryLimit, MemoryPool, MemoryReservation,
@@ -80,6 +81,14 @@ impl MemoryPool for Pool {
         reservation: &MemoryReservation,
         bytes: usize,
     ) -> datafusion::common::Result<()> {
+        // DataFusion's GROUP BY holds half as much again as it reserves when it sorts its groups to
+        // spill them, which a refusal makes it do.
+        let (name, size_bytes) = (reservation.consumer().name(), reservation.size() + bytes);
+        if name.starts_with("GroupedHashAggregate")
+            && size_bytes > LEAST_BYTES.max(self.limit_bytes / 3 * 2)
+        {
+            return resources_err!("{name} needs more than its share of the memory limit");
+        }
         self.pool.try_grow(reservation, bytes)
     }
 

@@ -29,7 +29,9 @@ pub(crate) fn unpack<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
 
 /// A column with each of `values`, packed.
 pub(crate) fn pack_all(values: impl Iterator<Item = impl Serialize>) -> Result<ArrayRef> {
-    let (mut bytes, mut offsets) = (Vec::new(), vec![0]);
+    let count = values.size_hint().0;
+    let (mut bytes, mut offsets) = (Vec::with_capacity(32 * count), Vec::with_capacity(count + 1));
+    offsets.push(0);
     for value in values {
         bytes = pack_onto(bytes, &value)?;
         offsets.push(bytes.len() as i64);

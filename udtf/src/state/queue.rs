@@ -38,6 +38,12 @@ impl<T> Queue<T> {
         }
     }
 
+    /// A short one keeps its memory, for the next key that gets its slot.
+    #[inline]
+    pub(crate) fn clear(&mut self) {
+        self.drop_front(self.len());
+    }
+
     pub(crate) fn size_bytes(&self) -> usize {
         self.items.capacity() * size_of::<T>()
     }

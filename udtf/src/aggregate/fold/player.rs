@@ -181,8 +181,11 @@ impl<F: Fold> Player for FoldPlayer<F> {
         if let Some(state) = self.states.get_mut(slot as usize) {
             *state = F::State::default();
         }
-        if let Some(frame) = self.frames.get_mut(slot as usize) {
-            self.queues_bytes -= std::mem::take(frame).0.size_bytes();
+        if let Some((queue, inside)) = self.frames.get_mut(slot as usize) {
+            self.queues_bytes -= queue.size_bytes();
+            queue.clear();
+            *inside = 0;
+            self.queues_bytes += queue.size_bytes();
         }
     }
 
@@ -192,8 +195,13 @@ impl<F: Fold> Player for FoldPlayer<F> {
         for slot in slots {
             self.fold.settle(&mut self.states[*slot as usize])?;
         }
-        let slots = slots.iter().map(|slot| *slot as usize);
-        pack_all(slots.map(|slot| (&self.states[slot], self.frames.get(slot))))
+        pack_all(slots.iter().enumerate().map(|(at, slot)| {
+            if let Some((queue, _)) = slots.get(at + 8).and_then(|it| self.frames.get(*it as usize))
+            {
+                queue.prefetch();
+            }
+            (&self.states[*slot as usize], self.frames.get(*slot as usize))
+        }))
     }
 
     fn restore(&mut self, slots: &[u32], saved: &ArrayRef) -> Result<()> {

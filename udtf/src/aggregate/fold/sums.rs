@@ -33,18 +33,36 @@ pub(super) trait Sum: Saved + Default + Send + 'static {
     fn results(totals: &[total::Total<Self::Sum>], call: &Call) -> Result<ArrayRef>;
 }
 
+/// An `i64` with no alignment: with its NULL flag it takes 9 bytes of a frame, and not 16.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(from = "i64", into = "i64")]
+pub(super) struct Long([u8; 8]);
+
+impl From<i64> for Long {
+    #[inline]
+    fn from(value: i64) -> Self {
+        Self(value.to_ne_bytes())
+    }
+}
+
+impl From<Long> for i64 {
+    #[inline]
+    fn from(Long(bytes): Long) -> Self {
+        Self::from_ne_bytes(bytes)
+    }
+}
+
 /// Of integers, and of decimals with up to 18 digits.
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct LongSum(i128);
 
 impl Sum for LongSum {
-    /// An `i64` with no alignment: with its NULL flag it takes 9 bytes of a frame, and not 16.
-    type Value = [u8; 8];
+    type Value = Long;
     type Sum = i128;
 
     fn values(column: &ArrayRef) -> Result<Vec<Option<Self::Value>>> {
-        fn longs<T: Copy>(values: &[T], long: impl Fn(T) -> i64) -> Vec<Option<[u8; 8]>> {
-            values.iter().map(|value| Some(long(*value).to_le_bytes())).collect()
+        fn longs<T: Copy>(values: &[T], long: impl Fn(T) -> i64) -> Vec<Option<Long>> {
+            values.iter().map(|value| Some(long(*value).into())).collect()
         }
         let mut values = match column.as_primitive_opt::<Decimal128Type>() {
             Some(decimals) => longs(decimals.values(), |value| value as i64),
@@ -60,7 +78,7 @@ impl Sum for LongSum {
 
     #[inline]
     fn change(&mut self, value: Self::Value, sign: i8) {
-        self.0 += i128::from(i64::from_le_bytes(value)) * i128::from(sign);
+        self.0 += i128::from(i64::from(value)) * i128::from(sign);
     }
 
     fn get(&self) -> i128 {

@@ -95,6 +95,11 @@ pub(super) struct History {
 }
 
 impl History {
+    pub(super) fn cleared(mut self) -> Self {
+        self.times_ms.clear();
+        Self { pending: 0, ..self }
+    }
+
     #[inline]
     pub(super) fn prefetch(&self) {
         self.times_ms.prefetch();

@@ -228,7 +228,10 @@ impl OverShard {
         }
         let forgotten = self.keys.iter().filter(|(_, key)| self.memory.has_forgotten(key, moment));
         for slot in forgotten.map(|(slot, _)| slot).collect::<Vec<_>>() {
-            self.histories_bytes -= self.keys.close(slot).history.size_bytes();
+            let history = self.keys.close(slot).history;
+            self.histories_bytes -= history.size_bytes();
+            self.keys[slot].history = history.cleared();
+            self.histories_bytes += self.keys[slot].history.size_bytes();
             self.players.iter_mut().for_each(|player| player.clear(slot));
         }
         self.keys.forget_keys()

@@ -9,7 +9,7 @@
 //!   city ─▶ 17 ──┘
 //! ```
 //!
-//! DataFusion's `GroupValues` gives its keys only by giving them up, and cannot ask for memory ahead.
+//! DataFusion's `GroupValues` gives its keys only by giving them up, and waits for memory row by row.
 
 mod column;
 mod numbering;

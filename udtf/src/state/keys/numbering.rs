@@ -9,16 +9,11 @@ use std::hash::{BuildHasher, Hasher};
 use arrow::buffer::NullBuffer;
 use foldhash::fast::RandomState;
 
-use crate::state::prefetch;
-
-/// The table has room for so many new keys whenever it begins on as many rows.
+/// The rows that are looked up together. The table has room for as many new keys.
 const BLOCK_ROWS: usize = 256;
 
-/// A row's entry is asked for so many rows before its turn.
-const AHEAD_ROWS: usize = 24;
-
-/// A table with fewer entries grows fourfold.
-const SMALL_ENTRIES: usize = 1 << 14;
+/// A table begins with room for its first rows, up to so many, and grows fourfold up to that size.
+const FIRST_KEYS: usize = 1 << 13;
 
 #[derive(Clone, Copy, Default)]
 struct Entry {
@@ -44,7 +39,8 @@ impl Spread {
 
 /// The list of keys, and the rows that are being looked up.
 trait Rows {
-    fn is_key(&self, row: usize, id: usize) -> bool;
+    /// Whether `row` has the key `id`, given whether it has its word.
+    fn is_key_if(&self, has_word: bool, row: usize, id: usize) -> bool;
 
     /// Lists the key of `row`, or a blank for NULL.
     fn push(&mut self, row: Option<usize>);
@@ -72,7 +68,7 @@ impl Table {
         nulls: Option<&NullBuffer>,
         mut rows: impl Rows,
     ) -> Vec<usize> {
-        let mut ids = Vec::with_capacity(words.len());
+        let (mut ids, known) = (Vec::with_capacity(words.len()), self.len);
         let all = [(0, words.len())];
         let valid: Vec<_> = nulls.map_or(all.to_vec(), |nulls| nulls.valid_slices().collect());
         for (start, end) in valid.into_iter().chain([(words.len(), words.len())]) {
@@ -85,49 +81,56 @@ impl Table {
                 ids.resize(start, null);
             }
             for first in (start..end).step_by(BLOCK_ROWS) {
-                self.intern_block(words, first..end.min(first + BLOCK_ROWS), &mut rows, &mut ids);
+                let block = &words[first..end.min(first + BLOCK_ROWS)];
+                if 2 * (self.len + block.len()) > self.entries.len() {
+                    // If most rows so far were new, so will the rest be.
+                    let (left, are_new) = (words.len() - first, 2 * (self.len - known) > first);
+                    let expected = if self.len == 0 { left.min(FIRST_KEYS) } else { block.len() };
+                    self.grow(if are_new && first >= BLOCK_ROWS { left } else { expected });
+                }
+                self.intern_block(block, &mut rows, &mut ids);
             }
         }
         ids
     }
 
+    /// `words` are those of the rows that are next to get their `ids`.
     #[inline(never)]
-    fn intern_block(
-        &mut self,
-        words: &[u64],
-        block: std::ops::Range<usize>,
-        rows: &mut impl Rows,
-        ids: &mut Vec<usize>,
-    ) {
-        if 2 * (self.len + block.len()) > self.entries.len() {
-            self.grow(block.len());
+    fn intern_block(&mut self, words: &[u64], rows: &mut impl Rows, ids: &mut Vec<usize>) {
+        let (entries, spread, first) = (self.entries.as_mut_slice(), self.spread, ids.len());
+        ids.resize(first + words.len(), 0);
+        let ids = &mut ids[first..];
+        // Most keys are at home. With no branch to mispredict, the waits for their entries overlap.
+        let (mut others, mut count) = ([0_u8; BLOCK_ROWS], 0);
+        for (at, (word, id)) in words.iter().zip(&mut *ids).enumerate() {
+            let entry = entries[spread.home(*word)];
+            *id = entry.count.wrapping_sub(1);
+            others[count % BLOCK_ROWS] = at as u8;
+            let has_word = (entry.word == *word) & (entry.count > 0);
+            count += usize::from(!rows.is_key_if(has_word, first + at, *id));
         }
-        let (entries, spread, len) = (self.entries.as_mut_slice(), self.spread, &mut self.len);
-        ids.extend(words[block.clone()].iter().zip(block).map(|(&word, row)| {
-            if let Some(later) = words.get(row + AHEAD_ROWS) {
-                prefetch(entries, spread.home(*later));
-            }
-            let mut at = spread.home(word);
-            loop {
-                let entry = &mut entries[at];
-                if entry.word == word && entry.count > 0 && rows.is_key(row, entry.count - 1) {
-                    return entry.count - 1;
-                }
+        for at in others[..count].iter().map(|at| usize::from(*at)) {
+            let (word, mut place) = (words[at], spread.home(words[at]));
+            ids[at] = loop {
+                let entry = &mut entries[place];
                 if entry.count == 0 {
-                    rows.push(Some(row));
-                    *len += 1;
-                    *entry = Entry { word, count: *len };
-                    return *len - 1;
+                    rows.push(Some(first + at));
+                    self.len += 1;
+                    *entry = Entry { word, count: self.len };
+                    break self.len - 1;
                 }
-                at = (at + 1) & (entries.len() - 1);
-            }
-        }));
+                if rows.is_key_if(entry.word == word, first + at, entry.count - 1) {
+                    break entry.count - 1;
+                }
+                place = (place + 1) & (entries.len() - 1);
+            };
+        }
     }
 
     #[inline(never)]
     fn grow(&mut self, more: usize) {
         let mut count = (2 * (self.len + more)).next_power_of_two();
-        if self.entries.len() < SMALL_ENTRIES {
+        if self.entries.len() <= 2 * FIRST_KEYS {
             count = count.max(4 * self.entries.len());
         }
         self.spread.shift = u64::BITS - count.ilog2();
@@ -154,8 +157,8 @@ pub(super) struct Words {
 
 impl Rows for (&mut Vec<u64>, &[u64]) {
     #[inline(always)]
-    fn is_key(&self, _: usize, _: usize) -> bool {
-        true
+    fn is_key_if(&self, has_word: bool, _: usize, _: usize) -> bool {
+        has_word
     }
 
     #[inline(always)]
@@ -208,8 +211,8 @@ impl EndToEnd {
 
 impl<'a, F: Fn(usize) -> &'a [u8]> Rows for (&mut EndToEnd, F) {
     #[inline(always)]
-    fn is_key(&self, row: usize, id: usize) -> bool {
-        self.0.get(id) == self.1(row)
+    fn is_key_if(&self, has_word: bool, row: usize, id: usize) -> bool {
+        has_word && self.0.get(id) == self.1(row)
     }
 
     fn push(&mut self, row: Option<usize>) {
