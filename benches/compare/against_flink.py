@@ -56,7 +56,8 @@ def in_two_files(whole: Source, folder: Path, format: str) -> Source:
         rows = orders.filter(pc.equal(pc.bit_wise_and(orders["user_id"], 1), half))
         path = folder / f"part-{half}.{format}"
         if format == "parquet":
-            pq.write_table(rows, path)
+            # Flink fails on a dictionary of decimals in their other form, which is bytes.
+            pq.write_table(rows, path, store_decimal_as_integer=True)
         else:
             from_arrow(rows).query("half", f"COPY half TO {literal(path)} (FORMAT json)")
     return Source(whole.orders, folder, format)

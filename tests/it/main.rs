@@ -1,5 +1,6 @@
 //! The integration tests, in one binary because each takes long to link.
 
+mod backlog;
 mod changelog;
 mod checkpoints;
 mod cli;
