@@ -25,9 +25,10 @@ fn visits() -> (Sandbox, &'static str) {
 
 fn same_on_disk(query: &str) {
     let (sandbox, ddl) = visits();
-    let in_memory = sandbox.run(&format!("{ddl} {query}"), &["--format", "csv"]);
+    let in_memory = sandbox.run(&format!("{ddl} {query}"), &["--format=csv", "--changelog"]);
     assert!(!in_memory.err.contains(SPILLS) && in_memory.out.lines().count() > 3, "{in_memory:?}");
-    let settings = ["--format", "csv", "-D", "windrow.memory-limit=100kb", "-D", "io.tmp.dirs=tmp"];
+    let settings =
+        ["--format=csv", "--changelog", "-Dwindrow.memory-limit=100kb", "-Dio.tmp.dirs=tmp"];
     let on_disk = sandbox.run(&format!("{ddl} {query}"), &settings);
     assert!(on_disk.err.contains(SPILLS), "{}", on_disk.err);
     assert!(on_disk.out == in_memory.out, "{}", on_disk.err);
@@ -74,6 +75,25 @@ fn over() {
 #[test]
 fn group_by() {
     same_on_disk("SELECT who, COUNT(*), MAX(ms) FROM v GROUP BY who");
+}
+
+#[test]
+fn top_n() {
+    same_on_disk(
+        "SELECT who, ms FROM (
+           SELECT who, ms, ROW_NUMBER() OVER (PARTITION BY who ORDER BY n DESC) AS place FROM v
+         ) WHERE place <= 2",
+    );
+}
+
+/// Its state grows so fast that shares are split while they take their rows.
+#[test]
+fn interval_join() {
+    same_on_disk(
+        "CREATE VIEW w AS SELECT * FROM v WHERE ms < 250000;
+         SELECT a.ms, b.ms FROM w a LEFT JOIN w b ON a.who = b.who AND a.n > b.n
+         AND b.ts BETWEEN a.ts AND a.ts + INTERVAL '2' MINUTE",
+    );
 }
 
 #[test]

@@ -144,7 +144,7 @@ mod tests {
         ];
         let alone = columns.iter().map(|it| key_hashes(std::slice::from_ref(it), 2).unwrap());
         let all = (alone.collect::<Vec<_>>(), key_hashes(&columns, 2).unwrap());
-        insta::assert_snapshot!(format!("{all:?}"), @"");
+        insta::assert_snapshot!(format!("{all:?}"), @"([[1077531877, 981616473], [1077531877, 3040848900], [214931213, 3389584591], [3138598726, 3138598726], [1716637030, 967588355], [3149795585, 3656814538]], [482692474, 1075533796])");
     }
 
     #[test]

@@ -123,9 +123,9 @@ impl Worker {
 
         let mut output = Output::new(self);
         let mut deferred = std::mem::take(&mut share.deferred).into_iter();
-        while let Some((page, moment)) = deferred.next() {
+        while let Some((page, then)) = deferred.next() {
             let parcel = exchange.pick(unpack_columns(&page.read()?)?, share.hashes)?;
-            output.add(shard.advance(exchange.open(parcel)?, moment)?)?;
+            output.add(shard.advance(exchange.open(parcel)?, then)?)?;
             if deferred.len() > 0 && self.has_outgrown(&share, shard.size_bytes()) {
                 to.runs.push(output.finish()?);
                 share.deferred = deferred.collect();

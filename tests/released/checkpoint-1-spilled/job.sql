@@ -1,0 +1,44 @@
+CREATE TABLE t (ts TIMESTAMP(3), k STRING, v BIGINT, WATERMARK FOR ts AS ts - INTERVAL '5' SECOND)
+WITH ('connector' = 'filesystem', 'path' = 'in', 'format' = 'csv', 'source.monitor-interval' = '20 ms');
+
+CREATE TABLE tumbles (ts TIMESTAMP(3), k STRING, a BIGINT, b STRING);
+CREATE TABLE hops (ts TIMESTAMP(3), k STRING, a BIGINT, b STRING);
+CREATE TABLE sessions (ts TIMESTAMP(3), k STRING, a BIGINT, b STRING);
+CREATE TABLE `over` (ts TIMESTAMP(3), k STRING, a BIGINT, b STRING);
+CREATE TABLE `groups` (ts TIMESTAMP(3), k STRING, a BIGINT, b STRING, PRIMARY KEY (k) NOT ENFORCED);
+CREATE TABLE files (ts TIMESTAMP(3), k STRING, a BIGINT, b STRING)
+WITH ('connector' = 'filesystem', 'path' = 'files', 'format' = 'csv');
+
+EXECUTE STATEMENT SET BEGIN
+  INSERT INTO tumbles
+  SELECT window_start, k, COUNT(DISTINCT v),
+    CONCAT_WS(' ', CAST(SUM(CAST(v AS DECIMAL(10, 2))) AS STRING), CAST(AVG(v) AS STRING),
+      CAST(AVG(CAST(v AS DOUBLE)) AS STRING), CAST(MIN(v) AS STRING), CAST(COUNT(*) AS STRING),
+      CAST(FIRST_VALUE(v) AS STRING), LISTAGG(k))
+  FROM TABLE(TUMBLE(TABLE t, DESCRIPTOR(ts), INTERVAL '1' MINUTE))
+  GROUP BY window_start, window_end, k;
+
+  INSERT INTO hops
+  SELECT window_start, k, COUNT(DISTINCT v), CAST(MAX(v) AS STRING)
+  FROM TABLE(HOP(TABLE t, DESCRIPTOR(ts), INTERVAL '20' SECOND, INTERVAL '2' MINUTE))
+  GROUP BY window_start, window_end, k;
+
+  INSERT INTO files
+  SELECT window_end, k, SUM(v), CAST(COUNT(*) AS STRING)
+  FROM TABLE(CUMULATE(TABLE t, DESCRIPTOR(ts), INTERVAL '20' SECOND, INTERVAL '5' MINUTE))
+  GROUP BY window_start, window_end, k;
+
+  INSERT INTO sessions
+  SELECT window_start, k, SUM(v), CAST(COUNT(DISTINCT v) AS STRING)
+  FROM TABLE(SESSION(TABLE t PARTITION BY k, DESCRIPTOR(ts), INTERVAL '15' SECOND))
+  GROUP BY window_start, window_end, k;
+
+  INSERT INTO `over`
+  SELECT ts, k, SUM(v) OVER (PARTITION BY k ORDER BY ts),
+    CAST(MAX(v) OVER (PARTITION BY k ORDER BY ts ROWS 3 PRECEDING) AS STRING)
+  FROM t;
+
+  INSERT INTO `groups`
+  SELECT MAX(ts), CAST(n AS STRING), COUNT(DISTINCT v), CAST(SUM(v) AS STRING)
+  FROM (SELECT v, MAX(ts) AS ts, COUNT(*) AS n FROM t GROUP BY v) GROUP BY n;
+END
