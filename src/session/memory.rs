@@ -14,8 +14,8 @@ use sysinfo::{MemoryRefreshKind, RefreshKind, System};
 
 use crate::error::{Error, Result};
 
-/// A process stays within one and a half times its limit.
-const DEFAULT_PERCENT: u64 = 60;
+/// A process may take nearly twice its limit.
+const DEFAULT_PERCENT: u64 = 50;
 
 /// What a sort or a join may take, however low the limit. They cannot work in less.
 const LEAST_BYTES: usize = 64 << 20;
