@@ -45,24 +45,32 @@ impl Budget {
 
     /// Reserves memory for state of this size, and tells whether it may stay there.
     ///
-    /// Small state always may. If that overdraws the pool, larger state goes to disk in its place.
-    /// An eighth of the pool is left to DataFusion's own operators.
+    /// Small state always may. If that fills the pool, larger state goes to disk in its place.
     pub(crate) fn fits(&mut self, size_bytes: usize) -> bool {
         let wanted = COPIES * size_bytes;
-        let is_granted = self.reservation.try_resize(wanted).is_ok();
-        if !is_granted {
-            self.reservation.resize(wanted);
-            self.limit_bytes.get_or_insert(wanted);
-        }
+        let is_granted = self.reserve(wanted);
         self.limit_bytes.is_none_or(|limit| {
             wanted <= limit / 16 || (is_granted && self.pool.reserved() <= limit - limit / 8)
         })
     }
 
+    /// Tells whether it got all. The last of the pool is left to DataFusion's own operators, which
+    /// fail without it.
+    fn reserve(&mut self, wanted: usize) -> bool {
+        let others = self.pool.reserved().saturating_sub(self.reservation.size());
+        let free = self.limit_bytes.map(|limit| (limit - limit / 16).saturating_sub(others));
+        let granted = free.map_or(wanted, |free| free.min(wanted));
+        if self.reservation.try_resize(granted).is_err() {
+            self.limit_bytes.get_or_insert(wanted);
+            return false;
+        }
+        granted == wanted
+    }
+
     /// Reserves memory for state that cannot be divided, and so cannot go to disk.
     pub(crate) fn require(&mut self, size_bytes: usize) -> Result<()> {
-        self.reservation.resize(size_bytes);
         let limit_bytes = self.limit_bytes.unwrap_or(usize::MAX);
+        self.reserve(size_bytes);
         check_fit("state that has no key", size_bytes, limit_bytes)
     }
 
@@ -77,7 +85,7 @@ impl Budget {
             self.has_spilled = true;
         }
         let size_bytes = (limit_bytes / 8).max(256);
-        self.reservation.resize(COPIES * size_bytes);
+        self.reserve(COPIES * size_bytes);
         Room { size_bytes, threads: threads.min(size_bytes / LEAST_BYTES).max(1), limit_bytes }
     }
 }
@@ -99,4 +107,27 @@ fn check_fit(what: &str, size_bytes: usize, limit_bytes: usize) -> Result<()> {
     }
     let [size, limit] = [size_bytes, limit_bytes].map(human_readable_size);
     resources_err!("{what} must fit in memory, but takes {size} of a limit of {limit}")
+}
+
+#[cfg(test)]
+mod tests {
+    use datafusion::execution::memory_pool::GreedyMemoryPool;
+
+    use super::*;
+
+    #[test]
+    fn no_number_of_operators_leaves_nothing_for_a_merge() {
+        let ways: [fn(&mut Budget); 3] = [
+            |it| _ = it.room(2),
+            |it| assert!(it.fits(1 << 25)),
+            |it| it.require(1 << 28).unwrap(),
+        ];
+        for reserve in ways {
+            let pool: Arc<dyn MemoryPool> = Arc::new(GreedyMemoryPool::new(1 << 30));
+            let mut budgets = Vec::from_iter((0..40).map(|_| Budget::new("state", &pool)));
+            budgets.iter_mut().for_each(reserve);
+            assert!(!budgets[39].fits(1 << 27));
+            MemoryConsumer::new("merge").register(&pool).try_grow(1 << 26).unwrap();
+        }
+    }
 }
