@@ -9,6 +9,9 @@ use datafusion::error::DataFusionError;
 /// A result whose error is Windrow's.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+/// Any error of a program's own, from its streams and functions.
+pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
 /// Whose fault an [`Error`] is.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
@@ -35,6 +38,8 @@ pub struct Error {
     message: String,
     help: Vec<String>,
     span: Option<Span>,
+    /// Further mistakes that were found with it.
+    others: Box<[Error]>,
 }
 
 impl Error {
@@ -49,7 +54,13 @@ impl Error {
     }
 
     pub(crate) fn new(kind: ErrorKind, message: impl Display) -> Self {
-        Self { kind, message: message.to_string(), help: Vec::new(), span: None }
+        Self {
+            kind,
+            message: message.to_string(),
+            help: Vec::new(),
+            span: None,
+            others: Box::default(),
+        }
     }
 
     pub(crate) fn script(message: impl Display) -> Self {
@@ -104,6 +115,18 @@ impl Error {
         self
     }
 
+    /// Fails with the first of `errors`, which takes the others along.
+    pub(crate) fn first_of(errors: impl IntoIterator<Item = Self>) -> Result<()> {
+        let mut errors = errors.into_iter();
+        errors.next().map_or(Ok(()), |first| Err(Self { others: errors.collect(), ..first }))
+    }
+
+    /// Itself, and the mistakes that were found with it.
+    pub(crate) fn into_all(mut self) -> Vec<Self> {
+        let others = std::mem::take(&mut self.others);
+        [self].into_iter().chain(others).collect()
+    }
+
     pub(crate) fn span(&self) -> Option<Span> {
         self.span
     }
@@ -137,7 +160,7 @@ impl From<DataFusionError> for Error {
                 let notes = diagnostic.notes.iter().map(|note| note.message.clone());
                 let helps = diagnostic.helps.iter().map(|help| help.message.clone());
                 let help = notes.chain(helps).collect();
-                Self { kind, message: diagnostic.message.clone(), help, span: diagnostic.span }
+                Self { help, span: diagnostic.span, ..Self::new(kind, &diagnostic.message) }
             }
             None if matches!(root, DataFusionError::ResourcesExhausted(_)) => {
                 Self::io(format!("out of memory: {}", root.message()))

@@ -125,15 +125,16 @@ impl Options {
         Ok(self.take_duration_ms(key)?.map(|ms| Duration::from_millis(ms.unsigned_abs())))
     }
 
-    /// Refuses the first option that nobody took. `owner` completes "is not an option of …".
+    /// Refuses the options that nobody took. `owner` completes "is not an option of …".
     pub(crate) fn finish(self, owner: impl Display) -> Result<()> {
-        let Some(key) = self.values.keys().next() else { return Ok(()) };
-        let error =
-            Error::script(format!("'{key}' is not an option of {owner}")).at(self.span(key));
-        Err(match nearest(key, self.known.iter().map(String::as_str)) {
-            Some(known) => error.with_help(format!("did you mean '{known}'?")),
-            None => error,
-        })
+        Error::first_of(self.values.keys().map(|key| {
+            let error =
+                Error::script(format!("'{key}' is not an option of {owner}")).at(self.span(key));
+            match nearest(key, self.known.iter().map(String::as_str)) {
+                Some(known) => error.with_help(format!("did you mean '{known}'?")),
+                None => error,
+            }
+        }))
     }
 }
 

@@ -5,9 +5,7 @@ use arrow::datatypes::TimestampMillisecondType;
 
 use super::write::partition_values;
 use super::{Catalog, Object, Path, did_you_mean};
-use crate::connector::paimon::{
-    Effort, Expiry, Located, PaimonTable, PartitionValues, SAFE_AGE_MS,
-};
+use crate::connector::paimon::{Effort, Expiry, PaimonTable, PartitionValues, SAFE_AGE_MS};
 use crate::error::{Error, Result};
 use crate::options::Options;
 use crate::sql::{self, Call, DatabaseName, Name};
@@ -76,7 +74,9 @@ impl Catalog {
                 let efforts = [("full", Effort::Full), ("minor", Effort::Needed)];
                 let effort = arguments.take_choice("compact_strategy", &efforts)?;
                 refuse_rest(&arguments)?;
-                table.compact(&partitions, effort.unwrap_or(Effort::Full)).await?;
+                if self.rehearsal.is_none() {
+                    table.compact(&partitions, effort.unwrap_or(Effort::Full)).await?;
+                }
                 Ok(vec!["Success".to_owned()])
             }
             Procedure::Expire => {
@@ -87,7 +87,13 @@ impl Catalog {
                     older_than_ms: older_than_ms(&mut arguments, zone)?,
                     max_deletes: count(&mut arguments, "max_deletes")?,
                 };
+                if self.rehearsal.is_some() {
+                    return Ok(Vec::new());
+                }
                 Ok(vec![table.expire_snapshots(&wish).await?.to_string()])
+            }
+            Procedure::RemoveOrphans if self.rehearsal.is_some() => {
+                remove_orphans(&[], arguments, zone).await
             }
             Procedure::RemoveOrphans => remove_orphans(&tables, arguments, zone).await,
         }
@@ -119,7 +125,7 @@ impl Catalog {
         Ok(vec![match self.object(&path) {
             None => self.existing_paimon_table(&name, &path).await?,
             Some(Object::Table(table)) if table.is_located() => {
-                Located::open(table.spec.clone(), &self.s3, false).await?.table
+                self.located(table.spec.clone(), false).await?.table
             }
             Some(_) => return Err(Error::script(format!("`{name}` is not a Paimon table"))),
         }])

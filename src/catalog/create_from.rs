@@ -4,7 +4,6 @@ use datafusion::execution::SessionState;
 
 use super::{Catalog, RuntimeMode};
 use crate::error::{Error, Result};
-use crate::options::Options;
 use crate::sql::{ColumnDefinition, ColumnKind, CreateTable, Insert, Name, Query};
 use crate::types::{SqlType, type_name};
 
@@ -49,14 +48,6 @@ impl Catalog {
             None => self.object(&path).is_none() && self.paimon_table(&path).await?.is_none(),
         };
         self.create_table(&create, state).await?;
-        let insert = Insert {
-            table: create.name,
-            overwrites: false,
-            options: Options::default(),
-            partition: Vec::new(),
-            columns: filled,
-            query: query.clone(),
-        };
-        Ok((insert, is_new))
+        Ok((Insert { columns: filled, ..Insert::plain(create.name, query.clone()) }, is_new))
     }
 }

@@ -17,8 +17,9 @@ const DEFAULT_DATABASE: &str = "default_database";
 const PAIMON_DATABASE: &str = "default";
 
 /// One catalog.
+#[derive(Clone)]
 pub(super) struct Mount {
-    warehouse: Warehouse,
+    pub(super) warehouse: Warehouse,
     /// Its own options, which come before the session's settings.
     s3: S3Settings,
     default_database: String,
@@ -77,6 +78,8 @@ impl Catalog {
                 name: DEFAULT_DATABASE.to_owned(),
             },
             objects: BTreeMap::new(),
+            sources: Default::default(),
+            rehearsal: None,
             s3,
         })
     }
@@ -92,7 +95,8 @@ impl Catalog {
     pub(crate) fn reach_s3_by(&mut self, settings: S3Settings) -> Result<()> {
         for mount in self.mounts.values_mut().filter(|_| settings != self.s3) {
             mount.warehouse =
-                Warehouse::new(mount.warehouse.location(), &mount.s3.clone().or(&settings))?;
+                Warehouse::new(mount.warehouse.location(), &mount.s3.clone().or(&settings))?
+                    .rehearsed(self.rehearsal.as_ref())?;
         }
         self.s3 = settings;
         Ok(())
@@ -131,8 +135,9 @@ impl Catalog {
             let error = Error::script(format!("the catalog `{name}` already exists")).at(name.span);
             return if if_not_exists { Ok(()) } else { Err(error) };
         }
-        let mount = Mount::new(&location, s3, &self.s3, &default_database)
+        let mut mount = Mount::new(&location, s3, &self.s3, &default_database)
             .map_err(|error| error.at(span))?;
+        mount.warehouse = mount.warehouse.rehearsed(self.rehearsal.as_ref())?;
         self.mounts.insert(name.text.clone(), mount);
         Ok(())
     }

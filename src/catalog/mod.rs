@@ -12,8 +12,10 @@ mod call;
 mod create_from;
 mod databases;
 mod definition;
+mod input;
 mod like;
 mod read;
+mod rehearse;
 mod show_create;
 mod stored;
 mod table;
@@ -25,7 +27,8 @@ use std::sync::Arc;
 use self::databases::{Database, Mount};
 pub(crate) use self::table::ColumnDescription;
 use self::table::Table;
-use crate::connector::paimon::PaimonTable;
+use crate::connector::paimon::{Located, PaimonTable, Rehearsal};
+use crate::connector::{Sources, TableSpec};
 use crate::error::{Error, Result};
 use crate::options::nearest;
 use crate::s3::S3Settings;
@@ -39,6 +42,7 @@ pub(crate) enum RuntimeMode {
     Batch,
 }
 
+#[derive(Clone)]
 pub(crate) struct Catalog {
     /// The catalogs, by name.
     mounts: BTreeMap<String, Mount>,
@@ -46,6 +50,9 @@ pub(crate) struct Catalog {
     objects: BTreeMap<(Path, Lifetime), Object>,
     /// The session's, which a catalog or a table may replace with its own.
     s3: S3Settings,
+    sources: Sources,
+    /// Set if statements are only checked.
+    rehearsal: Option<Rehearsal>,
 }
 
 /// A name with its catalog and database filled in.
@@ -136,6 +143,11 @@ impl Catalog {
         }
     }
 
+    /// The table of `'connector' = 'paimon'` that `spec` declares.
+    async fn located(&self, spec: TableSpec, is_written: bool) -> Result<Located> {
+        Located::open(spec, (&self.s3, self.rehearsal.as_ref()), is_written).await
+    }
+
     /// The definition of a table of either kind. `statement` is what needs it to be no view.
     async fn definition(&self, name: &TableName, statement: &str) -> Result<Arc<Table>> {
         let path = self.path(name)?;
@@ -157,6 +169,10 @@ impl Catalog {
             && let Err(error) = self.existing_database(database).await
         {
             return error;
+        }
+        if self.warehouse(&path.database).is_ok_and(|it| it.is_out_of_sight()) {
+            let message = format!("`{name}` is not declared here, and S3 is not asked for it");
+            return Error::io(message).at(name.span());
         }
         let error = Error::script(format!("there is no {kind} `{name}`")).at(name.span());
         if let Some((other, _)) = self.objects.keys().find(|(other, _)| other.table == path.table) {

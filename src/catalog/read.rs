@@ -13,7 +13,7 @@ use windrow_udtf::StreamTable;
 use super::databases::Database;
 use super::table::Table;
 use super::{Catalog, ColumnDescription, Object, Path, RuntimeMode, View};
-use crate::connector::paimon::{self, Located, PaimonTable};
+use crate::connector::paimon::{self, PaimonTable};
 use crate::connector::{self, TableSpec};
 use crate::error::{Error, Result};
 use crate::options::Options;
@@ -139,7 +139,7 @@ impl<'a> Planner<'a> {
                 let mut spec = with_hint(spec, mention)?;
                 if mention.is_looked_up {
                     spec.options.insert("connector", "filesystem", None);
-                    return Ok(Arc::new(connector::lookup(spec, self.state)?));
+                    return Ok(Arc::new(self.catalog.sources.lookup(spec, self.state)?));
                 }
                 let source = connector::filesystem::source(spec)?;
                 return Ok(Arc::new(StreamTable::new(path, source)));
@@ -170,17 +170,20 @@ impl<'a> Planner<'a> {
                 )));
             }
             Some(Object::Table(table)) if table.is_located() => {
-                let located = Located::open(table.spec.clone(), &self.catalog.s3, false).await?;
+                let located = self.catalog.located(table.spec.clone(), false).await?;
                 let options = self.read_options(located.read_options, mention)?;
                 self.paimon_rows(&located.table, Some(table), options, mention).await?
             }
             Some(Object::Table(table)) if mention.is_looked_up => {
-                let stored =
-                    connector::lookup(with_hint(table.spec.clone(), mention)?, self.state)?;
+                let stored = self
+                    .catalog
+                    .sources
+                    .lookup(with_hint(table.spec.clone(), mention)?, self.state)?;
                 table.derive_bounded(Arc::new(stored), self.state)?
             }
             Some(Object::Table(table)) => {
-                let stored = connector::source(with_hint(table.spec.clone(), mention)?)?;
+                let stored =
+                    self.catalog.sources.stream(with_hint(table.spec.clone(), mention)?)?;
                 Arc::new(table.derive(stored, self.state, self.mode)?)
             }
             None => self.paimon_table(name, &path, mention).await?,

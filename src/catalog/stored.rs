@@ -57,6 +57,15 @@ impl Table {
     pub(super) fn to_stored(&self, state: &SessionState) -> Result<TableSpec> {
         self.check_storable()?;
         check_not_derived(&self.spec.options)?;
+        let computed = self.columns.iter().filter_map(|column| match &column.kind {
+            ColumnKind::Computed(expression) => Some(expression),
+            _ => None,
+        });
+        for expression in computed.chain(self.watermark.iter().map(|it| &it.expression)) {
+            let help = "a table that lasts cannot call a function that a program has registered";
+            sql::parse_stored_expression(&expression.text)
+                .map_err(|it| it.at(expression.span).with_help(help))?;
+        }
         let schema = self.without_rows(state, RuntimeMode::Streaming)?.schema();
         let type_of = |name: &Name| {
             Result::<_>::Ok(type_name(schema.field_with_name(&name.text)?.data_type()))

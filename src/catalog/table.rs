@@ -42,6 +42,12 @@ pub(crate) struct ColumnDescription {
 impl Table {
     /// Checks all of a definition but its options.
     pub(super) fn new(create: &CreateTable, state: &SessionState) -> Result<Self> {
+        if create.columns.len() > sql::MAX_COLUMNS {
+            return Err(Error::script(format!(
+                "a table has more than {} columns",
+                sql::MAX_COLUMNS
+            )));
+        }
         check_distinct(create.columns.iter().map(|column| &column.name))?;
         let primary_key = stored_names(create, &create.primary_key, "a primary key")?;
         let partition_keys = stored_names(create, &create.partition_keys, "a partition key")?;

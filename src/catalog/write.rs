@@ -3,7 +3,7 @@
 use super::read::overlay;
 use super::table::check_distinct;
 use super::{Catalog, Object, did_you_mean};
-use crate::connector::paimon::{Located, PartitionValues};
+use crate::connector::paimon::PartitionValues;
 use crate::connector::{self, Console, Destination, TableSpec};
 use crate::error::{Error, Result};
 use crate::sql::{self, Insert, Name};
@@ -32,7 +32,7 @@ impl Catalog {
                 overlay(&mut spec.options, &insert.options);
                 check_columns(insert, &spec)?;
                 if table.is_located() {
-                    Located::open(spec, &self.s3, true).await?.table
+                    self.located(spec, true).await?.table
                 } else if insert.overwrites {
                     return Err(Error::unsupported("INSERT OVERWRITE needs a Paimon table"));
                 } else {

@@ -6,25 +6,35 @@ use tokio::sync::watch;
 
 use super::Status;
 
-pub(super) struct Interrupt(watch::Receiver<bool>);
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Signal {
+    CtrlC,
+    Terminate,
+}
+
+#[derive(Clone)]
+pub(super) struct Interrupt(watch::Sender<Option<Signal>>);
 
 impl Interrupt {
     pub(super) fn listen() -> io::Result<Self> {
-        let (sender, receiver) = watch::channel(false);
-        let mut next_signal = signals()?;
+        let (this, mut signals) = (Self(watch::Sender::new(None)), signals()?);
+        let last = this.0.clone();
         tokio::spawn(async move {
-            next_signal.recv().await;
-            sender.send_replace(true);
-            next_signal.recv().await;
+            while last.send_replace(Some(signals.recv().await)).is_none() {}
             std::process::exit(Status::ScriptFailed as i32);
         });
-        Ok(Self(receiver))
+        Ok(this)
     }
 
     /// Completes once a signal has come, however long ago.
     pub(super) async fn wait(&self) {
-        // The sender lives until the process ends.
-        let _ = self.0.clone().wait_for(|interrupted| *interrupted).await;
+        let _ = self.0.subscribe().wait_for(Option::is_some).await;
+    }
+
+    /// Forgets a Ctrl-C that has been dealt with. False if the process is to end.
+    pub(super) fn carry_on(&self) -> bool {
+        self.0.send_if_modified(|last| last.take_if(|it| *it == Signal::CtrlC).is_some());
+        self.0.borrow().is_none()
     }
 }
 
@@ -39,15 +49,26 @@ struct Signals(tokio::signal::unix::Signal, tokio::signal::unix::Signal);
 
 #[cfg(unix)]
 impl Signals {
-    async fn recv(&mut self) {
+    async fn recv(&mut self) -> Signal {
         tokio::select! {
-            _ = self.0.recv() => {}
-            _ = self.1.recv() => {}
+            _ = self.0.recv() => Signal::CtrlC,
+            _ = self.1.recv() => Signal::Terminate,
         }
     }
 }
 
 #[cfg(windows)]
-fn signals() -> io::Result<tokio::signal::windows::CtrlC> {
-    tokio::signal::windows::ctrl_c()
+fn signals() -> io::Result<Signals> {
+    tokio::signal::windows::ctrl_c().map(Signals)
+}
+
+#[cfg(windows)]
+struct Signals(tokio::signal::windows::CtrlC);
+
+#[cfg(windows)]
+impl Signals {
+    async fn recv(&mut self) -> Signal {
+        self.0.recv().await;
+        Signal::CtrlC
+    }
 }

@@ -2,13 +2,14 @@
 
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use indicatif::{HumanCount, ProgressBar, ProgressStyle};
 use parking_lot::Mutex;
-use windrow::{Monitor, Progress, Style};
+use rustyline::ExternalPrinter;
+use windrow::{Job, Progress, Script, Style, Summary};
 
 /// How long a job runs before it gets a progress bar.
 const QUIET_TIME: Duration = Duration::from_secs(1);
@@ -17,10 +18,14 @@ const REFRESH_TIME: Duration = Duration::from_millis(100);
 #[derive(Clone)]
 pub(super) struct Terminal(Arc<Shared>);
 
+#[derive(Default)]
 struct Shared {
     /// The bar that is on the screen. Whoever writes there takes it down for the while.
     bar: Mutex<Option<ProgressBar>>,
     is_closed: AtomicBool,
+    /// Writes above the line that is being edited, while `is_prompting`.
+    above_prompt: OnceLock<Mutex<Box<dyn ExternalPrinter + Send>>>,
+    is_prompting: AtomicBool,
 }
 
 #[derive(Clone, Copy)]
@@ -34,7 +39,7 @@ pub(super) struct Stream(Terminal, Channel);
 
 impl Terminal {
     pub(super) fn new() -> Self {
-        Self(Arc::new(Shared { bar: Mutex::new(None), is_closed: AtomicBool::new(false) }))
+        Self(Arc::default())
     }
 
     pub(super) fn stream(&self, channel: Channel) -> Stream {
@@ -51,18 +56,42 @@ impl Terminal {
         let _ = self.stream(Channel::Error).write_all(format!("{line}\n").as_bytes());
     }
 
+    pub(super) fn share_with_editor(&self, printer: impl ExternalPrinter + Send + 'static) {
+        let _ = self.0.above_prompt.set(Mutex::new(Box::new(printer)));
+    }
+
+    /// Keeps what jobs say clear of the line that `edit` reads.
+    pub(super) fn prompting<T>(&self, edit: impl FnOnce() -> T) -> T {
+        self.0.is_prompting.store(true, Ordering::Relaxed);
+        let line = edit();
+        self.0.is_prompting.store(false, Ordering::Relaxed);
+        line
+    }
+
+    /// Shows an error in its place.
+    pub(super) fn report(&self, script: &Script, error: &windrow::Error) {
+        self.say(script.render(error, self.style()).trim_end());
+    }
+
+    pub(super) fn warn(&self, warnings: &[String]) {
+        warnings.iter().for_each(|warning| self.say(format_args!("warning: {warning}")));
+    }
+
+    /// `prefix` goes before the first line.
+    pub(super) fn conclude(&self, prefix: &str, summary: &Summary) {
+        self.say(format_args!("{prefix}{summary}"));
+        self.warn(&summary.warnings);
+        summary.advice.iter().for_each(|advice| self.say(format_args!("advice: {advice}")));
+    }
+
     pub(super) fn style(&self) -> Style {
         let declined = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
         if io::stderr().is_terminal() && !declined { Style::Ansi } else { Style::Plain }
     }
 
     /// Shows a job's progress while `work` lasts, if that is long and somebody watches.
-    pub(super) async fn watch<T>(
-        &self,
-        monitor: Option<Monitor>,
-        work: impl Future<Output = T>,
-    ) -> T {
-        let Some(monitor) = monitor.filter(|_| io::stderr().is_terminal()) else {
+    pub(super) async fn watch<T>(&self, job: Option<Job>, work: impl Future<Output = T>) -> T {
+        let Some(job) = job.filter(|_| io::stderr().is_terminal()) else {
             return work.await;
         };
         let terminal = self.clone();
@@ -70,7 +99,7 @@ impl Terminal {
             let started = Instant::now();
             tokio::time::sleep(QUIET_TIME).await;
             loop {
-                terminal.draw(monitor.progress(), started.elapsed());
+                terminal.draw(job.progress(), started.elapsed());
                 tokio::time::sleep(REFRESH_TIME).await;
             }
         });
@@ -106,6 +135,13 @@ impl Terminal {
 impl Write for Stream {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let Self(Terminal(shared), channel) = self;
+        if let Some(printer) = shared.above_prompt.get()
+            && shared.is_prompting.load(Ordering::Relaxed)
+            && (matches!(channel, Channel::Out) || io::stderr().is_terminal())
+        {
+            let text = String::from_utf8_lossy(bytes).into_owned();
+            return printer.lock().print(text).map(|()| bytes.len()).map_err(io::Error::other);
+        }
         let write = || match channel {
             Channel::Out => io::stdout().write_all(bytes).and_then(|()| io::stdout().flush()),
             Channel::Error => io::stderr().write_all(bytes),

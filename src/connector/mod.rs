@@ -4,6 +4,7 @@ mod blackhole;
 mod datagen;
 pub(crate) mod filesystem;
 mod guard;
+pub(crate) mod input;
 mod jdbc;
 mod kafka;
 mod lookup;
@@ -11,11 +12,13 @@ mod loss;
 mod metadata;
 pub(crate) mod paimon;
 mod print;
+mod rehearsed;
 mod sink;
 mod spec;
+mod watermark;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
 
 use datafusion::execution::SessionState;
 pub(crate) use metadata::MetadataColumn;
@@ -25,8 +28,10 @@ pub(crate) use spec::{StoredColumn, TableSpec};
 use windrow_udtf::{LookupTable, Source, StreamTable};
 
 use self::lookup::{Caching, WholeTable};
+use self::rehearsed::{Obstacles, Rehearsed};
+use self::watermark::WatermarkOptions;
 use crate::error::{Error, Result};
-use crate::options::{Options, nearest};
+use crate::options::nearest;
 
 /// The metric in which a scan that is no `Source` counts its rows, for the job's summary.
 pub(crate) const ROWS_READ: &str = "rows_read";
@@ -61,33 +66,58 @@ pub(crate) struct Destination {
     pub(crate) sink: Box<dyn Sink>,
 }
 
-/// Checks the options of a table that has a `'connector'`, and opens it for reading.
-pub(crate) fn source(mut spec: TableSpec) -> Result<StreamTable> {
-    let (table, idle_timeout) = (spec.name.clone(), take_watermark_options(&mut spec.options)?);
-    let source = open(take_connector(&mut spec)?, spec)?;
-    Ok(idle_timeout
-        .into_iter()
-        .fold(StreamTable::new(table, source), StreamTable::with_idle_timeout))
+/// Opens the tables of a session that have a `'connector'`, for reading.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Sources {
+    /// The rows that a program has registered, by name.
+    pub(crate) inputs: BTreeMap<String, input::Feed>,
+    /// Set if no job is to run.
+    pub(crate) obstacles: Option<Obstacles>,
 }
 
-/// Checks the options of a table that has a `'connector'`, and opens it for a lookup join.
-pub(crate) fn lookup(mut spec: TableSpec, state: &SessionState) -> Result<LookupTable> {
-    take_watermark_options(&mut spec.options)?;
-    let (name, connector) = (spec.name.clone(), take_connector(&mut spec)?);
-    let is_stream = match connector.1 {
-        Connector::Jdbc => return Ok(LookupTable::new(name, jdbc::dimension(spec, state)?)),
-        Connector::UpsertKafka => true,
-        _ => false,
-    };
-    let reload = Caching::take(&mut spec.options)?.reload();
-    let source = (!is_stream).then(|| open(connector, spec)).transpose()?;
-    let Some(source) = source.filter(|source| source.is_bounded()) else {
-        let message = format!("a temporal join with `{name}`, which never ends, is not supported");
-        return Err(Error::unsupported(message)
-            .with_help("write it to a Paimon table with a primary key, and look that up"));
-    };
-    let whole = WholeTable::of_stream(name.clone(), StreamTable::new(&name, source), reload, state);
-    Ok(LookupTable::new(name, Arc::new(whole)))
+impl Sources {
+    /// Checks a table's options, and opens it.
+    pub(crate) fn stream(&self, mut spec: TableSpec) -> Result<StreamTable> {
+        let (name, watermark) = (spec.name.clone(), WatermarkOptions::take(&mut spec.options)?);
+        Ok(watermark.apply(StreamTable::new(name, self.source(spec)?)))
+    }
+
+    /// Checks a table's options, and opens it for a lookup join.
+    pub(crate) fn lookup(&self, mut spec: TableSpec, state: &SessionState) -> Result<LookupTable> {
+        WatermarkOptions::take(&mut spec.options)?;
+        let (name, connector) = (spec.name.clone(), spec.options.get("connector"));
+        let is_stream = connector == Some("upsert-kafka");
+        if connector == Some("jdbc") {
+            take_connector(&mut spec)?;
+            return Ok(LookupTable::new(name, jdbc::dimension(spec, state)?));
+        }
+        let reload = Caching::take(&mut spec.options)?.reload();
+        let source = (!is_stream).then(|| self.source(spec)).transpose()?;
+        let Some(source) = source.filter(|source| source.is_bounded()) else {
+            let message =
+                format!("a temporal join with `{name}`, which never ends, is not supported");
+            return Err(Error::unsupported(message)
+                .with_help("write it to a Paimon table with a primary key, and look that up"));
+        };
+        let whole =
+            WholeTable::of_stream(name.clone(), StreamTable::new(&name, source), reload, state);
+        Ok(LookupTable::new(name, Arc::new(whole)))
+    }
+
+    fn source(&self, mut spec: TableSpec) -> Result<Arc<dyn Source>> {
+        let feed = spec.options.get(input::NAME).and_then(|name| self.inputs.get(name));
+        if let Some(feed) = feed.filter(|_| spec.options.get("connector") == Some(input::CONNECTOR))
+        {
+            spec.options.take("connector");
+            spec.options.take(input::NAME);
+            return input::source(spec, feed.clone());
+        }
+        let source = open(take_connector(&mut spec)?, spec)?;
+        Ok(match &self.obstacles {
+            Some(obstacles) => Arc::new(Rehearsed(source, Arc::clone(obstacles))),
+            None => source,
+        })
+    }
 }
 
 fn open(connector: (&str, Connector), spec: TableSpec) -> Result<Arc<dyn Source>> {
@@ -111,7 +141,13 @@ fn open(connector: (&str, Connector), spec: TableSpec) -> Result<Arc<dyn Source>
 
 /// Checks the options of a table that has a `'connector'`, and opens it for writing.
 pub(crate) async fn sink(mut spec: TableSpec, console: &Console) -> Result<Box<dyn Sink>> {
-    take_watermark_options(&mut spec.options)?;
+    if spec.options.get("connector") == Some(input::CONNECTOR) {
+        return Err(Error::script(format!(
+            "`{}` cannot be written: a program feeds it",
+            spec.name
+        )));
+    }
+    WatermarkOptions::take(&mut spec.options)?;
     let (name, connector) = take_connector(&mut spec)?;
     if !matches!(connector, Connector::Kafka | Connector::UpsertKafka) {
         metadata::check_written::<()>(&spec, name, &[])?;
@@ -128,17 +164,6 @@ pub(crate) async fn sink(mut spec: TableSpec, console: &Console) -> Result<Box<d
         Connector::Print => print::sink(spec, console),
         Connector::UpsertKafka => kafka::sink(spec, kafka::Flavor::Upsert, console.zone()),
     }
-}
-
-/// Takes the options that any table may have for its watermark, and gives its idle timeout.
-fn take_watermark_options(options: &mut Options) -> Result<Option<Duration>> {
-    // Partitions are always aligned, and a watermark follows every row.
-    options.take("scan.watermark.alignment.group");
-    options.take_duration_ms("scan.watermark.alignment.max-drift")?;
-    options.take_duration_ms("scan.watermark.alignment.update-interval")?;
-    options
-        .take_choice("scan.watermark.emit.strategy", &[("on-periodic", ()), ("on-event", ())])?;
-    options.take_duration("scan.watermark.idle-timeout")
 }
 
 fn take_connector(spec: &mut TableSpec) -> Result<(&'static str, Connector)> {

@@ -112,12 +112,25 @@ pub(crate) struct Rows {
     /// For each row, where in the block its record begins.
     pub(crate) offsets: Vec<usize>,
     /// Records that `ignore-parse-errors` skipped.
-    pub(crate) rejected: u64,
+    pub(crate) rejected: Vec<Rejected>,
     /// Values that `ignore-parse-errors` turned to NULL.
     pub(crate) nulled: u64,
 }
 
+#[derive(Debug)]
+pub(crate) struct Rejected {
+    /// Where in the block the record begins.
+    pub(crate) offset: usize,
+    pub(crate) reason: String,
+    pub(crate) record: String,
+}
+
 impl Rows {
+    pub(crate) fn reject(&mut self, offset: usize, reason: impl ToString, record: &[u8]) {
+        let record = String::from_utf8_lossy(record).trim_end_matches(['\r', '\n']).to_owned();
+        self.rejected.push(Rejected { offset, reason: reason.to_string(), record });
+    }
+
     /// Places a bad value at its record.
     pub(crate) fn fault(&self, misfit: Misfit) -> Fault {
         let offset = misfit.row.and_then(|row| self.offsets.get(row));

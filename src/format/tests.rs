@@ -49,8 +49,8 @@ fn decode(format: &TextFormat, columns: &[(&str, SqlType)], text: impl AsRef<[u8
             let columns: Vec<_> = rows.columns.iter().map(|column| shown(column)).collect();
             let row = |at: usize| columns.iter().map(|of| &*of[at]).collect::<Vec<_>>().join("|");
             let mut lines: Vec<_> = (0..rows.offsets.len()).map(row).collect();
-            if rows.rejected + rows.nulled > 0 {
-                lines.push(format!("rejected {}, nulled {}", rows.rejected, rows.nulled));
+            if rows.rejected.len() as u64 + rows.nulled > 0 {
+                lines.push(format!("rejected {}, nulled {}", rows.rejected.len(), rows.nulled));
             }
             lines.join("\n")
         }
@@ -401,5 +401,77 @@ proptest! {
         if !decode(&csv, &columns, &text).starts_with("line") {
             prop_assert_eq!([rows(front), rows(back)].concat(), rows(&text));
         }
+    }
+}
+
+/// A sound record with some bytes changed, dropped or added.
+fn damaged(sound: &'static str) -> impl Strategy<Value = Vec<u8>> {
+    let byte = prop_oneof![any::<u8>(), prop::sample::select(&b"\"\\,;:[]{}\r\n e-.09"[..])];
+    prop::collection::vec((0..3_u8, 0..1000_usize, byte), 0..5).prop_map(move |changes| {
+        let mut bytes = sound.as_bytes().to_vec();
+        for (kind, at, byte) in changes {
+            let at = at % bytes.len();
+            match kind {
+                0 => bytes[at] = byte,
+                1 => drop(bytes.remove(at)),
+                _ => bytes.insert(at, byte),
+            }
+        }
+        bytes
+    })
+}
+
+fn every_kind() -> [(&'static str, SqlType); 8] {
+    let pair = Row(vec![("x".to_owned(), Boolean), ("y".to_owned(), Date)]);
+    let (list, times) = (Array(Box::new(Double)), [Timestamp(9), TimestampLtz(3), Time(3)]);
+    let [t, z, h] = times;
+    [
+        ("n", Int),
+        ("m", MONEY),
+        ("s", STRING),
+        ("t", t),
+        ("z", z),
+        ("h", h),
+        ("l", list),
+        ("p", pair),
+    ]
+}
+
+/// Strictly, records give rows or an error with its line. Leniently they give rows, unless the
+/// fault is the whole file's.
+fn check_damaged(name: &str, options: &[(&str, &str)], width: usize, records: &[Vec<u8>]) {
+    let (text, columns) = (records.join(&b'\n'), &every_kind()[..width]);
+    let strict = decode(&format(name, options).unwrap(), columns, &text);
+    let options = [options, &[("ignore-parse-errors", "true")]].concat();
+    let lenient = decode(&format(name, &options).unwrap(), columns, &text);
+    if !strict.starts_with("line ") {
+        assert_eq!(lenient, strict);
+    }
+    assert!(name == "csv" || !lenient.starts_with("line "), "{lenient}");
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig::with_cases(1000))]
+
+    #[test]
+    fn no_json_panics(
+        records in prop::collection::vec(damaged(concat!(
+            r#"{"n":-12,"m":1.5e1,"s":"上\u6d77","t":"2026-01-01 00:00:01.5","z":"2026-01-01T08:00:00+08:00","#,
+            r#""h":"12:00:00","l":[1.5,null],"p":{"x":true,"y":"2026-01-31"}}"#
+        )), 1..3),
+        is_flat: bool,
+    ) {
+        check_damaged("json", &[], if is_flat { 6 } else { 8 }, &records);
+    }
+
+    #[test]
+    fn no_csv_panics(
+        records in prop::collection::vec(damaged(
+            r#"-12,1.5e1,"上,""海",2026-01-01 00:00:01.5,2026-01-01T08:00:00+08:00,12:00:00,1.5;2,true;2026-01-31"#
+        ), 1..3),
+        by_hand: bool,
+    ) {
+        let options = [("escape-character", "\\"), ("trim-spaces", "true"), ("allow-comments", "true")];
+        check_damaged("csv", if by_hand { &options } else { &[] }, 8, &records);
     }
 }

@@ -6,7 +6,7 @@ use windrow_udtf::Query;
 /// Both plans of a query. `sink` is the line that stands above them for an INSERT.
 pub(super) fn explain(query: &Query, sink: Option<&str>) -> String {
     let logical = query.logical_plan().display_indent().to_string();
-    let physical = displayable(query.physical_plan().as_ref()).indent(false).to_string();
+    let physical = operators(query);
     let section = |title: &str, plan: &str| {
         let indent = if sink.is_some() { "  " } else { "" };
         let head = [format!("== {title} ==")].into_iter().chain(sink.map(str::to_owned));
@@ -15,4 +15,8 @@ pub(super) fn explain(query: &Query, sink: Option<&str>) -> String {
     };
     let logical = section("Optimized Logical Plan", &logical);
     format!("{logical}\n{}", section("Physical Plan", &physical))
+}
+
+pub(super) fn operators(query: &Query) -> String {
+    displayable(query.physical_plan().as_ref()).indent(false).to_string()
 }

@@ -10,7 +10,6 @@ use arrow::array::RecordBatch;
 use arrow::ipc::CompressionType;
 use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::{IpcWriteOptions, StreamWriter};
-use windrow_udtf::Query;
 
 use super::checkpoint::{HeldRows, Store};
 use super::target::Target;
@@ -31,7 +30,6 @@ impl Held {
     pub(super) async fn restore(
         store: Store,
         stored: &[HeldRows],
-        queries: &[Query],
         targets: &mut [Target],
     ) -> Result<Self> {
         for rows in stored {
@@ -41,7 +39,7 @@ impl Held {
             let types = |of: arrow::datatypes::SchemaRef| {
                 of.fields().iter().map(|field| field.data_type().clone()).collect::<Vec<_>>()
             };
-            if types(batches.schema()) != types(queries[rows.target].schema()) {
+            if types(batches.schema()) != types(target.schema.clone()) {
                 let message = format!("the query for `{}` gave other columns before", target.table);
                 return Err(Error::script(message).with_start_over());
             }

@@ -4,16 +4,22 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use futures::FutureExt;
 use futures::future::{FusedFuture, join_all, select};
-use futures::{FutureExt, TryStreamExt};
-use windrow_udtf::{Clock, Monitor, Query, StepSet, TimeOptions};
+use windrow_udtf::{Clock, Query, StepSet, TimeOptions};
 
-use super::checkpoint::{Checkpointing, Store};
+use super::checkpoint::{Checkpointing, Store, inspect};
+use super::handle::Tenure;
 use super::runner::{Policy, Runner};
+use super::step::Outlets;
 use super::target::{Draft, Target};
-use super::{Summary, progress_of};
-use crate::connector::{ONLY_COMMIT, SinkMode};
+use super::{
+    DROPPED_ROWS_TABLE, DroppedRows, Job, JobStatus, Jobs, Stop, Summary, dropped, explain,
+    progress_of,
+};
+use crate::connector::{Destination, ONLY_COMMIT, SinkMode};
 use crate::error::{Error, ErrorKind, Result};
+use crate::sql;
 
 /// How long a job that is stopped may go on compacting its tables.
 const FINISH_GRACE: Duration = Duration::from_secs(5);
@@ -26,20 +32,27 @@ const FINISH_GRACE: Duration = Duration::from_secs(5);
 #[must_use = "an INSERT does nothing until it is run"]
 pub struct Insert {
     pub(super) steps: StepSet,
-    /// One for each query of `steps`.
+    /// One for each query of `steps`, and after them any that keeps the dropped rows.
     pub(super) targets: Vec<Target>,
     pub(super) checkpoints: Option<(Store, Policy)>,
     warnings: Vec<String>,
     started: Instant,
+    drains: bool,
+    tenure: Tenure,
 }
 
 impl Insert {
     /// `drafts` are not empty, and share their settings.
-    pub(crate) async fn plan(mut drafts: Vec<Draft<'_>>, wish: &Checkpointing) -> Result<Self> {
+    pub(crate) async fn plan(
+        mut drafts: Vec<Draft<'_>>,
+        dropped: Option<DroppedRows>,
+        wish: &Checkpointing,
+        jobs: &Jobs,
+    ) -> Result<Self> {
         let started = Instant::now();
         // A checkpoint then fits whatever the order of the statements.
         drafts.sort_by(|a, b| a.destination.path.cmp(&b.destination.path));
-        refuse_shared_table(&drafts)?;
+        refuse_shared_table(&drafts, dropped.as_ref())?;
         let is_unbounded = drafts.iter().any(|draft| draft.plan.shape.is_unbounded);
         let is_saved = is_unbounded || wish.interval_ms.is_some();
         let (must_step, mut queries) = (is_saved || drafts.len() > 1, Vec::new());
@@ -47,12 +60,14 @@ impl Insert {
             let span = draft.insert.table.span();
             let mut options = draft.suit(must_step).map_err(|error| error.at(span))?;
             options.saved_as = is_saved.then(|| draft.destination.path.clone());
+            options.keeps_dropped_rows = dropped.as_ref().map(|_| dropped::records as _);
             queries.push((draft.plan.logical.clone(), options));
         }
         let state = &drafts[0].plan.state;
         let steps = StepSet::plan(state, &queries).await?;
         let clock: Arc<dyn Clock> = TimeOptions::of(state.config_options()).clock;
 
+        let dropped = dropped.map(|it| it.into_target(sql::zone_of(state))).transpose()?;
         let (mut targets, mut warnings) = (Vec::new(), Vec::new());
         for (mut draft, query) in drafts.into_iter().zip(steps.queries()) {
             let new = draft.plan.shape.warnings.extract_if(.., |new| !warnings.contains(new));
@@ -66,7 +81,14 @@ impl Insert {
         } else {
             None
         };
-        Ok(Self { steps, targets, checkpoints, warnings, started })
+        let tables = Vec::from_iter(targets.iter().map(|it| it.table.as_str())).join(", ");
+        let plan = |(query, target): (&Query, &Target)| {
+            format!("{}\n{}", target.explain(), explain::operators(query))
+        };
+        let plan = Vec::from_iter(steps.queries().iter().zip(&targets).map(plan)).join("\n");
+        let tenure = jobs.add(Some(tables), plan, steps.monitor());
+        targets.extend(dropped);
+        Ok(Self { steps, targets, checkpoints, warnings, started, drains: false, tenure })
     }
 
     /// What is likely a mistake in the query. Show these before it runs.
@@ -87,20 +109,30 @@ impl Insert {
     /// Makes a stop end the job for good: it reads the rows that are there by then, and fires all
     /// its windows. A job that ends by itself is not affected.
     pub fn drain_on_stop(&mut self) {
-        self.checkpoints.iter_mut().for_each(|(_, policy)| policy.drains = true);
+        self.drains = true;
     }
 
     pub(crate) fn explain(&self) -> String {
-        let explain = |(query, target): (&Query, &Target)| {
-            super::explain::explain(query, Some(&target.explain()))
-        };
+        let explain =
+            |(query, target): (&Query, &Target)| explain::explain(query, Some(&target.explain()));
         let plans = self.steps.queries().iter().zip(&self.targets).map(explain);
         plans.collect::<Vec<_>>().join("\n")
     }
 
-    /// A view of the job's progress, for another task.
-    pub fn monitor(&self) -> Monitor {
-        self.steps.monitor()
+    /// The checkpoint that the job would go on from. It fails if the job does not fit it.
+    pub(crate) async fn check_checkpoint(&mut self) -> Result<Option<String>> {
+        let is_bounded = self.is_bounded();
+        let Some((store, _)) = &self.checkpoints else { return Ok(None) };
+        let Some((place, manifest)) = inspect(store, &mut self.steps, is_bounded).await? else {
+            return Ok(None);
+        };
+        let dropped = self.targets.get(self.steps.queries().len());
+        manifest.check_debts(dropped.map(|it| it.path.as_str())).map(|()| Some(place))
+    }
+
+    /// A view of the job, for another task.
+    pub fn job(&self) -> Job {
+        self.tenure.0.clone()
     }
 
     /// Runs the job to its end, and commits.
@@ -117,13 +149,22 @@ impl Insert {
     /// # Errors
     /// Also [`ErrorKind::Interrupted`], when it gives up.
     pub async fn run_until(mut self, stop: impl Future<Output = ()>) -> Result<Summary> {
-        let (is_bounded, mut stop) = (self.is_bounded(), pin!(stop.fuse()));
+        let (is_bounded, job) = (self.is_bounded(), self.job());
+        let usual = if self.drains { Stop::Drain } else { Stop::Keep };
+        let stop = async {
+            let (told, requested) = (pin!(stop.map(|()| usual)), pin!(job.stop_requested()));
+            let how = select(told, requested).await;
+            if is_bounded { Stop::Keep } else { how.factor_first().0 }
+        };
+        let mut stop = pin!(stop.fuse());
         let outcome = match self.checkpoints.take() {
-            Some((store, policy)) => {
-                Runner::run(&mut self.steps, &mut self.targets, store, policy, &mut stop).await
+            Some(checkpoints) => {
+                Runner::run(&mut self.steps, &mut self.targets, checkpoints, &job, &mut stop).await
             }
             None => self.run_once(&mut stop).await.map(|()| Vec::new()),
         };
+        let (was_stopped, queries) =
+            (stop.is_terminated() && !is_bounded, self.steps.queries().len());
         let progress = progress_of(self.steps.monitor(), self.steps.queries());
         drop(self.steps);
         let warnings = match outcome {
@@ -138,7 +179,9 @@ impl Insert {
                         ));
                     }
                 }
-                return Err(error.at(self.targets[0].span));
+                let error = error.at(self.targets[0].span);
+                self.tenure.fail(&error);
+                return Err(error);
             }
         };
         let finish = join_all(self.targets.iter_mut().map(|target| target.sink.finish()));
@@ -149,8 +192,15 @@ impl Insert {
             tokio::time::sleep(FINISH_GRACE).await;
         };
         select(pin!(finish), pin!(grace)).await;
-        let rows_written = self.targets.iter().map(|target| target.rows_written).sum();
+        let rows_written = self.targets[..queries].iter().map(|target| target.rows_written).sum();
         let mut summary = Summary::new(progress, is_bounded, rows_written, self.started.elapsed());
+        summary.advice = job.advice();
+        if progress.rows_late + progress.rows_rejected > 0 {
+            summary.advice.push(match self.targets.get(queries) {
+                Some(kept) => format!("the rows that were dropped are in `{}`", kept.table),
+                None => format!("to keep the rows that are dropped, SET '{DROPPED_ROWS_TABLE}'"),
+            });
+        }
         summary.warnings.extend(warnings);
         for target in self.targets.iter().filter(|it| it.had_rows && it.rows_written > 0) {
             summary.warnings.push(format!(
@@ -159,36 +209,27 @@ impl Insert {
                 target.table
             ));
         }
-        let tables: Vec<_> = self.targets.iter().map(|target| target.table.as_str()).collect();
-        summary.table = Some(tables.join(", "));
+        summary.table = job.target().map(str::to_owned);
+        self.tenure.end(if was_stopped { JobStatus::Canceled } else { JobStatus::Finished });
         Ok(summary)
     }
 
     /// With no checkpoints.
-    async fn run_once(&mut self, stop: impl Future<Output = ()>) -> Result<()> {
+    async fn run_once(&mut self, stop: impl Future<Output = Stop>) -> Result<()> {
         let is_bounded = self.is_bounded();
         let prepare = async {
-            while let Some(outputs) = self.steps.next_step().await? {
-                for (at, mut rows) in outputs {
-                    let target = &mut self.targets[at];
-                    while let Some(batch) =
-                        rows.try_next().await.map_err(|e| Error::from(e).at(target.span))?
-                    {
-                        if batch.num_rows() > 0 {
-                            target.write(batch).await?;
-                        }
-                    }
-                }
-            }
+            let mut outlets =
+                Outlets { targets: &mut self.targets, held: None, job: &self.tenure.0 };
+            while outlets.step(&mut self.steps).await? {}
             let mut commits = Vec::new();
-            for (target, query) in self.targets.iter_mut().zip(self.steps.queries()) {
-                commits.push(target.prepare(ONLY_COMMIT, query).await?);
+            for (at, target) in self.targets.iter_mut().enumerate() {
+                commits.push(target.prepare(ONLY_COMMIT, self.steps.queries().get(at)).await?);
             }
             Ok::<_, Error>(commits)
         };
         let commits = tokio::select! {
             biased;
-            () = stop => {
+            _ = stop => {
                 let message = "the job was stopped, and committed nothing";
                 return if is_bounded { Err(Error::new(ErrorKind::Interrupted, message)) } else { Ok(()) };
             }
@@ -201,12 +242,13 @@ impl Insert {
     }
 }
 
-fn refuse_shared_table(drafts: &[Draft]) -> Result<()> {
+fn refuse_shared_table(drafts: &[Draft], dropped: Option<&DroppedRows>) -> Result<()> {
     let mut seen = std::collections::HashSet::new();
-    let Some(second) = drafts.iter().find(|Draft { destination, .. }| {
-        !seen.insert(destination.sink.place().unwrap_or(&destination.path))
-    }) else {
-        return Ok(());
+    let mut is_new = |it: &Destination| seen.insert(it.sink.place().unwrap_or(&it.path).to_owned());
+    let Some(second) = drafts.iter().find(|draft| !is_new(&draft.destination)) else {
+        let Some(dropped) = dropped.filter(|it| !is_new(&it.destination)) else { return Ok(()) };
+        let error = Error::script("an INSERT of this job writes to it");
+        return Err(DroppedRows::unusable(error, &dropped.destination.table.name));
     };
     let name = &second.insert.table;
     Err(Error::unsupported(format!("two INSERTs of one STATEMENT SET write to `{name}`"))

@@ -2,13 +2,16 @@
 
 mod checkpoint;
 mod columns;
+mod dropped;
 mod explain;
+mod handle;
 mod held;
 mod insert;
 mod rows;
 mod runner;
 #[cfg(test)]
 mod simulation;
+mod step;
 mod summary;
 mod target;
 mod upsert;
@@ -19,9 +22,13 @@ use datafusion::logical_expr::LogicalPlan;
 use windrow_udtf::{Monitor, Progress, Query, ResultShape, RowOrder, StepOptions, Steps};
 
 pub(crate) use self::checkpoint::Checkpointing;
+pub(crate) use self::dropped::{DROPPED_ROWS_TABLE, DroppedRows};
+pub(crate) use self::handle::Stop;
+pub use self::handle::{CheckpointStatus, Job, JobStatus, Jobs};
 pub use self::insert::Insert;
 pub use self::rows::Rows;
 pub use self::summary::Summary;
+pub(crate) use self::summary::duration_text;
 pub(crate) use self::target::Draft;
 use crate::connector::ROWS_READ;
 use crate::error::{Error, Result};

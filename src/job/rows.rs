@@ -8,10 +8,13 @@ use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::common::Span;
 use datafusion::execution::SendableRecordBatchStream;
 use futures::TryStreamExt;
-use windrow_udtf::{Change, Monitor, RowOrder, Steps};
+use futures::stream::{self, BoxStream};
+use windrow_udtf::{Change, RowOrder, Steps};
 
-use super::{Plan, Summary, Wanted, progress_of, take_changes};
-use crate::error::{Error, Result};
+use super::explain::operators;
+use super::handle::Tenure;
+use super::{Job, JobStatus, Jobs, Plan, Summary, Wanted, progress_of, take_changes};
+use crate::error::{Error, ErrorKind, Result};
 use crate::format::zone;
 use crate::types::type_name;
 
@@ -40,17 +43,19 @@ struct Query {
     zone: String,
     rows_returned: u64,
     started: Instant,
+    tenure: Tenure,
 }
 
 impl Rows {
-    pub(crate) async fn plan(plan: Plan, span: Option<Span>) -> Result<Self> {
+    pub(crate) async fn plan(plan: Plan, span: Option<Span>, jobs: &Jobs) -> Result<Self> {
         let started = Instant::now();
         let steps = plan.steps(RowOrder::Defined, Wanted::FinalRows).await?;
         let zone = crate::sql::zone_of(&plan.state).to_owned();
         let visible: Vec<_> = (0..plan.logical.schema().fields().len()).collect();
         let schema = zone::schema_in(&zone, &Arc::new(steps.query().schema().project(&visible)?));
         let is_changelog = steps.query().is_changelog();
-        let query = Query { plan, steps, step: None, zone, rows_returned: 0, started };
+        let tenure = jobs.add(None, operators(steps.query()), steps.monitor());
+        let query = Query { plan, steps, step: None, zone, rows_returned: 0, started, tenure };
         let rows =
             Self { schema, origin: Origin::Query(Box::new(query)), is_changelog: false, span };
         if is_changelog { rows.with_op() } else { Ok(rows) }
@@ -93,6 +98,7 @@ impl Rows {
         if query.plan.shape.updates {
             let steps = query.plan.steps(RowOrder::Defined, Wanted::Changes).await;
             (query.steps, query.step) = (steps.map_err(|error| error.at(self.span))?, None);
+            query.tenure.0.replan(operators(query.steps.query()), query.steps.monitor());
         }
         self.with_op()
     }
@@ -115,7 +121,7 @@ impl Rows {
     /// If the input cannot be read or a value cannot be computed. That ends the query.
     pub async fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
         let batch = match &mut self.origin {
-            Origin::Query(query) => query.next_batch().await.map_err(|error| error.at(self.span)),
+            Origin::Query(query) => query.next_unless_stopped(self.span).await,
             Origin::Listing(rows) => {
                 Ok(rows.take().filter(|r| r.num_rows() > 0).map(|r| (r, None)))
             }
@@ -136,16 +142,37 @@ impl Rows {
         self.query().map_or(&[], |query| &query.plan.shape.warnings)
     }
 
-    /// A view of a query's progress, for another task. A listing has none.
-    pub fn monitor(&self) -> Option<Monitor> {
-        self.query().map(|query| query.steps.monitor())
+    /// All the batches of a query that ends.
+    ///
+    /// # Errors
+    /// As [`next_batch`](Self::next_batch).
+    pub async fn collect(self) -> Result<Vec<RecordBatch>> {
+        self.into_stream().try_collect().await
+    }
+
+    /// The batches as they come. It ends after its first error.
+    pub fn into_stream(self) -> BoxStream<'static, Result<RecordBatch>> {
+        Box::pin(stream::try_unfold(self, |mut rows| async {
+            Ok(rows.next_batch().await?.map(|batch| (batch, rows)))
+        }))
+    }
+
+    /// Whether the rows end by themselves.
+    pub fn is_bounded(&self) -> bool {
+        self.query().is_none_or(|query| query.steps.query().is_bounded())
+    }
+
+    /// A view of a query, for another task. A listing has none.
+    pub fn job(&self) -> Option<Job> {
+        self.query().map(|query| query.tenure.0.clone())
     }
 
     /// The account of a query so far. A listing has none.
     pub fn summary(&self) -> Option<Summary> {
-        let Query { steps, rows_returned, started, .. } = self.query()?;
+        let Query { steps, rows_returned, started, tenure, .. } = self.query()?;
         let progress = progress_of(steps.monitor(), std::slice::from_ref(steps.query()));
-        Some(Summary::new(progress, steps.query().is_bounded(), *rows_returned, started.elapsed()))
+        let summary = Summary::new(progress, self.is_bounded(), *rows_returned, started.elapsed());
+        Some(Summary { advice: tenure.0.advice(), ..summary })
     }
 
     fn query(&self) -> Option<&Query> {
@@ -157,6 +184,24 @@ impl Rows {
 }
 
 impl Query {
+    async fn next_unless_stopped(
+        &mut self,
+        span: Option<Span>,
+    ) -> Result<Option<(RecordBatch, Option<Int8Array>)>> {
+        let job = self.tenure.0.clone();
+        let next = tokio::select! {
+            biased;
+            _ = job.stop_requested(), if job.is_running() => Err(Error::new(ErrorKind::Interrupted, "the query was stopped")),
+            next = self.next_batch() => next.map_err(|error| error.at(span)),
+        };
+        match &next {
+            Ok(Some(_)) => job.note_rows_written(self.rows_returned),
+            Ok(None) => self.tenure.end(JobStatus::Finished),
+            Err(error) => self.tenure.fail(error),
+        }
+        next
+    }
+
     async fn next_batch(&mut self) -> Result<Option<(RecordBatch, Option<Int8Array>)>> {
         loop {
             if self.step.is_none() {

@@ -11,17 +11,18 @@
 
 use std::pin::{Pin, pin};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use datafusion::common::runtime::SpawnedTask;
-use futures::TryStreamExt;
 use futures::future::{BoxFuture, OptionFuture};
 use windrow_udtf::{Clock, Extent, Query, StepSet};
 
 use super::checkpoint::{Chain, Manifest, Phase, Store};
 use super::held::Held;
+use super::step::Outlets;
 use super::summary::Losses;
 use super::target::Target;
+use super::{CheckpointStatus, Job, Stop};
 use crate::connector::{Owner, PendingCommit};
 use crate::error::{Error, ErrorKind, Result};
 
@@ -37,13 +38,12 @@ pub(super) struct Policy {
     interval_ms: i64,
     clock: Arc<dyn Clock>,
     pub(super) is_fresh: bool,
-    pub(super) drains: bool,
 }
 
 impl Policy {
     pub(super) fn new(interval_ms: Option<i64>, clock: Arc<dyn Clock>) -> Self {
         let interval_ms = interval_ms.unwrap_or(DEFAULT_INTERVAL_MS);
-        Self { interval_ms, clock, is_fresh: false, drains: false }
+        Self { interval_ms, clock, is_fresh: false }
     }
 }
 
@@ -68,6 +68,7 @@ enum Occasion {
 pub(super) struct Runner<'a> {
     steps: &'a mut StepSet,
     targets: &'a mut [Target],
+    job: &'a Job,
     policy: Policy,
     /// What the next checkpoint says. Its losses are those of earlier runs.
     manifest: Manifest,
@@ -77,8 +78,8 @@ pub(super) struct Runner<'a> {
     held: Held,
     telling_sources: Option<SpawnedTask<()>>,
     due_ms: i64,
-    /// The rows that had been written at the last checkpoint, and whether it committed any.
-    rows_prepared: u64,
+    /// The rows that each table had been given at the last checkpoint, and whether it committed any.
+    rows_prepared: Vec<u64>,
     has_commits: bool,
     reported: Option<(Instant, Losses)>,
 }
@@ -88,20 +89,19 @@ impl<'a> Runner<'a> {
     pub(super) async fn run(
         steps: &'a mut StepSet,
         targets: &'a mut [Target],
-        store: Store,
-        policy: Policy,
-        stop: impl Future<Output = ()>,
+        (store, policy): (Store, Policy),
+        job: &'a Job,
+        stop: impl Future<Output = Stop>,
     ) -> Result<Vec<String>> {
         let mut stop = pin!(stop);
         let is_bounded = steps.queries().iter().all(Query::is_bounded);
-        let drains = policy.drains && !is_bounded;
-        let mut starting = Box::pin(Self::start(steps, targets, store, policy));
-        let (started, is_stopped) = tokio::select! {
+        let mut starting = Box::pin(Self::start(steps, targets, (store, policy), job));
+        let (started, early) = tokio::select! {
             biased;
-            started = &mut starting => (Some(started), false),
-            () = &mut stop => match drains {
-                true => (Some(starting.await), true),
-                false => (tokio::time::timeout(START_GRACE, starting).await.ok(), true),
+            started = &mut starting => (Some(started), None),
+            how = &mut stop => match how {
+                Stop::Drain => (Some(starting.await), Some(how)),
+                Stop::Keep => (tokio::time::timeout(START_GRACE, starting).await.ok(), Some(how)),
             }
         };
         let mut runner = match started {
@@ -110,11 +110,12 @@ impl<'a> Runner<'a> {
             None => return Ok(vec!["the job was stopped before it had read a row".to_owned()]),
         };
         let stop = pin!(async {
-            if !is_stopped {
-                stop.await;
+            match early {
+                Some(how) => how,
+                None => stop.await,
             }
         });
-        let occasion = runner.step_until(stop, drains).await?;
+        let occasion = runner.step_until(stop).await?;
         runner.conclude(occasion).await?;
         Ok(runner.manifest.losses.of_earlier_runs())
     }
@@ -123,8 +124,8 @@ impl<'a> Runner<'a> {
     async fn start(
         steps: &'a mut StepSet,
         targets: &'a mut [Target],
-        store: Store,
-        policy: Policy,
+        (store, policy): (Store, Policy),
+        job: &'a Job,
     ) -> Result<Self> {
         let is_bounded = steps.queries().iter().all(Query::is_bounded);
         let mut chain = Chain::open(store.clone()).await?;
@@ -132,7 +133,13 @@ impl<'a> Runner<'a> {
         let (manifest, commits) = match restored {
             Some(restored) => {
                 targets.iter_mut().for_each(|target| target.had_rows = false);
-                restored.resume(steps, is_bounded, &store).await?
+                let (manifest, mut commits) = restored.resume(steps, is_bounded, &store).await?;
+                // The table of the dropped rows may come and go between runs.
+                let queries = steps.queries().len();
+                manifest.check_debts(targets.get(queries).map(|it| it.path.as_str()))?;
+                commits.truncate(queries + usize::from(manifest.owes_dropped_rows_to.is_some()));
+                commits.resize(targets.len(), None);
+                (manifest, commits)
             }
             None => {
                 if policy.is_fresh && !is_bounded {
@@ -145,8 +152,9 @@ impl<'a> Runner<'a> {
                 (Manifest::new(is_bounded), targets.iter().map(|_| None).collect())
             }
         };
-        let (state, receipt) = steps.save(Extent::Whole)?.encode();
-        chain.append(&manifest, Extent::Whole, &commits, state).await?;
+        let (began, (state, receipt)) = (Instant::now(), steps.save(Extent::Whole)?.encode());
+        let size_bytes = chain.append(&manifest, Extent::Whole, &commits, state).await?;
+        job.note_checkpoint(durable(&chain, size_bytes, began));
         chain.remove_unused(&manifest).await?;
 
         let owner = Owner { user: manifest.user.clone(), is_bounded };
@@ -154,21 +162,22 @@ impl<'a> Runner<'a> {
         for (target, last) in targets.iter_mut().zip(commits) {
             target.sink.resume(&owner, last).await.map_err(|error| error.at(target.span))?;
         }
-        let held = Held::restore(store, &manifest.held, steps.queries(), targets).await?;
+        let held = Held::restore(store, &manifest.held, targets).await?;
         if manifest.phase == Phase::Draining {
             steps.drain();
         }
         Ok(Self {
             due_ms: policy.clock.now_ms().saturating_add(policy.interval_ms),
             telling_sources: (!is_bounded).then(|| SpawnedTask::spawn(receipt)),
+            rows_prepared: vec![0; targets.len()],
             steps,
             targets,
+            job,
             policy,
             manifest,
             chain: Some(chain),
             flight: None,
             held,
-            rows_prepared: 0,
             has_commits,
             reported: None,
         })
@@ -176,8 +185,7 @@ impl<'a> Runner<'a> {
 
     async fn step_until(
         &mut self,
-        mut stop: Pin<&mut impl Future<Output = ()>>,
-        drains: bool,
+        mut stop: Pin<&mut impl Future<Output = Stop>>,
     ) -> Result<Occasion> {
         let has_long_step = self.steps.queries().iter().any(Query::runs_once);
         let mut is_stopped = false;
@@ -187,8 +195,8 @@ impl<'a> Runner<'a> {
             let writing = OptionFuture::from(self.flight.as_mut().map(|it| &mut it.writing));
             tokio::select! {
                 biased;
-                () = &mut stop, if !is_stopped => {
-                    if !drains {
+                how = &mut stop, if !is_stopped => {
+                    if how == Stop::Keep {
                         return Ok(Occasion::Stop);
                     }
                     tracing::info!("draining: reading the rows that are there, and firing all windows");
@@ -201,7 +209,7 @@ impl<'a> Runner<'a> {
                     let may_abandon = has_long_step && self.manifest.is_bounded;
                     let has_ended = tokio::select! {
                         biased;
-                        () = &mut stop, if may_abandon => return Err(stopped()),
+                        _ = &mut stop, if may_abandon => return Err(stopped()),
                         stepped = self.step() => !stepped?,
                     };
                     if has_ended {
@@ -220,29 +228,15 @@ impl<'a> Runner<'a> {
 
     /// False if there is no step left.
     async fn step(&mut self) -> Result<bool> {
-        let Some(outputs) = self.steps.next_step().await? else { return Ok(false) };
-        for (at, mut rows) in outputs {
-            let target = &mut self.targets[at];
-            while let Some(batch) =
-                rows.try_next().await.map_err(|e| Error::from(e).at(target.span))?
-            {
-                if batch.num_rows() == 0 {
-                    continue;
-                }
-                if self.manifest.is_bounded && target.sink.waits_for_commit() {
-                    self.held.add(at, &batch).await?;
-                }
-                target.write(batch).await?;
-            }
-        }
-        Ok(true)
+        let held = self.manifest.is_bounded.then_some(&mut self.held);
+        Outlets { targets: self.targets, held, job: self.job }.step(self.steps).await
     }
 
     /// Freezes the job, and starts to write the checkpoint.
     async fn checkpoint(&mut self, occasion: Occasion) -> Result<()> {
         let mut chain = self.land().await?;
         self.due_ms = self.policy.clock.now_ms().saturating_add(self.policy.interval_ms);
-        let losses = self.report_losses();
+        let (losses, began) = (self.report_losses(), Instant::now());
         let extent = if occasion == Occasion::End { Extent::Whole } else { chain.next_extent() };
         let saved = self.steps.save(extent)?;
         let is_needed = occasion != Occasion::Interval || extent == Extent::Whole;
@@ -256,24 +250,31 @@ impl<'a> Runner<'a> {
 
         let commits_now = !self.manifest.is_bounded || occasion == Occasion::End;
         let mut commits = Vec::new();
-        for (target, query) in self.targets.iter_mut().zip(self.steps.queries()) {
+        let queries = self.steps.queries();
+        for (at, target) in self.targets.iter_mut().enumerate() {
             let is_held = !commits_now && target.sink.waits_for_commit();
             commits.push(if is_held {
                 None
             } else {
-                Some(target.prepare(chain.next_id(), query).await?)
+                Some(target.prepare(chain.next_id(), queries.get(at)).await?)
             });
         }
-        let rows_written = self.targets.iter().map(|target| target.rows_written).sum();
-        self.has_commits = commits_now && rows_written > self.rows_prepared;
+        let rows_written: Vec<_> = self.targets.iter().map(|target| target.rows_written).collect();
+        self.has_commits = commits_now && rows_written != self.rows_prepared;
+        let committed =
+            |at: usize| if self.manifest.is_bounded { 0 } else { self.rows_prepared[at] };
+        let dropped =
+            self.targets.get(queries.len()).filter(|it| it.rows_written > committed(queries.len()));
+        self.manifest.owes_dropped_rows_to = dropped.map(|target| target.path.clone());
         self.rows_prepared = rows_written;
         self.manifest.held = if commits_now { Vec::new() } else { self.held.flush().await? };
 
         let manifest = Manifest { losses: self.manifest.losses + losses, ..self.manifest.clone() };
-        let stored = commits.clone();
+        let (stored, job) = (commits.clone(), self.job.clone());
         let write = async move {
             let (state, receipt) = saved.encode();
-            chain.append(&manifest, extent, &stored, state).await?;
+            let size_bytes = chain.append(&manifest, extent, &stored, state).await?;
+            job.note_checkpoint(durable(&chain, size_bytes, began));
             Ok((chain, commits_now.then(|| Box::pin(receipt) as Receipt)))
         };
         self.flight = Some(Flight { writing: SpawnedTask::spawn(write), commits });
@@ -336,6 +337,13 @@ impl<'a> Runner<'a> {
         }
         losses
     }
+}
+
+/// The last checkpoint of `chain`, which has just been written.
+fn durable(chain: &Chain, size_bytes: usize, began: Instant) -> CheckpointStatus {
+    let (id, took) = (chain.next_id() - 1, began.elapsed());
+    tracing::debug!("wrote {chain}, of {size_bytes} bytes, in {took:.1?}");
+    CheckpointStatus { id, size_bytes: size_bytes as u64, took, finished: SystemTime::now() }
 }
 
 fn stopped() -> Error {

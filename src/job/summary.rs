@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use indicatif::{HumanBytes, HumanCount};
 use serde::{Deserialize, Serialize};
-use windrow_udtf::Progress;
+use windrow_udtf::{Progress, TableStatus};
 
 /// The share of late rows above which a bounded input is taken to be out of time order.
 const DISORDER_PERCENT: u64 = 5;
@@ -27,6 +27,8 @@ pub struct Summary {
     pub elapsed: Duration,
     /// Rows or values that were lost, and the like. Show these to the user.
     pub warnings: Vec<String>,
+    /// What would serve the job better, such as another delay of a watermark.
+    pub advice: Vec<String>,
 }
 
 impl Summary {
@@ -50,7 +52,9 @@ impl Summary {
         }
         if rows_rejected > 0 {
             let rows = count(rows_rejected, "row");
-            warnings.push(format!("rejected {rows} that could not be read (ignore-parse-errors)"));
+            warnings.push(format!(
+                "rejected {rows} that could not be read, or had no usable event time"
+            ));
         }
         if values_nulled > 0 {
             let values = count(values_nulled, "value");
@@ -65,8 +69,28 @@ impl Summary {
             ));
         }
         warnings.extend(progress.event_times_ms.and_then(wrong_unit));
-        Self { progress, rows_written, table: None, elapsed, warnings }
+        Self { progress, rows_written, table: None, elapsed, warnings, advice: Vec::new() }
     }
+}
+
+/// The delays that would keep most or all of a table's rows, if any came out of order.
+pub(super) fn delay_advice(table: &TableStatus) -> Option<String> {
+    let disorder = table.disorder.as_ref().filter(|disorder| disorder.worst_ms() > 0)?;
+    let [most, nearly_all, all] =
+        [0.99, 0.999, 1.0].map(|it| duration_text(disorder.delay_ms_to_keep(it)));
+    let now =
+        table.delay_ms.map(|ms| format!("; it has {}", duration_text(ms))).unwrap_or_default();
+    Some(format!(
+        "the watermark of `{}` needs a delay of {most} to keep 99% of the rows, {nearly_all} for \
+         99.9% and {all} for all{now}",
+        table.name
+    ))
+}
+
+/// Such as `1m 30s`.
+pub(crate) fn duration_text(length_ms: i64) -> String {
+    let sign = if length_ms < 0 { "-" } else { "" };
+    format!("{sign}{}", humantime::format_duration(Duration::from_millis(length_ms.unsigned_abs())))
 }
 
 /// A warning if all event times, from the earliest to the latest, look like an epoch that was read
@@ -141,7 +165,7 @@ impl fmt::Display for Losses {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let parts = [
             (self.rows_late, "dropped", "late row"),
-            (self.rows_rejected, "rejected", "unreadable row"),
+            (self.rows_rejected, "rejected", "unusable row"),
             (self.values_nulled, "put NULL for", "unreadable value"),
         ];
         let parts = parts.iter().filter(|(number, ..)| *number > 0);

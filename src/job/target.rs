@@ -2,6 +2,7 @@
 
 use arrow::array::{AsArray, RecordBatch};
 use arrow::compute::{filter, filter_record_batch};
+use arrow::datatypes::SchemaRef;
 use datafusion::common::Span;
 use windrow_udtf::{Query, RowOrder, StepOptions};
 
@@ -72,17 +73,15 @@ impl Draft<'_> {
 
     pub(super) fn into_target(self, query: &Query) -> Result<Target> {
         let (positions, zone) = (self.positions()?, sql::zone_of(&self.plan.state));
-        let Destination { path, table, sink } = self.destination;
-        Ok(Target {
-            columns: Columns::new(self.insert, &table, &query.schema(), &positions, zone)?,
-            had_rows: sink.mode() == SinkMode::Append { has_rows: true },
-            sink,
-            path,
-            table: table.name,
-            span: self.insert.table.span(),
-            is_changelog: query.is_changelog(),
-            rows_written: 0,
-        })
+        let (table, schema) = (&self.destination.table, query.schema());
+        let columns = Columns::new(self.insert, table, &schema, &positions, zone)?;
+        Ok(Target::new(
+            self.destination,
+            columns,
+            schema,
+            query.is_changelog(),
+            self.insert.table.span(),
+        ))
     }
 }
 
@@ -112,11 +111,34 @@ pub(super) struct Target {
     /// Whether the table only appends, and had rows before the job.
     pub(super) had_rows: bool,
     pub(super) rows_written: u64,
+    /// That of the rows that it is given.
+    pub(super) schema: SchemaRef,
     columns: Columns,
     is_changelog: bool,
 }
 
 impl Target {
+    pub(super) fn new(
+        Destination { path, table, sink }: Destination,
+        columns: Columns,
+        schema: SchemaRef,
+        is_changelog: bool,
+        span: Option<Span>,
+    ) -> Self {
+        let had_rows = sink.mode() == SinkMode::Append { has_rows: true };
+        Self {
+            sink,
+            path,
+            table: table.name,
+            span,
+            had_rows,
+            rows_written: 0,
+            schema,
+            columns,
+            is_changelog,
+        }
+    }
+
     /// Takes a batch as the query gives it.
     pub(super) async fn write(&mut self, rows: RecordBatch) -> Result<()> {
         self.convert_and_write(rows).await.map_err(|error| error.at(self.span))
@@ -138,9 +160,13 @@ impl Target {
         self.sink.write_changes(rows, changes).await
     }
 
-    /// `query` is the one whose rows it takes.
-    pub(super) async fn prepare(&mut self, number: u64, query: &Query) -> Result<PendingCommit> {
-        if let Some(watermark_ms) = query.watermark_ms() {
+    /// `query` is the one whose rows it takes. The table of the dropped rows has none.
+    pub(super) async fn prepare(
+        &mut self,
+        number: u64,
+        query: Option<&Query>,
+    ) -> Result<PendingCommit> {
+        if let Some(watermark_ms) = query.and_then(Query::watermark_ms) {
             self.sink.note_watermark(watermark_ms);
         }
         self.sink.prepare(number).await.map_err(|error| error.at(self.span))

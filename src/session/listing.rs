@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BooleanArray, RecordBatch, StringArray};
 use arrow::compute::kernels::comparison;
+use arrow::datatypes::Schema;
 
 use crate::catalog::ColumnDescription;
 use crate::error::Result;
@@ -14,6 +15,11 @@ use crate::sql::NamePattern;
 
 pub(super) fn names(title: &str, names: &[String]) -> Result<Rows> {
     listing([(title, texts(names.iter().map(Some)))])
+}
+
+/// No rows and no columns.
+pub(super) fn nothing() -> Rows {
+    Rows::listing(RecordBatch::new_empty(Arc::new(Schema::empty())))
 }
 
 /// Whether `name` is among those that `like` asks for.
@@ -51,6 +57,6 @@ fn texts<'a>(values: impl Iterator<Item = Option<&'a String>>) -> ArrayRef {
     Arc::new(values.collect::<StringArray>())
 }
 
-fn listing<'a>(columns: impl IntoIterator<Item = (&'a str, ArrayRef)>) -> Result<Rows> {
+pub(super) fn listing<'a>(columns: impl IntoIterator<Item = (&'a str, ArrayRef)>) -> Result<Rows> {
     Ok(Rows::listing(RecordBatch::try_from_iter(columns)?))
 }

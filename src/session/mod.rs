@@ -1,12 +1,18 @@
 //! The public API, which ties statements to the catalog and to jobs.
 
+pub mod builder;
+mod check;
+mod decimals;
 mod emit;
 mod encoder;
+mod functions;
 mod grid;
+mod input;
 mod listing;
 mod memory;
 mod script;
 mod settings;
+mod watching;
 mod zone;
 
 use std::io::Write;
@@ -17,15 +23,19 @@ use datafusion::logical_expr::LogicalPlan;
 use datafusion::prelude::SessionContext;
 use windrow_udtf::{Clock, TimeOptions};
 
+pub use self::check::{Checker, Finding, Level};
+pub use self::decimals::decimals;
 pub use self::encoder::{Format, RowEncoder};
+pub use self::functions::Aggregate;
+pub use self::input::Input;
 use self::memory::Memory;
 pub use self::script::{Script, Statement, Style};
 use self::settings::Settings;
 use crate::catalog::{Catalog, RuntimeMode};
 use crate::connector::Console;
 use crate::error::Result;
-use crate::job::{Draft, Insert, Plan, Rows};
-use crate::sql::{self, Change, Command, Listing, Name, Work};
+use crate::job::{DROPPED_ROWS_TABLE, Draft, DroppedRows, Insert, Jobs, Plan, Rows};
+use crate::sql::{self, Change, Command, Functions, Listing, Name, Work};
 
 /// A stack that is enough for the deepest statement that parses. Ordinary statements need far
 /// less; a program that runs scripts from strangers should give its threads this much.
@@ -37,6 +47,8 @@ pub struct Session {
     catalog: Catalog,
     settings: Settings,
     console: Console,
+    functions: Functions,
+    jobs: Jobs,
 }
 
 /// What a statement gives.
@@ -67,11 +79,14 @@ impl Session {
     /// # Errors
     /// If `location` is no folder's path or URL that Windrow can use.
     pub fn with_warehouse(location: &str) -> Result<Self> {
+        let functions = Functions::default();
         Ok(Self {
-            context: sql::new_context(Memory::default().runtime()?)?,
+            context: sql::new_context(Memory::default().runtime()?, &functions)?,
             catalog: Catalog::new(location)?,
             settings: Settings::default(),
             console: Console::default(),
+            functions,
+            jobs: Jobs::default(),
         })
     }
 
@@ -88,7 +103,7 @@ impl Session {
     fn change_settings(&mut self, change: impl FnOnce(&mut Settings) -> Result<()>) -> Result<()> {
         let mut settings = self.settings.clone();
         change(&mut settings)?;
-        if settings.memory() != self.settings.memory() {
+        if settings.memory() != self.settings.memory() && !self.catalog.is_rehearsed() {
             let state = SessionStateBuilder::new_from_existing(self.context.state());
             let state = state.with_runtime_env(settings.memory().runtime()?).build();
             self.context = SessionContext::new_with_state(state);
@@ -96,6 +111,11 @@ impl Session {
         self.catalog.reach_s3_by(settings.s3())?;
         self.settings = settings;
         Ok(())
+    }
+
+    /// The value that a setting has been given.
+    pub fn setting(&self, key: &str) -> Option<&str> {
+        self.settings.values().get(key).map(String::as_str)
     }
 
     /// The settings so far that were accepted and change nothing, such as those of a JVM cluster.
@@ -119,6 +139,41 @@ impl Session {
         self.context.state_ref().write().config_mut().options_mut().extensions.insert(time);
     }
 
+    /// A view of its queries and INSERTs, those still to come included.
+    pub fn jobs(&self) -> Jobs {
+        self.jobs.clone()
+    }
+
+    /// As [`Script::parse`], with the functions that have been registered.
+    ///
+    /// # Errors
+    /// As there.
+    pub fn parse(&self, script: &Script) -> Result<Vec<Statement>> {
+        script.parse_with(&self.functions)
+    }
+
+    /// Runs statements, INSERTs to their end, and gives the rows of the last. One that is no query
+    /// has no columns. [`execute`](Self::execute) gives more control, and each INSERT's summary.
+    ///
+    /// # Errors
+    /// As [`execute`](Self::execute), and if an INSERT fails.
+    pub async fn sql(&mut self, text: &str) -> Result<Rows> {
+        let mut last = None;
+        for statement in self.parse(&Script::new("sql", text))? {
+            last = match self.execute(&statement).await? {
+                Outcome::Rows(rows) => Some(rows),
+                Outcome::Plan(plan) => Some(listing::names("result", &[plan])?),
+                Outcome::Insert(insert) => {
+                    let summary = insert.run().await?;
+                    summary.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+                    None
+                }
+                Outcome::Done => None,
+            };
+        }
+        Ok(last.unwrap_or_else(listing::nothing))
+    }
+
     /// Executes a statement. A query or an INSERT is only planned: its [`Outcome`] runs it.
     ///
     /// # Errors
@@ -133,18 +188,28 @@ impl Session {
         let mode = self.settings.mode();
         let rows = match &statement.command {
             Command::Run(Work::Query(query)) => {
-                Rows::plan(self.plan(query, sql::intervals_as_text).await?, statement.span).await?
+                let plan = self.plan(query, sql::intervals_as_text).await?;
+                Rows::plan(plan, statement.span, &self.jobs).await?
             }
             Command::Run(Work::Insert(inserts)) => {
-                return Ok(Outcome::Insert(Box::new(self.plan_inserts(inserts).await?)));
+                return Ok(Outcome::Insert(Box::new(
+                    self.plan_inserts(inserts, &self.jobs).await?,
+                )));
             }
             Command::Explain(Work::Query(query)) => {
                 return Rows::explain(self.plan(query, Ok).await?).await.map(Outcome::Plan);
             }
             Command::Explain(Work::Insert(inserts)) => {
-                return Ok(Outcome::Plan(self.plan_inserts(inserts).await?.explain()));
+                return Ok(Outcome::Plan(
+                    self.plan_inserts(inserts, &Jobs::default()).await?.explain(),
+                ));
             }
             Command::ShowSettings => listing::settings(self.settings.values())?,
+            Command::ShowJobs => watching::jobs(&self.jobs, &self.settings.zone())?,
+            Command::ShowWatermarks => watching::watermarks(&self.jobs)?,
+            Command::StopJob { id, drains } => {
+                return watching::stop(&self.jobs, id, *drains).await.map(|()| Outcome::Done);
+            }
             Command::Show { listing, like } => self.show(listing, like.as_ref()).await?,
             Command::ShowCreate(name) => {
                 listing::names("result", &[self.catalog.show_create(name).await?])?
@@ -167,6 +232,7 @@ impl Session {
         let catalog = &self.catalog;
         let (subject, mut names) = match what {
             Listing::Catalogs => ("catalog".to_owned(), catalog.list_catalogs()),
+            Listing::Functions => ("function".to_owned(), self.functions.names()),
             Listing::CurrentCatalog => {
                 ("current catalog".to_owned(), vec![catalog.current().catalog.clone()])
             }
@@ -198,7 +264,7 @@ impl Session {
     ) -> Result<Insert> {
         let (state, mode) = (self.state(), self.settings.mode());
         let (insert, is_new) = self.catalog.create_from(create, query, &state, mode).await?;
-        let planned = self.plan_inserts(&[insert]).await;
+        let planned = self.plan_inserts(&[insert], &self.jobs).await;
         if planned.is_err() && is_new {
             let (name, lifetime) = (create.name.clone(), create.lifetime);
             let drop =
@@ -262,7 +328,7 @@ impl Session {
         Ok(plan)
     }
 
-    async fn plan_inserts(&self, inserts: &[sql::Insert]) -> Result<Insert> {
+    async fn plan_inserts(&self, inserts: &[sql::Insert], jobs: &Jobs) -> Result<Insert> {
         let (state, console) = (self.state(), self.console.in_zone(self.settings.zone()));
         let mut destinations = Vec::new();
         for insert in inserts {
@@ -277,6 +343,23 @@ impl Session {
             let plan = plan.map_err(|error| error.at(insert.table.span()))?;
             drafts.push(Draft { insert, plan, destination });
         }
-        Insert::plan(drafts, &self.settings.checkpointing(self.catalog.default_location())).await
+        let dropped = self.dropped_rows(&inserts[0].query, &console).await?;
+        let checkpointing = self.settings.checkpointing(self.catalog.default_location());
+        Insert::plan(drafts, dropped, &checkpointing, jobs).await
+    }
+
+    /// The table that keeps the late and rejected rows of the job of `query`, if one is set.
+    async fn dropped_rows(
+        &self,
+        query: &sql::Query,
+        console: &Console,
+    ) -> Result<Option<DroppedRows>> {
+        let Some(name) = self.setting(DROPPED_ROWS_TABLE) else { return Ok(None) };
+        let open = async {
+            let insert = sql::Insert::plain(sql::parse_table_name(name)?, query.clone());
+            let destination = self.catalog.open_sink(&insert, console).await?;
+            Ok(Some(DroppedRows { insert, destination }))
+        };
+        open.await.map_err(|error| DroppedRows::unusable(error, name))
     }
 }

@@ -1,24 +1,32 @@
 //! A script, its statements, and its errors shown in place.
 
 use std::fmt;
+use std::sync::Arc;
 
-use codespan_reporting::diagnostic::{Diagnostic, Label};
+use codespan_reporting::diagnostic::{Diagnostic, Label, Severity};
 use codespan_reporting::files::SimpleFile;
 use codespan_reporting::term::termcolor::Buffer;
 use codespan_reporting::term::{self, Config};
 
 use crate::error::{Error, Result};
 use crate::secrets;
-use crate::sql::{self, Text};
+use crate::sql::{self, Functions, Parsed, Text, Unparsed};
 
 /// The longest line that an error quotes. For a longer one it gives only the line and column.
 const MAX_QUOTED_BYTES: usize = 1000;
 
-/// SQL text: statements with `;` between them.
+/// SQL text: statements with `;` between them. Its `Display` is that text, with passwords hidden.
 #[derive(Clone)]
 pub struct Script {
+    own: Arc<Part>,
+    earlier: Vec<Arc<Part>>,
+}
+
+/// Places count their lines through all the parts, so that each lies in just one.
+struct Part {
     name: String,
     text: String,
+    lines_before: usize,
 }
 
 /// One parsed statement of a [`Script`].
@@ -35,42 +43,102 @@ pub enum Style {
     Ansi,
 }
 
+impl Part {
+    fn new(name: String, text: &str, lines_before: usize) -> Arc<Self> {
+        Arc::new(Self { name, text: text.trim_start_matches('\u{feff}').to_owned(), lines_before })
+    }
+}
+
 impl Script {
+    /// The longest script. A longer text is more likely data, named by mistake.
+    pub const MAX_BYTES: usize = 16 << 20;
+
     /// `name` is what errors call the script, such as its path.
     pub fn new(name: impl Into<String>, text: &str) -> Self {
-        Self { name: name.into(), text: text.trim_start_matches('\u{feff}').to_owned() }
+        Self { own: Part::new(name.into(), text, 0), earlier: Vec::new() }
     }
 
-    /// Parses the whole script.
+    /// The next script of the same session. It has only its own statements, but can also show an
+    /// error that lies in a table or a view of this one, or of those before it.
+    pub fn then(&self, name: impl Into<String>, text: &str) -> Self {
+        let lines_before = self.own.lines_before + self.own.text.split('\n').count();
+        let earlier = self.earlier.iter().chain([&self.own]).cloned().collect();
+        Self { own: Part::new(name.into(), text, lines_before), earlier }
+    }
+
+    /// Parses the whole script. [`Session::parse`](super::Session::parse) also knows the functions
+    /// that a program has registered.
     ///
     /// # Errors
     /// At the first mistake of syntax, or the first syntax that Windrow does not support.
     pub fn parse(&self) -> Result<Vec<Statement>> {
-        // A message quotes the token that it did not expect, which may be a password.
-        let discreetly =
-            |error| sql::parse_script(&secrets::mask(&self.text)).err().unwrap_or(error);
-        Ok(sql::parse_script(&self.text).map_err(discreetly)?.into_iter().map(Statement).collect())
+        self.parse_with(&Functions::default())
+    }
+
+    pub(super) fn parse_with(&self, functions: &Functions) -> Result<Vec<Statement>> {
+        Ok(self.parse_each(functions).all()?.into_iter().map(Statement).collect())
+    }
+
+    /// False if the text ends within a statement, so that a shell should ask for another line.
+    pub fn is_complete(&self) -> bool {
+        self.parse_text(&self.own.text, &Functions::default()).is_complete
+    }
+
+    pub(super) fn parse_each(&self, functions: &Functions) -> Parsed {
+        let mut parsed = self.parse_text(&self.own.text, functions);
+        if parsed.statements.iter().any(|it| it.is_err()) {
+            // A message quotes the token that it did not expect, which may be a password.
+            let discreet = self.parse_text(&secrets::mask(&self.own.text), functions).statements;
+            for (statement, twin) in parsed.statements.iter_mut().zip(discreet) {
+                if statement.is_err() && twin.is_err() {
+                    *statement = twin;
+                }
+            }
+        }
+        parsed
+    }
+
+    fn parse_text(&self, text: &str, functions: &Functions) -> Parsed {
+        if text.len() > Self::MAX_BYTES {
+            let error =
+                Error::script(format!("a script can have at most {} MiB", Self::MAX_BYTES >> 20));
+            return Parsed {
+                statements: vec![Err(Unparsed { error, defines: None })],
+                is_complete: true,
+            };
+        }
+        sql::parse_script(&("\n".repeat(self.own.lines_before) + text), functions)
     }
 
     /// Shows an error that came from this script: its message, its place and ways to mend it.
     /// Passwords in the quoted lines are hidden.
     pub fn render(&self, error: &Error, style: Style) -> String {
-        let text = secrets::mask(&self.text);
-        let mut diagnostic = Diagnostic::error().with_message(error);
-        if let Some(span) = error.span()
-            && let Some(range) = Text::new(&text).underline(span)
-        {
-            let (first, last) = (span.start.line as usize, span.end.line as usize);
-            let mut quoted = text.lines().take(last).skip(first - 1);
-            diagnostic = if quoted.all(|line| line.len() <= MAX_QUOTED_BYTES) {
-                diagnostic.with_label(Label::primary((), range))
-            } else {
-                diagnostic.with_note(format!("at {}:{first}:{}", self.name, span.start.column))
-            };
+        self.render_as(Severity::Error, error, style)
+    }
+
+    pub(super) fn render_as(&self, severity: Severity, error: &Error, style: Style) -> String {
+        let line = error.span().map_or(usize::MAX, |span| span.start.line as usize);
+        let mut parts = self.earlier.iter().chain([&self.own]);
+        let part = parts.rfind(|part| part.lines_before < line).unwrap_or(&self.own);
+        let text = secrets::mask(&part.text);
+        let mut diagnostic = Diagnostic::new(severity).with_message(error);
+        if let Some(mut span) = error.span() {
+            for end in [&mut span.start, &mut span.end] {
+                end.line = end.line.saturating_sub(part.lines_before as u64);
+            }
+            if let Some(range) = Text::new(&text).underline(span) {
+                let (first, last) = (span.start.line as usize, span.end.line as usize);
+                let mut quoted = text.lines().take(last).skip(first - 1);
+                diagnostic = if quoted.all(|line| line.len() <= MAX_QUOTED_BYTES) {
+                    diagnostic.with_label(Label::primary((), range))
+                } else {
+                    diagnostic.with_note(format!("at {}:{first}:{}", part.name, span.start.column))
+                };
+            }
         }
         let diagnostic = diagnostic.with_notes(error.help().to_vec());
         let mut out = if style == Style::Ansi { Buffer::ansi() } else { Buffer::no_color() };
-        let file = SimpleFile::new(&self.name, &text);
+        let file = SimpleFile::new(&part.name, &text);
         match term::emit_to_write_style(&mut out, &Config::default(), &file, &diagnostic) {
             Ok(()) => format!("{}\n", String::from_utf8_lossy(out.as_slice()).trim_end()),
             Err(_) => format!("error: {error}\n"),
@@ -78,9 +146,15 @@ impl Script {
     }
 }
 
+impl fmt::Display for Script {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&secrets::mask(&self.own.text))
+    }
+}
+
 impl fmt::Debug for Script {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Script").field(&self.name).field(&secrets::mask(&self.text)).finish()
+        f.debug_tuple("Script").field(&self.own.name).field(&self.to_string()).finish()
     }
 }
 

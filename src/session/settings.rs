@@ -12,7 +12,7 @@ use super::memory::Memory;
 use super::zone;
 use crate::catalog::RuntimeMode;
 use crate::error::{Error, Result};
-use crate::job::Checkpointing;
+use crate::job::{Checkpointing, DROPPED_ROWS_TABLE};
 use crate::options::{Options, duration_ms, nearest, size_in_bytes};
 use crate::s3::S3Settings;
 use crate::sql::Name;
@@ -77,6 +77,8 @@ const RULES: &[(&str, Rule)] = &[
     (CHECKPOINT_DIR, Rule::Text),
     (OLD_CHECKPOINT_DIR, Rule::Text),
     (JOB_NAME, Rule::Text),
+    (DROPPED_ROWS_TABLE, Rule::Text),
+    ("table.dml-sync", Rule::Choice(&["true", "false"])),
     ("s3.access-key", Rule::Text),
     ("s3.access.key", Rule::Text),
     ("s3.endpoint", Rule::Text),
@@ -125,7 +127,6 @@ const RULES: &[(&str, Rule)] = &[
     ("sql-client.", Rule::NoEffect),
     ("state.", Rule::NoEffect),
     ("table.display.", Rule::NoEffect),
-    ("table.dml-sync", Rule::NoEffect),
     ("table.exec.async-lookup.", Rule::NoEffect),
     ("table.exec.mini-batch.", Rule::NoEffect),
     ("table.exec.resource.", Rule::NoEffect),

@@ -18,11 +18,13 @@ mod ttl;
 mod unnest;
 
 pub(crate) use constant::read_constant;
-pub(crate) use expr::intervals_as_text;
+pub(crate) use expr::{Body, Functions, UserFunction, intervals_as_text};
 pub(crate) use names::result_names;
-pub(crate) use parse::{Text, parse_script, parse_stored_expression, parse_table_name};
+pub(crate) use parse::{
+    Parsed, Text, Unparsed, parse_script, parse_stored_expression, parse_table_name,
+};
 pub(crate) use plan::{new_context, plan_expression, plan_query, rename_columns, zone_of};
-pub(crate) use query::{Query, Relation, TableUse};
+pub(crate) use query::{MAX_COLUMNS, Query, Relation, TableUse};
 pub(crate) use statement::{
     Alter, Call, Change, ColumnDefinition, ColumnKind, Command, CreateTable, CreateView,
     DatabaseName, DropObject, Expression, Insert, Lifetime, Like, Listing, Merge, Metadata, Name,

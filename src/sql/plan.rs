@@ -20,7 +20,7 @@ use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast::{self, ExprWithAlias, Spanned, TableFactor, Visit};
 
 use super::query::{Mention, mention};
-use super::{Expression, Query, unnest};
+use super::{Expression, Functions, Query, unnest};
 use crate::error::{Error, Result};
 use crate::options::nearest;
 
@@ -28,7 +28,10 @@ use crate::options::nearest;
 const MAX_LISTED_COLUMNS: usize = 20;
 
 /// A DataFusion session that plans Flink's queries.
-pub(crate) fn new_context(runtime: Arc<RuntimeEnv>) -> Result<SessionContext> {
+pub(crate) fn new_context(
+    runtime: Arc<RuntimeEnv>,
+    functions: &Functions,
+) -> Result<SessionContext> {
     let mut config = SessionConfig::new();
     let parser = &mut config.options_mut().sql_parser;
     parser.enable_ident_normalization = false;
@@ -41,7 +44,7 @@ pub(crate) fn new_context(runtime: Arc<RuntimeEnv>) -> Result<SessionContext> {
         .with_optimizer_rules(unnest::optimizer_rules());
     let context = SessionContext::new_with_state(state.build());
     windrow_udtf::register(&context)?;
-    super::expr::register(&context)?;
+    super::expr::register(&context, functions)?;
     context.register_relation_planner(Arc::new(unnest::UnnestPlanner))?;
     Ok(context)
 }

@@ -16,13 +16,22 @@ use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 
 use super::parse::Hints;
 use super::statement::{Name, TableName};
-use super::{lookup, names, unnest};
+use super::{Functions, lookup, names, unnest};
 use crate::error::{Error, Result};
 use crate::options::{Options, nearest};
 use crate::types::SqlType;
 
 /// How deep `WITH` may stand inside `WITH`. DataFusion's search for tables doubles at each level.
 const MAX_NESTED_WITH: usize = 12;
+
+/// The most SELECTs in a statement, counting those of a `WITH` query at each use.
+const MAX_SELECTS: usize = 1000;
+
+/// The most columns of a SELECT or a table. DataFusion's planning time grows with their square.
+pub(crate) const MAX_COLUMNS: usize = 4096;
+
+/// The most sets that a GROUP BY may stand for. Each row is aggregated once for each.
+const MAX_GROUPING_SETS: usize = 4096;
 
 #[derive(Debug, Clone)]
 pub(crate) struct Query {
@@ -83,6 +92,7 @@ impl Query {
         mut ast: Box<ast::Query>,
         hints: &mut Hints,
         tokens: &[TokenWithSpan],
+        functions: &Functions,
     ) -> Result<Self> {
         let mut survey = Survey { hints, tokens, scopes: Vec::new(), tables: Vec::new() };
         finished(Visit::visit(&ast, &mut survey))?;
@@ -94,13 +104,13 @@ impl Query {
         super::over::extend_windows(&mut ast)?;
         super::ttl::apply_hints(&mut ast, hints)?;
         windrow_udtf::rewrite_group_windows(&mut ast)?;
-        super::expr::rewrite(&mut ast)?;
+        super::expr::rewrite(&mut ast, functions)?;
         Ok(Self { ast, tables })
     }
 }
 
 /// Checks an expression of a table's definition, and gives it Flink's meaning.
-pub(super) fn prepare_expression(expr: &mut Expr) -> Result<()> {
+pub(super) fn prepare_expression(expr: &mut Expr, functions: &Functions) -> Result<()> {
     finished(ast::visit_expressions(expr, |expr| {
         proceed(match expr {
             Expr::Subquery(_) | Expr::InSubquery { .. } | Expr::Exists { .. } => {
@@ -109,7 +119,7 @@ pub(super) fn prepare_expression(expr: &mut Expr) -> Result<()> {
             _ => check_expression(expr),
         })
     }))?;
-    super::expr::rewrite(expr)
+    super::expr::rewrite(expr, functions)
 }
 
 pub(super) fn table_name(parts: Vec<Name>) -> Result<TableName> {
@@ -147,6 +157,9 @@ struct Survey<'a> {
 struct Scope {
     names: Vec<String>,
     visible: usize,
+    /// The SELECTs of each visible one, and those of the query's own body so far.
+    sizes: Vec<usize>,
+    size: usize,
 }
 
 impl Visitor for Survey<'_> {
@@ -155,7 +168,7 @@ impl Visitor for Survey<'_> {
     fn pre_visit_query(&mut self, query: &ast::Query) -> ControlFlow<Error> {
         let ctes = query.with.iter().flat_map(|with| &with.cte_tables);
         let names = ctes.map(|cte| cte.alias.name.value.clone()).collect();
-        self.scopes.push(Scope { names, visible: 0 });
+        self.scopes.push(Scope { names, visible: 0, sizes: Vec::new(), size: 0 });
         if self.scopes.iter().filter(|s| s.visible < s.names.len()).count() > MAX_NESTED_WITH {
             let message = format!("WITH is nested more than {MAX_NESTED_WITH} deep");
             return ControlFlow::Break(Error::script(message));
@@ -164,15 +177,19 @@ impl Visitor for Survey<'_> {
     }
 
     fn post_visit_query(&mut self, _: &ast::Query) -> ControlFlow<Error> {
-        self.scopes.pop();
-        if let Some(outer) = self.scopes.last_mut() {
-            outer.visible = outer.names.len().min(outer.visible + 1);
+        let size = self.scopes.pop().map_or(0, |scope| scope.size);
+        match self.scopes.last_mut() {
+            Some(outer) if outer.visible < outer.names.len() => {
+                outer.sizes.push(size);
+                outer.visible += 1;
+                ControlFlow::Continue(())
+            }
+            _ => proceed(self.grow(size)),
         }
-        ControlFlow::Continue(())
     }
 
     fn pre_visit_select(&mut self, select: &Select) -> ControlFlow<Error> {
-        proceed(check_select(select))
+        proceed(check_select(select).and_then(|()| self.grow(1)))
     }
 
     fn pre_visit_table_factor(&mut self, factor: &TableFactor) -> ControlFlow<Error> {
@@ -185,6 +202,24 @@ impl Visitor for Survey<'_> {
 }
 
 impl Survey<'_> {
+    /// Counts SELECTs in the query that the walk is in.
+    fn grow(&mut self, selects: usize) -> Result<()> {
+        let Some(scope) = self.scopes.last_mut() else { return Ok(()) };
+        scope.size += selects;
+        if scope.size > MAX_SELECTS {
+            return Err(Error::script(format!(
+                "a statement has more than {MAX_SELECTS} SELECTs, counting a WITH query at each use"
+            )));
+        }
+        Ok(())
+    }
+
+    /// The SELECTs in the `WITH` query of this name, if there is one.
+    fn size_of(&self, name: &str) -> Option<usize> {
+        let visible = self.scopes.iter().flat_map(|scope| scope.names.iter().zip(&scope.sizes));
+        visible.rev().find(|(known, _)| *known == name).map(|(_, size)| *size)
+    }
+
     fn table_factor(&mut self, factor: &TableFactor) -> Result<()> {
         let feature = match factor {
             TableFactor::Table { sample: Some(_), .. }
@@ -231,12 +266,12 @@ impl Survey<'_> {
                 span = span.or_else(|| Span::try_from_sqlparser_span(found?.span));
                 Relation::Path(path.value.clone())
             }
-            [cte] if self.scopes.iter().any(|s| s.names[..s.visible].contains(&cte.value)) => {
+            [cte] if let Some(selects) = self.size_of(&cte.value) => {
                 if version.is_some() || options.iter().next().is_some() {
                     let message = format!("`{cte}` is a WITH query: it has no options or versions");
                     return Err(Error::script(message).at(span));
                 }
-                return Ok(());
+                return self.grow(selects);
             }
             _ => Relation::Named(table_name(parts.into_iter().map(Name::from).collect())?),
         };
@@ -321,7 +356,26 @@ fn check_select(select: &Select) -> Result<()> {
     if select.into.is_some() {
         return Err(unsupported("SELECT … INTO", place(&select.select_token.0)));
     }
-    Ok(())
+    let sets_of = |key: &Expr| match key {
+        Expr::Cube(parts) => 2_usize.saturating_pow(parts.len() as u32),
+        Expr::Rollup(parts) => parts.len() + 1,
+        Expr::GroupingSets(sets) => sets.len(),
+        _ => 1,
+    };
+    let sets = match &select.group_by {
+        ast::GroupByExpr::Expressions(keys, _) => {
+            keys.iter().map(sets_of).fold(1, usize::saturating_mul)
+        }
+        ast::GroupByExpr::All(_) => 1,
+    };
+    let excess = if select.projection.len() > MAX_COLUMNS {
+        format!("a SELECT has more than {MAX_COLUMNS} columns")
+    } else if sets > MAX_GROUPING_SETS {
+        format!("a GROUP BY has more than {MAX_GROUPING_SETS} grouping sets")
+    } else {
+        return Ok(());
+    };
+    Err(Error::script(excess).at(place(&select.select_token.0)))
 }
 
 fn check_expression(expr: &Expr) -> Result<()> {

@@ -5,7 +5,7 @@ use std::fmt;
 use datafusion::common::Span;
 use datafusion::sql::sqlparser::ast;
 
-use super::Query;
+use super::{Query, Relation};
 use crate::options::Options;
 use crate::types::SqlType;
 
@@ -16,10 +16,56 @@ pub(crate) struct Statement {
     pub(crate) span: Option<Span>,
 }
 
+impl Statement {
+    /// The table or view that it creates.
+    pub(crate) fn defines(&self) -> Option<&TableName> {
+        match &self.command {
+            Command::Change(Change::CreateTable(it)) | Command::CreateFrom(it, _) => Some(&it.name),
+            Command::Change(Change::CreateView(it)) => Some(&it.name),
+            _ => None,
+        }
+    }
+
+    /// The tables and views that it needs.
+    pub(crate) fn uses(&self) -> Vec<&TableName> {
+        let (mut names, mut queries) = (Vec::new(), Vec::new());
+        match &self.command {
+            Command::Run(Work::Query(query))
+            | Command::Explain(Work::Query(query))
+            | Command::CreateFrom(_, query) => queries.push(query),
+            Command::Run(Work::Insert(inserts)) | Command::Explain(Work::Insert(inserts)) => {
+                (names, queries) = inserts.iter().map(|it| (&it.table, &it.query)).unzip();
+            }
+            Command::Change(Change::CreateView(create)) => queries.push(&create.query),
+            Command::Change(Change::CreateTable(it)) => {
+                names.extend(it.like.iter().map(|it| &it.table))
+            }
+            Command::Change(
+                Change::AlterTable { name, .. } | Change::Drop(DropObject { name, .. }),
+            )
+            | Command::ShowCreate(name)
+            | Command::Describe(name) => names.push(name),
+            _ => {}
+        }
+        for mention in queries.into_iter().flat_map(|query| &query.tables) {
+            if let Relation::Named(name) = &mention.relation {
+                names.push(name);
+            }
+        }
+        names
+    }
+}
+
 #[derive(Debug, Clone)]
 pub(crate) enum Command {
     Change(Change),
     ShowSettings,
+    ShowJobs,
+    ShowWatermarks,
+    StopJob {
+        id: Name,
+        drains: bool,
+    },
     Show {
         listing: Listing,
         like: Option<NamePattern>,
@@ -37,6 +83,7 @@ pub(crate) enum Command {
 #[derive(Debug, Clone)]
 pub(crate) enum Listing {
     Catalogs,
+    Functions,
     CurrentCatalog,
     CurrentDatabase,
     Databases { catalog: Option<Name> },
@@ -134,7 +181,7 @@ impl TableName {
         parts.is_empty().then_some(Self { database, table })
     }
 
-    fn parts(&self) -> impl Iterator<Item = &Name> {
+    pub(crate) fn parts(&self) -> impl Iterator<Item = &Name> {
         let qualifiers = self.database.iter().flat_map(|d| d.catalog.iter().chain([&d.database]));
         qualifiers.chain([&self.table])
     }
@@ -347,4 +394,12 @@ pub(crate) struct Insert {
     /// Empty when the query fills all columns.
     pub(crate) columns: Vec<Name>,
     pub(crate) query: Query,
+}
+
+impl Insert {
+    /// With no clause but its query.
+    pub(crate) fn plain(table: TableName, query: Query) -> Self {
+        let (options, partition, columns) = Default::default();
+        Self { table, overwrites: false, options, partition, columns, query }
+    }
 }

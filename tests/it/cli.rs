@@ -113,8 +113,14 @@ fn a_wrong_call_has_status_2() {
     sandbox.write("gbk.sql", b"SELECT 1;\n-- \xb6\xa9\xb5\xa5\n");
     sandbox.write("huge.sql", vec![b' '; (16 << 20) + 1]);
     for (args, words) in [
-        (&[][..], "Usage"),
+        (&["walk"][..], "Usage"),
         (&["run"], "SCRIPT.sql"),
+        (&["check"], "SCRIPT.sql"),
+        (&["-i", "missing.sql"], "cannot read missing.sql"),
+        (
+            &["run", "-e", "SELECT 1", "--listen", "127.0.0.1:port"],
+            "cannot listen on 127.0.0.1:port",
+        ),
         (&["run", "a.sql", "-e", "SELECT 1"], "cannot be used with"),
         (&["run", "missing.sql"], "cannot read missing.sql"),
         (&["run", "gbk.sql"], "line 2 is not UTF-8"),
@@ -192,4 +198,50 @@ fn ctrl_c_stops_the_script() {
     let run = Run::from(child.wait_with_output().unwrap());
     assert_eq!((run.status, run.err.as_str()), (Some(1), "error: the script was stopped\n"));
     assert!(!sandbox.path("warehouse").exists());
+}
+
+#[test]
+fn help_has_examples_and_completions_have_the_flags() {
+    let sandbox = Sandbox::new();
+    for command in [&["--help"][..], &["run", "--help"], &["check", "--help"]] {
+        assert!(sandbox.call(command).out.contains("Examples:\n  windrow"), "{command:?}");
+    }
+    for shell in ["bash", "zsh", "fish"] {
+        assert!(sandbox.call(&["completions", shell]).out.contains("warehouse"), "{shell}");
+    }
+}
+
+#[test]
+fn an_error_in_a_table_of_the_init_script_is_shown_there() {
+    let sandbox = Sandbox::new();
+    sandbox
+        .write("init.sql", "\nCREATE TABLE t (a INT) WITH ('connector' = 'datagen', 'rows' = '1')");
+    let err = sandbox.call(&["run", "-i", "init.sql", "-e", "SELECT * FROM t"]).err;
+    assert!(err.contains("init.sql:2:55"), "{err}");
+    let err = sandbox.call(&["run", "-i", "init.sql", "-e", "SELECT 1;\nSELECT * FROM u"]).err;
+    assert!(err.contains("-e:2:15"), "{err}");
+}
+
+#[test]
+fn the_summary_says_what_delay_would_keep_the_rows() {
+    let (sandbox, sql) = (Sandbox::new(), format!("SELECT COUNT(*) {BY_MINUTE}"));
+    let behind = |n| {
+        if n == 1000 {
+            "08:30"
+        } else if n % 400 == 7 {
+            "09:48"
+        } else {
+            "10:00"
+        }
+    };
+    let rows = (0..2000).map(|n| format!("{n},a,1,2026-01-01 00:{}\n", behind(n)));
+    sandbox.write("orders.csv", rows.collect::<String>());
+    let err = sandbox.run(&sql, &[]).err;
+    let advice = "advice: the watermark of `orders` needs a delay of 1ms to keep 99% of the rows, \
+                  15s for 99.9% and 1m 31s for all; it has 5s";
+    assert!(err.contains(advice) && err.contains(" 6 late") && !err.contains("a tenth"), "{err}");
+
+    let taken = format!("{}{sql}", crate::sandbox::ORDERS_DDL.replace("'5'", "'91'"));
+    let err = sandbox.call(&["run", "-e", &taken]).err;
+    assert!(err.contains(" 0 late") && err.contains("over a tenth of a window of 1 min"), "{err}");
 }

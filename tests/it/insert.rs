@@ -125,9 +125,9 @@ async fn a_job_that_is_stopped_halfway_removes_what_it_wrote() {
         last = session.execute(&statement).await.unwrap();
     }
     let Outcome::Insert(insert) = last else { panic!("the last statement is an INSERT") };
-    let monitor = insert.monitor();
+    let job = insert.job();
     let halfway = async {
-        while monitor.progress().rows_read < 1000 {
+        while job.progress().rows_read < 1000 {
             tokio::task::yield_now().await;
         }
     };

@@ -2,15 +2,22 @@
 
 mod backlog;
 mod changelog;
+#[cfg(unix)]
+mod check;
 mod checkpoints;
 mod cli;
 mod conformance;
 mod datagen;
+#[cfg(unix)]
+mod dropped;
 mod examples;
 mod files;
 mod insert;
+mod library;
 mod like;
+mod limits;
 mod lookup;
+mod manual;
 mod memory;
 mod messages;
 mod metadata;
@@ -20,6 +27,7 @@ mod property;
 #[cfg(unix)]
 mod running;
 mod sandbox;
+mod shell;
 mod statement_set;
 mod statements;
 mod time;

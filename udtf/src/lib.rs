@@ -61,7 +61,8 @@ pub use planner::{
 };
 pub use state::Extent;
 pub use step::{
-    Bookmark, Change, Decoded, Dimension, Finder, Follower, Lookup, LookupTable, Monitor,
-    Partition, Piece, Progress, RowOrder, Scan, Source, StreamTable,
+    Activity, Bookmark, Change, Decoded, Dimension, Disorder, Finder, Follower, Lookup,
+    LookupTable, Monitor, Partition, PartitionStatus, Piece, Progress, RecordWriter, Rejection,
+    RowOrder, Scan, Source, StreamTable, TableStatus,
 };
 pub use time::{Clock, TimeOptions};

@@ -26,6 +26,7 @@ pub(super) struct TableScan {
     pub(super) settings: Settings,
     pub(super) files: Vec<Arc<DataFile>>,
     pub(super) batch_rows: usize,
+    pub(super) wants_places: bool,
     /// All the table's stored columns.
     pub(super) declared: Fields,
     partition_keys: Vec<String>,
@@ -51,6 +52,7 @@ impl TableScan {
             settings: settings.clone(),
             files,
             batch_rows: scan.batch_rows.max(1),
+            wants_places: scan.wants_places,
             declared: spec.schema().fields().clone(),
             partition_keys: spec.partition_keys.clone(),
             metadata: metadata.to_vec(),

@@ -69,6 +69,10 @@ impl Partition for FilePartition {
         Some(self.file.size_bytes)
     }
 
+    fn written_ms(&self) -> Option<i64> {
+        Some(self.file.modified_ms)
+    }
+
     fn read(&self) -> BoxStream<'static, DataFusionResult<Piece>> {
         let pieces = stream::once(self.clone().open()).try_flatten().err_into();
         if self.table.settings.monitor_interval.is_none() {

@@ -14,7 +14,7 @@ use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryFutureExt, TryStreamExt};
 use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
-use windrow_udtf::{Decoded, Piece};
+use windrow_udtf::{Decoded, Piece, Rejection};
 
 use super::file::DataFile;
 use super::scan::FileScan;
@@ -110,7 +110,11 @@ impl Block {
         let mut rows = decoder.decode(&self.bytes).map_err(place)?;
         let batch = scan.assemble(std::mem::take(&mut rows.columns), rows.offsets.len());
         let mut decoded = Decoded::from(batch.map_err(|misfit| place(rows.fault(misfit)))?);
-        decoded.rejected_rows = rows.rejected;
+        let lines = self.lines_at(rows.rejected.iter().map(|it| it.offset));
+        let rejected = lines.into_iter().zip(rows.rejected);
+        decoded.rejections =
+            rejected.map(|(line, it)| Rejection::new(line, it.reason, it.record)).collect();
+        decoded.places = scan.table.wants_places.then(|| self.lines_at(rows.offsets).into());
         decoded.nulled_values = rows.nulled;
         decoded.stored_bytes = self.stored_bytes;
         Ok(decoded)
@@ -118,6 +122,16 @@ impl Block {
 
     pub(super) fn place(&self, file: &DataFile, fault: Fault) -> Error {
         fault.error.context(format!("{}, line {}", file.name, self.line_at(fault.offset)))
+    }
+
+    /// [`Self::line_at`] of each of `offsets`, which rise.
+    fn lines_at(&self, offsets: impl IntoIterator<Item = usize>) -> Vec<i64> {
+        let (mut line, mut from) = (self.first_line, 0);
+        let next = |offset| {
+            line += count_line_breaks(&self.bytes[std::mem::replace(&mut from, offset)..offset]);
+            line as i64
+        };
+        offsets.into_iter().map(next).collect()
     }
 
     fn line_at(&self, offset: usize) -> u64 {

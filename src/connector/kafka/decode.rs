@@ -11,7 +11,7 @@ use arrow::compute::{filter_record_batch, take};
 use arrow::datatypes::{DataType, Field, Fields, SchemaRef};
 use rdkafka::message::{BorrowedMessage, Headers};
 use rdkafka::{Message, Timestamp};
-use windrow_udtf::{Decoded, Scan};
+use windrow_udtf::{Decoded, Rejection, Scan};
 
 use super::cluster::PartitionId;
 use super::layout::{Layout, Part};
@@ -176,14 +176,17 @@ impl Decoder {
                 .context(format!("{id}, offset {}{part}", offsets[at]))
                 .with_help(help)
         };
-        let mut values =
-            self.value.decode(&messages.values.finish()).map_err(|it| place("", it))?;
+        let bytes = messages.values.finish();
+        let mut values = self.value.decode(&bytes).map_err(|it| place("", it))?;
         let key_bytes = messages.keys.as_mut().map(BinaryBuilder::finish);
         let keys = self.key.as_ref().zip(key_bytes.as_ref()).map(|(key, bytes)| key.decode(bytes));
         let keys = keys.transpose().map_err(|fault| place(", key", fault))?.unwrap_or_default();
 
         let mut of_row = std::mem::take(&mut values.offsets);
         let (key_rows, mut is_kept) = match_keys(&of_row, &keys, key_bytes.as_ref());
+        for (at, _) in of_row.iter().zip(&is_kept).filter(|(_, is_kept)| !**is_kept) {
+            values.reject(*at, "its key cannot be read", bytes.value(*at));
+        }
         let column = |origin: &Origin| match origin {
             Origin::Value(at) => Ok(Arc::clone(&values.columns[*at])),
             Origin::Key(at) => take(&keys.columns[*at], &key_rows, None),
@@ -195,30 +198,31 @@ impl Decoder {
         let columns = self.origins.iter().map(column).collect::<Result<Vec<_>, _>>()?;
         for column in self.required.iter().filter(|at| columns[**at].null_count() > 0) {
             for row in (0..of_row.len()).filter(|row| columns[*column].is_null(*row)) {
-                if is_kept[row] && !self.is_lenient {
-                    let name = self.schema.field(*column).name();
-                    let error =
-                        format!("column `{name}`: it is declared NOT NULL, but the value is NULL");
-                    return Err(place(
-                        "",
-                        Fault { offset: of_row[row], error: Error::data(error) },
-                    ));
+                let (name, at) = (self.schema.field(*column).name(), of_row[row]);
+                let reason =
+                    format!("column `{name}`: it is declared NOT NULL, but the value is NULL");
+                match std::mem::take(&mut is_kept[row]) {
+                    true if self.is_lenient => values.reject(at, reason, bytes.value(at)),
+                    true => {
+                        return Err(place("", Fault { offset: at, error: Error::data(reason) }));
+                    }
+                    false => {}
                 }
-                is_kept[row] = false;
             }
         }
         let options = RecordBatchOptions::new().with_row_count(Some(of_row.len()));
         let mut rows =
             RecordBatch::try_new_with_options(Arc::clone(&self.schema), columns, &options)?;
         if is_kept.contains(&false) {
-            values.rejected += is_kept.iter().filter(|is_kept| !**is_kept).count() as u64;
             of_row = of_row.iter().zip(&is_kept).filter(|it| *it.1).map(|it| *it.0).collect();
             rows = filter_record_batch(&rows, &BooleanArray::from(is_kept))?;
         }
         let written_ms = |at: &usize| messages.timestamps[*at].to_millis().unwrap_or(i64::MAX);
         let mut decoded = Decoded::from(rows);
-        (decoded.rejected_rows, decoded.nulled_values) =
-            (values.rejected, values.nulled + keys.nulled);
+        let rejected = values.rejected.into_iter();
+        decoded.rejections =
+            rejected.map(|it| Rejection::new(offsets[it.offset], it.reason, it.record)).collect();
+        decoded.nulled_values = values.nulled + keys.nulled;
         decoded.offsets = Some(of_row.iter().map(|at| offsets[*at]).chain([next_offset]).collect());
         decoded.written_ms = Some(of_row.iter().map(written_ms).collect());
         Ok(decoded)

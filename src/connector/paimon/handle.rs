@@ -39,7 +39,10 @@ impl Handle {
         location: String,
     ) -> Result<Option<Self>> {
         let files = store.files().clone();
-        let schema = SchemaManager::new(files.clone(), location.clone()).latest().await?;
+        let schema = match store.rehearsal.as_ref().and_then(|it| it.get(&location)) {
+            Some(rehearsed) => rehearsed.map(Arc::new),
+            None => SchemaManager::new(files.clone(), location.clone()).latest().await?,
+        };
         Ok(schema.map(|schema| Self {
             store: store.clone(),
             table: Table::new(files, name, location, (*schema).clone(), None),
@@ -53,6 +56,10 @@ impl Handle {
         location: &str,
         schema: &TableSchema,
     ) -> Result<bool> {
+        if let Some(rehearsal) = &store.rehearsal {
+            rehearsal.set(location, Some(schema.clone()));
+            return Ok(true);
+        }
         let json = serde_json::to_vec_pretty(schema).map_err(Error::internal)?;
         store.put_if_absent(&format!("{location}/schema/schema-{}", schema.id()), json.into()).await
     }
@@ -65,6 +72,9 @@ impl Handle {
 
     /// The table as it is defined now. It fails if the table was dropped, even for a new one.
     pub(super) async fn refreshed(&self) -> Result<Self> {
+        if self.store.rehearsal.is_some() {
+            return Ok(self.clone());
+        }
         let known = self.schema();
         let stored = self.read_schema(known.id()).await?;
         if stored.is_none_or(|stored| stored.time_millis() != known.time_millis()) {

@@ -3,7 +3,7 @@
 use paimon::catalog::Identifier;
 
 use super::handle::Handle;
-use super::store::{Store, name_of};
+use super::store::{Rehearsal, Store, name_of};
 use super::table::PaimonTable;
 use super::{definition, options};
 use crate::connector::TableSpec;
@@ -27,7 +27,7 @@ impl Located {
     /// must have the declared columns and keys.
     pub(crate) async fn open(
         mut spec: TableSpec,
-        s3: &S3Settings,
+        (s3, rehearsal): (&S3Settings, Option<&Rehearsal>),
         is_written: bool,
     ) -> Result<Self> {
         let span = spec.options.span("path");
@@ -35,7 +35,7 @@ impl Located {
         let location = spec.options.take_required("path")?;
         let creates = spec.options.take_bool("auto-create")?.unwrap_or(is_written);
         let store = Store::open(&location, &S3Settings::take(&mut spec.options).or(s3));
-        let store = store.map_err(|error| error.at(span))?;
+        let store = store.map_err(|error| error.at(span))?.rehearsed(rehearsal)?;
         let mut read_options = Options::default();
         for (key, value) in spec.options.clone().iter() {
             if READ_OPTIONS.iter().any(|start| key.starts_with(start)) {
@@ -48,7 +48,7 @@ impl Located {
         let (parent, _) = path.rsplit_once('/').unwrap_or_default();
         let name = Identifier::new(name_of(parent).trim_end_matches(".db"), name_of(path));
         let open = || Handle::open(&store, name.clone(), path.to_owned());
-        if creates && open().await?.is_none() {
+        if (creates || store.is_out_of_sight()) && open().await?.is_none() {
             Handle::put_schema(&store, path, &wanted).await?;
         }
         let Some(handle) = open().await? else {

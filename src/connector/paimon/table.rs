@@ -13,7 +13,8 @@ use super::partitions::PartitionValues;
 use super::upkeep::{self, Effort, Expiry};
 use super::write::PaimonSink;
 use super::{definition, options, read};
-use crate::connector::{Sink, TableSpec, take_watermark_options};
+use crate::connector::watermark::WatermarkOptions;
+use crate::connector::{Sink, TableSpec};
 use crate::error::{Error, Result};
 use crate::options::Options;
 
@@ -57,9 +58,9 @@ impl PaimonTable {
 
     /// The rows of every snapshot as it comes.
     pub(crate) fn stream(&self, mut options: Options) -> Result<StreamTable> {
-        // With one partition, there is no other whose watermark an idle one could hold back.
-        take_watermark_options(&mut options)?;
-        Ok(StreamTable::new(self.handle.name().to_string(), read::source(&self.handle, options)?))
+        let watermark = WatermarkOptions::take(&mut options)?;
+        let source = read::source(&self.handle, options)?;
+        Ok(watermark.apply(StreamTable::new(self.handle.name().to_string(), source)))
     }
 
     /// The rows of the latest snapshot, whichever that is at the time.

@@ -5,7 +5,7 @@ use paimon::table::SchemaManager;
 
 use super::definition;
 use super::handle::Handle;
-use super::store::{Access, Store, name_of};
+use super::store::{Access, Rehearsal, Store, name_of};
 use super::table::PaimonTable;
 use crate::connector::TableSpec;
 use crate::error::{Error, Result};
@@ -26,13 +26,23 @@ impl Warehouse {
         Ok(Self { store: Store::open(location, s3)? })
     }
 
+    /// With a `rehearsal`, it writes nothing and makes no connection.
+    pub(crate) fn rehearsed(self, rehearsal: Option<&Rehearsal>) -> Result<Self> {
+        Ok(Self { store: self.store.rehearsed(rehearsal)? })
+    }
+
+    /// Whether it may have tables that a rehearsal cannot see.
+    pub(crate) fn is_out_of_sight(&self) -> bool {
+        self.store.is_out_of_sight()
+    }
+
     pub(crate) fn location(&self) -> &str {
         self.store.root()
     }
 
     pub(crate) async fn database_exists(&self, database: &str) -> Result<bool> {
         Ok(flaw_of(database).is_none()
-            && self.store.files().exists_dir(&self.database_path(database)).await?)
+            && self.store.has_folder(&self.database_path(database)).await?)
     }
 
     /// Passes if the database exists.
@@ -41,7 +51,7 @@ impl Warehouse {
         if database == "sys" {
             return Err(Error::script("Paimon keeps the database name `sys` for itself"));
         }
-        Ok(self.store.files().mkdirs(&self.database_path(database)).await?)
+        self.store.create_folder(&self.database_path(database)).await
     }
 
     /// Removes a database with its tables. Passes if there is none.
@@ -68,10 +78,12 @@ impl Warehouse {
         let mut names = Vec::new();
         if flaw_of(database).is_none() {
             for name in self.folders_in(&self.database_path(database)).await? {
-                let schemas = SchemaManager::new(
-                    self.store.files().clone(),
-                    self.table_path(database, &name),
-                );
+                let path = self.table_path(database, &name);
+                if matches!(self.store.rehearsal.as_ref().and_then(|it| it.get(&path)), Some(None))
+                {
+                    continue;
+                }
+                let schemas = SchemaManager::new(self.store.files().clone(), path);
                 names.extend((!schemas.list_all_ids().await?.is_empty()).then_some(name));
             }
         }

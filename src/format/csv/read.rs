@@ -104,7 +104,7 @@ impl CsvDecoder {
                 if message.is_none() || !format.ignore_parse_errors {
                     return Err(fault(unclosed(&record)));
                 }
-                rows.rejected += 1;
+                rows.reject(offset, unclosed(&record), record.raw);
                 continue;
             }
             let is_short = record.width() < layout.width;
@@ -117,7 +117,9 @@ impl CsvDecoder {
                 return Err(fault(self.wrong_width(&record, block)));
             }
             if is_long || (is_short && format.fail_on_missing_columns) {
-                rows.rejected += 1;
+                let reason =
+                    format!("expected {} fields, but found {}", layout.width, record.width());
+                rows.reject(offset, reason, record.raw);
                 continue;
             }
             rows.offsets.push(offset);

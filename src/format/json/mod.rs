@@ -9,7 +9,7 @@ use arrow::datatypes::Fields;
 
 pub(crate) use self::read::JsonDecoder;
 pub(super) use self::repair::{keys, objects};
-pub(crate) use self::write::write_lines;
+pub(crate) use self::write::{records, write_lines};
 use super::Decoder;
 use super::text::Style;
 use crate::error::{Error, Result};

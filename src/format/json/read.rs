@@ -83,7 +83,7 @@ impl JsonDecoder {
                     repairer.add_unchanged(line);
                     rows.offsets.push(offset);
                 }
-                Err(_) if self.format.ignore_parse_errors => rows.rejected += 1,
+                Err(error) if self.format.ignore_parse_errors => rows.reject(offset, error, line),
                 Err(error) => return Err(Fault { offset, error }),
             }
         }

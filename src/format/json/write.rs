@@ -16,6 +16,11 @@ pub(crate) fn write_lines(rows: &RecordBatch, out: &mut Vec<u8>) -> Result<()> {
     objects(rows, &JSON, Style { base64: true, ..Style::DISPLAY }).map(|all| append(&all, out))
 }
 
+/// An object for each row, as a file with no options has them.
+pub(crate) fn records(rows: &RecordBatch) -> Result<StringArray> {
+    objects(rows, &JSON, Style::FILE)
+}
+
 impl JsonFormat {
     pub(in crate::format) fn encode(&self, rows: &RecordBatch, out: &mut Vec<u8>) -> Result<()> {
         self.objects(rows).map(|all| append(&all, out))

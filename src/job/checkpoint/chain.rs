@@ -109,14 +109,14 @@ impl Chain {
         if is_due { Extent::Whole } else { Extent::Changes }
     }
 
-    /// Writes the next checkpoint, and removes those that it makes useless.
+    /// Writes the next checkpoint, and removes those that it makes useless. Gives its size.
     pub(in crate::job) async fn append(
         &mut self,
         manifest: &Manifest,
         extent: Extent,
         commits: &[Option<PendingCommit>],
         mut parts: impl Iterator<Item = datafusion::common::Result<Vec<u8>>>,
-    ) -> Result<()> {
+    ) -> Result<usize> {
         let id = self.next_id();
         let base = if extent == Extent::Whole { id } else { self.base };
         let mut header = Header { base, run: self.run.clone(), parts: 0, job: manifest.clone() };
@@ -147,7 +147,7 @@ impl Chain {
         (self.last, self.base) = (id, base);
         if extent == Extent::Changes {
             self.changed_bytes += size_bytes;
-            return Ok(());
+            return Ok(size_bytes);
         }
         (self.base_bytes, self.changed_bytes) = (size_bytes, 0);
         let mut useless: Vec<_> = ids(&names).filter(|old| *old < id).map(name).collect();
@@ -155,7 +155,7 @@ impl Chain {
         let kept = [parts_of(id, &self.run), format!("{PART_PREFIX}{:06}-", id + 1)];
         let is_kept = |name: &String| kept.iter().any(|prefix| name.starts_with(prefix));
         useless.extend(names.into_iter().filter(|it| it.starts_with(PART_PREFIX) && !is_kept(it)));
-        self.store.remove(useless).await
+        self.store.remove(useless).await.map(|()| size_bytes)
     }
 
     /// Lets a job that has nothing to write notice that another copy has taken over.
@@ -202,30 +202,75 @@ impl Restored {
         store: &Store,
     ) -> Result<(Manifest, Vec<Option<PendingCommit>>)> {
         let place = format!("{store}/{}", name(self.id));
-        if self.manifest.phase == Phase::Ended {
-            let message = format!("this job was drained, and has ended for good (see {place})");
-            return Err(Error::script(message).with_start_over());
-        }
-        let started = match (self.manifest.is_bounded, is_bounded) {
-            (true, false) => Err(Error::script("its input had an end, and now has none")),
-            (false, true) => Err(Error::script("its input had no end, and now has one")),
-            _ => steps.start(self.state).await.map_err(Error::from),
-        };
-        started.map_err(|error| match error.kind() {
-            _ if !error.help().is_empty() => error,
-            ErrorKind::Script => error
-                .context(format!("the script no longer fits {place}"))
-                .with_help("change it back, or SET another 'pipeline.name' if it is another job")
-                .with_start_over(),
-            ErrorKind::Data => error
-                .context(format!("cannot go on from {place}"))
-                .with_help("put the input back as it was")
-                .with_start_over(),
-            _ => error,
-        })?;
+        check_manifest(&self.manifest, is_bounded, &place)?;
+        steps.start(self.state).await.map_err(|error| unresumable(error.into(), &place))?;
         tracing::info!("going on from {place}");
         Ok((self.manifest, self.commits))
     }
+}
+
+fn check_manifest(manifest: &Manifest, is_bounded: bool, place: &str) -> Result<()> {
+    if manifest.phase == Phase::Ended {
+        let message = format!("this job was drained, and has ended for good (see {place})");
+        return Err(Error::script(message).with_start_over());
+    }
+    let difference = match (manifest.is_bounded, is_bounded) {
+        (true, false) => "its input had an end, and now has none",
+        (false, true) => "its input had no end, and now has one",
+        _ => return Ok(()),
+    };
+    Err(unresumable(Error::script(difference), place))
+}
+
+fn unresumable(error: Error, place: &str) -> Error {
+    match error.kind() {
+        _ if !error.help().is_empty() => error,
+        ErrorKind::Script => error
+            .context(format!("the script no longer fits {place}"))
+            .with_help("change it back, or SET another 'pipeline.name' if it is another job")
+            .with_start_over(),
+        ErrorKind::Data => error
+            .context(format!("cannot go on from {place}"))
+            .with_help("put the input back as it was")
+            .with_start_over(),
+        _ => error,
+    }
+}
+
+/// Checks that a job could go on from the last checkpoint in a local `store`, and gives that one's
+/// place and manifest. It takes no lock and changes nothing, so the job may be running.
+pub(in crate::job) async fn inspect(
+    store: &Store,
+    steps: &mut StepSet,
+    is_bounded: bool,
+) -> Result<Option<(String, Manifest)>> {
+    let newest = || async { Result::<_>::Ok(ids(&store.list().await?).max()) };
+    let (id, checkpoint, first_part) = loop {
+        let Some(id) = (if store.has_folder()? { newest().await? } else { None }) else {
+            return Ok(None);
+        };
+        let read = async {
+            let bytes = store.get_sealed(&name(id)).await?;
+            let checkpoint =
+                file::decode(&bytes).map_err(|it| it.context(format!("{store}/{}", name(id))))?;
+            let part = format!("{}0", parts_of(id, &checkpoint.header.run));
+            let part = if checkpoint.header.parts > 0 {
+                Some(store.get_sealed(&part).await?)
+            } else {
+                None
+            };
+            Result::<_>::Ok((id, checkpoint, part))
+        };
+        match read.await {
+            Err(_) if newest().await? != Some(id) => {}
+            read => break read?,
+        }
+    };
+    let place = format!("{store}/{}", name(id));
+    check_manifest(&checkpoint.header.job, is_bounded, &place)?;
+    let fit = steps.check_fit(first_part.as_deref().unwrap_or(&checkpoint.state));
+    fit.map_err(|error| unresumable(error.into(), &place))?;
+    Ok(Some((place, checkpoint.header.job)))
 }
 
 impl fmt::Display for Chain {

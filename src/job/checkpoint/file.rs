@@ -28,6 +28,8 @@ pub(in crate::job) struct Manifest {
     pub(in crate::job) phase: Phase,
     pub(in crate::job) held: Vec<HeldRows>,
     pub(in crate::job) losses: Losses,
+    /// The table of the dropped rows, if the checkpoint has any that it may not have yet.
+    pub(in crate::job) owes_dropped_rows_to: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -50,7 +52,26 @@ pub(in crate::job) struct HeldRows {
 impl Manifest {
     pub(in crate::job) fn new(is_bounded: bool) -> Self {
         let (user, losses) = (Uuid::new_v4().to_string(), Losses::default());
-        Self { user, is_bounded, phase: Phase::Running, held: Vec::new(), losses }
+        Self {
+            user,
+            is_bounded,
+            phase: Phase::Running,
+            held: Vec::new(),
+            losses,
+            owes_dropped_rows_to: None,
+        }
+    }
+
+    /// Fails if rows would be lost because the job now keeps its dropped rows in `table`.
+    pub(in crate::job) fn check_debts(&self, table: Option<&str>) -> Result<()> {
+        match &self.owes_dropped_rows_to {
+            Some(owed) if Some(owed.as_str()) != table => Err(Error::script(format!(
+                "the checkpoint has dropped rows that `{owed}` may not have yet"
+            ))
+            .with_help("run the job once more with that table for them, and stop it in good order")
+            .with_start_over()),
+            _ => Ok(()),
+        }
     }
 }
 

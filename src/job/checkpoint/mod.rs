@@ -17,7 +17,7 @@ use std::path::PathBuf;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
-pub(super) use self::chain::Chain;
+pub(super) use self::chain::{Chain, inspect};
 pub(super) use self::file::{HeldRows, Manifest, Phase};
 pub(super) use self::store::Store;
 use crate::connector::filesystem::local_path;

@@ -94,6 +94,16 @@ impl Store {
         Ok(Lock { _folder: Some(handle) })
     }
 
+    /// Whether the job has ever run. It fails where that would take a connection.
+    pub(super) fn has_folder(&self) -> Result<bool> {
+        match &self.place {
+            Place::Local(folder) => Ok(folder.is_dir()),
+            Place::Remote(..) => {
+                Err(Error::io(format!("S3 is not asked for the checkpoint in {self}")))
+            }
+        }
+    }
+
     pub(super) async fn list(&self) -> Result<Vec<String>> {
         let folder = self.folder()?;
         let listing = self.ask("list", || self.objects.list_with_delimiter(Some(&folder))).await;

@@ -41,6 +41,7 @@ use datafusion::execution::FunctionRegistry;
 use datafusion::prelude::SessionContext;
 
 pub(crate) use self::assignment::Assignment;
+pub(crate) use self::function::{Body, Functions, UserFunction};
 pub(crate) use self::relation::{finish, intervals_as_text};
 pub(crate) use self::rewrite::rewrite;
 pub(super) use self::syntax::function as function_call;
@@ -48,12 +49,12 @@ pub(crate) use self::syntax::{binding, infix_precedence, parse_infix, parse_pref
 use crate::error::Result;
 
 /// Teaches a session to plan what [`rewrite`] produces.
-pub(crate) fn register(ctx: &SessionContext) -> Result<()> {
+pub(crate) fn register(ctx: &SessionContext, functions: &Functions) -> Result<()> {
     let state = ctx.state_ref();
     let mut state = state.write();
     state.config_mut().options_mut().sql_parser.default_null_ordering = "nulls_min".to_owned();
     state.register_udf(Arc::new(planner::arguments_function()))?;
-    state.register_expr_planner(Arc::new(planner::CallPlanner))?;
+    state.register_expr_planner(Arc::new(planner::CallPlanner(functions.clone())))?;
     state.register_relation_planner(Arc::new(relation::SetPlanner))?;
     for aggregate in windrow_udtf::flink_aggregates() {
         state.register_udaf(aggregate)?;

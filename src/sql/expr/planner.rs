@@ -8,7 +8,7 @@ use datafusion::logical_expr::{Expr, ExprSchemable, ScalarUDF, Volatility};
 use datafusion::sql::sqlparser::ast::BinaryOperator;
 
 use super::call::{Call, Typed};
-use super::function::{self, Kind};
+use super::function::{self, Functions, Kind};
 use super::kernel::Kernel;
 use super::site::Site;
 use crate::error::{Error, ErrorKind, Result};
@@ -27,7 +27,7 @@ fn unbound() -> Error {
 }
 
 #[derive(Debug)]
-pub(super) struct CallPlanner;
+pub(super) struct CallPlanner(pub(super) Functions);
 
 impl ExprPlanner for CallPlanner {
     fn plan_binary_op(
@@ -43,20 +43,29 @@ impl ExprPlanner for CallPlanner {
             } if carrier.name() == ARGUMENTS => {
                 let site =
                     site.try_as_str().flatten().and_then(Site::decode).ok_or_else(unbound)?;
-                Ok(PlannerResult::Planned(bind(&name, carrier.args, &site, schema)?.expr))
+                Ok(PlannerResult::Planned(bind(&name, carrier.args, &site, schema, &self.0)?.expr))
             }
             other => Ok(PlannerResult::Original(other)),
         }
     }
 }
 
+type Binder<'a> = Box<dyn FnOnce(Call) -> Result<Typed> + 'a>;
+
 fn bind(
     name: &str,
     mut args: Vec<Expr>,
     site: &Site,
     schema: &DFSchema,
+    functions: &Functions,
 ) -> Result<Typed, DataFusionError> {
-    let (kind, binder) = function::find(name).ok_or_else(unbound)?;
+    let (name, kind, binder): (_, _, Binder) =
+        match functions.find(name) {
+            Some((name, function)) => (name, function.kind(), Box::new(|call| function.bind(call))),
+            None => function::find(name)
+                .map(|(kind, it)| (name, kind, Box::new(it) as _))
+                .ok_or_else(unbound)?,
+        };
     let mut clauses = None;
     if kind != Kind::Scalar {
         let (planned, arguments) = function::split_aggregate(args.pop().ok_or_else(unbound)?);

@@ -14,7 +14,7 @@ use datafusion::sql::sqlparser::ast::{
     WindowType,
 };
 
-use super::function::{self, Kind};
+use super::function::{Functions, Kind};
 use super::planner::ARGUMENTS;
 use super::site::Site;
 use super::syntax::{self, string};
@@ -23,12 +23,17 @@ use crate::error::{Error, Result};
 use crate::sql::parse::parse_type_text;
 
 /// Gives every expression in `node` Flink's meaning. A tree is rewritten once.
-pub(crate) fn rewrite(node: &mut impl VisitMut) -> Result<()> {
-    node.visit(&mut Rewriter::default()).break_value().map_or(Ok(()), Err)
+pub(crate) fn rewrite(node: &mut impl VisitMut, functions: &Functions) -> Result<()> {
+    let mut rewriter = Rewriter { functions: functions.clone(), ..Rewriter::default() };
+    let last = node.visit(&mut rewriter).break_value();
+    Error::first_of(rewriter.errors.into_iter().chain(last))
 }
 
 #[derive(Default)]
 struct Rewriter {
+    functions: Functions,
+    /// Of the expressions that were refused. NULL stands in for each.
+    errors: Vec<Error>,
     /// For each expression that the walk is inside: its site, if it is to become a call.
     sites: Vec<Option<Site>>,
     /// The next expression is the `f(…)` of `FROM TABLE(f(…))`, which is not ours.
@@ -57,9 +62,9 @@ impl VisitorMut for Rewriter {
 
     fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
         let Some(site) = self.sites.pop().flatten() else { return ControlFlow::Continue(()) };
-        match lower(replace(expr, Expr::value(Value::Null)), &site) {
+        match lower(replace(expr, Expr::value(Value::Null)), &site, &self.functions) {
             Ok(lowered) => *expr = lowered,
-            Err(error) => return ControlFlow::Break(site.locate(error)),
+            Err(error) => self.errors.push(site.locate(error)),
         }
         ControlFlow::Continue(())
     }
@@ -187,7 +192,7 @@ fn restore_frame(spec: &mut WindowSpec) {
     }
 }
 
-fn lower(expr: Expr, site: &Site) -> Result<Expr> {
+fn lower(expr: Expr, site: &Site, functions: &Functions) -> Result<Expr> {
     let negate = |negated: bool, expr: Expr| match negated {
         true => Expr::UnaryOp { op: UnaryOperator::Not, expr: Box::new(expr) },
         false => expr,
@@ -247,7 +252,7 @@ fn lower(expr: Expr, site: &Site) -> Result<Expr> {
         Expr::Array(array) if array.named => call("array", array.elem, site),
         Expr::Tuple(fields) => call("ROW", fields, site),
         Expr::CompoundFieldAccess { root, access_chain } => access(*root, access_chain, site)?,
-        Expr::Function(function) => function_call(function, site)?,
+        Expr::Function(function) => function_call(function, site, functions)?,
         other => return Err(refusal(&other)),
     })
 }
@@ -334,11 +339,11 @@ fn name_of(function: &Function) -> String {
     parts.map(|part| part.value.to_uppercase()).collect::<Vec<_>>().join(".")
 }
 
-fn function_call(mut function: Function, site: &Site) -> Result<Expr> {
+fn function_call(mut function: Function, site: &Site, functions: &Functions) -> Result<Expr> {
     let name = name_of(&function);
     let name_site = Site::new(&name, function.name.span());
-    let kind = function::kind_of(&name).map_err(|error| name_site.locate(error))?;
-    syntax::pass_null_rule(&name, &mut function);
+    let (called, kind) = functions.kind_of(&name).map_err(|error| name_site.locate(error))?;
+    syntax::pass_null_rule(&called, &mut function);
     let (distinct, has_clauses) = match &function.args {
         FunctionArguments::List(list) => {
             (list.duplicate_treatment.is_some(), !list.clauses.is_empty())
@@ -355,7 +360,7 @@ fn function_call(mut function: Function, site: &Site) -> Result<Expr> {
         Kind::Scalar if distinct || function.filter.is_some() || function.over.is_some() => Err(
             Error::script(format!("{name} is no aggregate: it takes no DISTINCT, FILTER or OVER")),
         ),
-        Kind::Scalar => Ok(call(&name, arguments(&name, function.args)?, site)),
+        Kind::Scalar => Ok(call(&called, arguments(&name, function.args)?, site)),
         Kind::Over if function.over.is_none() => {
             Err(Error::script(format!("{name} needs an OVER clause")))
         }
@@ -366,7 +371,7 @@ fn function_call(mut function: Function, site: &Site) -> Result<Expr> {
             // COUNT takes any arguments, so under its name DataFusion plans the clauses of every
             // aggregate. The binder then puts the right function in its place.
             function.name = vec![Ident::with_span(function.name.span(), "count")].into();
-            Ok(call(&name, [Expr::Function(function)], site))
+            Ok(call(&called, [Expr::Function(function)], site))
         }
     }
 }

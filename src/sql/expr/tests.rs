@@ -20,7 +20,7 @@ use crate::types::SqlType;
 
 /// Plans a query over an empty table `t`.
 async fn plan(sql: &str) -> Result<LogicalPlan> {
-    let Command::Run(Work::Query(query)) = parse_script(sql)?.remove(0).command else {
+    let Command::Run(Work::Query(query)) = parsed(sql)?.remove(0).command else {
         panic!("not a query: {sql}");
     };
     let columns = [
@@ -34,12 +34,17 @@ async fn plan(sql: &str) -> Result<LogicalPlan> {
     let schema =
         Schema::new(columns.map(|(name, of)| Field::new(name, of.to_arrow(), true)).to_vec());
     let table: Arc<dyn TableProvider> = Arc::new(MemTable::try_new(schema.into(), vec![vec![]])?);
-    plan_query(&new_context(Arc::default())?.state(), &query, vec![table; query.tables.len()]).await
+    plan_query(
+        &new_context(Arc::default(), &Default::default())?.state(),
+        &query,
+        vec![table; query.tables.len()],
+    )
+    .await
 }
 
 /// Each row's values as text, joined by `|`.
 async fn run(sql: &str) -> Result<Vec<String>> {
-    let context = new_context(Arc::default())?;
+    let context = new_context(Arc::default(), &Default::default())?;
     // As in a job, DataFusion's operators run on one thread, and so keep the order of rows.
     context.state_ref().write().config_mut().options_mut().execution.target_partitions = 1;
     let frame = context.execute_logical_plan(plan(sql).await?).await?;
@@ -195,7 +200,7 @@ async fn counts_positions_and_group_keys_survive_the_rewrite() {
 
 #[tokio::test]
 async fn the_clock_is_read_while_running() {
-    let state = new_context(Arc::default()).unwrap().state();
+    let state = new_context(Arc::default(), &Default::default()).unwrap().state();
     let plan = state.optimize(&plan("SELECT NOW() AS n FROM t").await.unwrap()).unwrap();
     assert!(plan.expressions()[0].is_volatile());
 }
@@ -203,14 +208,14 @@ async fn the_clock_is_read_while_running() {
 #[tokio::test]
 async fn no_function_panics_on_any_mix_of_arguments() {
     let values = ["NULL", "-1", "'é'", "0.5", "DATE '2026-01-01'", "ARRAY[1]"];
-    let state = new_context(Arc::default()).unwrap().state();
+    let state = new_context(Arc::default(), &Default::default()).unwrap().state();
     let mut answered = 0;
     for name in function::names() {
         let pairs = values.iter().flat_map(|a| values.map(|b| format!("{a}, {b}")));
         let singles = values.into_iter().chain([""]).map(str::to_owned);
         for args in pairs.chain(singles) {
             let sql = format!("SELECT {name}({args})");
-            let Ok(mut statements) = parse_script(&sql) else { continue };
+            let Ok(mut statements) = parsed(&sql) else { continue };
             let Command::Run(Work::Query(query)) = statements.remove(0).command else { continue };
             // Optimizing computes the constant.
             match plan_query(&state, &query, Vec::new()).await {
@@ -283,4 +288,8 @@ proptest! {
             }
         }
     }
+}
+
+fn parsed(sql: &str) -> crate::Result<Vec<crate::sql::Statement>> {
+    parse_script(sql, &Default::default()).all()
 }

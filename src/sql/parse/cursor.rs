@@ -12,6 +12,7 @@ use super::text::{Text, lower_first};
 use super::{name_at, span_of};
 use crate::error::{Error, Result};
 use crate::options::Options;
+use crate::sql::Functions;
 use crate::sql::dialect::FlinkDialect;
 use crate::sql::query::{self, Query};
 use crate::sql::statement::{DatabaseName, Expression, Name, TableName};
@@ -22,6 +23,7 @@ pub(super) struct Cursor<'a> {
     /// The parser's tokens: no blanks or comments.
     tokens: Vec<TokenWithSpan>,
     hints: Hints,
+    functions: Functions,
 }
 
 fn parser<'a>(dialect: &'a FlinkDialect, tokens: &[TokenWithSpan]) -> Parser<'a> {
@@ -40,11 +42,12 @@ impl<'a> Cursor<'a> {
         dialect: &'a FlinkDialect,
         text: &'a Text<'a>,
         tokens: &[TokenWithSpan],
+        functions: Functions,
     ) -> Result<Self> {
         let mut tokens = tokens.to_vec();
         let hints = Hints::collect(text, &mut tokens)?;
         tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
-        Ok(Self { parser: parser(dialect, &tokens), text, tokens, hints })
+        Ok(Self { parser: parser(dialect, &tokens), text, tokens, hints, functions })
     }
 
     pub(super) fn peek(&self, ahead: usize) -> &Token {
@@ -243,7 +246,7 @@ impl<'a> Cursor<'a> {
         let start = self.next_span();
         let mut ast = self.parser.parse_expr().map_err(|error| self.syntax_error(&error, start))?;
         let span = self.span_since(start);
-        query::prepare_expression(&mut ast).map_err(|error| error.at(span))?;
+        query::prepare_expression(&mut ast, &self.functions).map_err(|error| error.at(span))?;
         Ok(Expression { ast: Box::new(ast), text: self.text.slice(span).to_owned(), span })
     }
 
@@ -258,7 +261,8 @@ impl<'a> Cursor<'a> {
         if !self.at_end() {
             return Err(self.trailing());
         }
-        Query::new(ast, &mut self.hints, &self.tokens).map_err(|error| error.at(start))
+        Query::new(ast, &mut self.hints, &self.tokens, &self.functions)
+            .map_err(|error| error.at(start))
     }
 
     /// When a subquery in FROM has a mistake, sqlparser backs up, tries it as a join, and reports

@@ -12,6 +12,7 @@ use super::span_of;
 use super::text::Text;
 use crate::error::{Error, Result};
 use crate::options::{Options, nearest};
+use crate::sql::Functions;
 use crate::sql::dialect::FlinkDialect;
 
 /// Hints that choose how Flink runs a query. The rows stay the same.
@@ -107,7 +108,7 @@ fn parse(text: &Text, body: &str, start: tokenizer::Location, hint: &mut Hint) -
         token.span = tokenizer::Span::new(in_script(token.span.start), in_script(token.span.end));
     }
     let dialect = FlinkDialect::new(tokens.len());
-    let mut cursor = Cursor::new(&dialect, text, &tokens)?;
+    let mut cursor = Cursor::new(&dialect, text, &tokens, Functions::default())?;
     while *cursor.peek(0) != Token::EOF {
         if cursor.eat("OPTIONS") {
             cursor.options(&mut hint.options)?;

@@ -7,6 +7,7 @@ mod data_type;
 mod depth;
 mod hint;
 mod like;
+mod script;
 mod set;
 mod show;
 mod table;
@@ -19,7 +20,7 @@ use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 
 use self::cursor::Cursor;
 pub(super) use self::hint::Hints;
-use self::set::OpenSet;
+pub(crate) use self::script::{Parsed, Unparsed, parse_script};
 pub(crate) use self::text::Text;
 use super::dialect::FlinkDialect;
 use super::statement::{
@@ -30,13 +31,13 @@ use crate::error::Result;
 use crate::options::{Options, nearest};
 use crate::types::SqlType;
 
-const FIRST_WORDS: [&str; 14] = [
+const FIRST_WORDS: [&str; 15] = [
     "ALTER", "CALL", "CREATE", "DESCRIBE", "DROP", "EXPLAIN", "INSERT", "RESET", "SELECT", "SET",
-    "SHOW", "USE", "VALUES", "WITH",
+    "SHOW", "STOP", "USE", "VALUES", "WITH",
 ];
 
 /// How the statements begin that Flink has and Windrow lacks. The first match names one.
-const UNSUPPORTED: [&str; 30] = [
+const UNSUPPORTED: [&str; 29] = [
     "ADD JAR",
     "ALTER CATALOG",
     "ALTER DATABASE",
@@ -62,37 +63,11 @@ const UNSUPPORTED: [&str; 30] = [
     "LOAD MODULE",
     "REMOVE JAR",
     "REPLACE TABLE",
-    "STOP JOB",
     "TRUNCATE TABLE",
     "UNLOAD MODULE",
     "UPDATE",
     "USE MODULES",
 ];
-
-/// Parses every statement, and refuses whatever can be refused without a catalog.
-pub(crate) fn parse_script(script: &str) -> Result<Vec<Statement>> {
-    let text = Text::new(script);
-    let is_blank =
-        |token: &TokenWithSpan| matches!(token.token, Token::Whitespace(_) | Token::SemiColon);
-    let (tokens, mut statements, mut open) = (text.tokenize()?, Vec::new(), None::<OpenSet>);
-    let pieces = tokens.split_inclusive(|token| token.token == Token::SemiColon);
-    for tokens in pieces.filter(|tokens| !tokens.iter().all(is_blank)) {
-        depth::check(tokens)?;
-        let dialect = FlinkDialect::new(tokens.len());
-        let mut cursor = Cursor::new(&dialect, &text, tokens)?;
-        if let Some(set) = open.take_if(|_| cursor.eat("END")) {
-            statements.push(set.end()?);
-        } else if let Some(set) = &mut open {
-            set.add(&mut cursor)?;
-        } else if let Some(set) = OpenSet::begin(&mut cursor)? {
-            open = Some(set);
-        } else {
-            statements.push(statement(&mut cursor)?);
-        }
-        cursor.finish()?;
-    }
-    open.map_or(Ok(statements), |set| Err(set.unended()))
-}
 
 /// Parses a type that stands alone, as in a `CAST`. An error has no place.
 pub(super) fn parse_type_text(spelling: &str) -> Result<SqlType> {
@@ -121,7 +96,7 @@ fn parse_alone<T>(
         let tokens: Vec<_> = tokens.collect();
         depth::check(&tokens)?;
         let dialect = FlinkDialect::new(tokens.len());
-        let mut cursor = Cursor::new(&dialect, &text, &tokens)?;
+        let mut cursor = Cursor::new(&dialect, &text, &tokens, Default::default())?;
         let parsed = parse(&mut cursor)?;
         if cursor.at_end() {
             Ok(parsed)
@@ -179,6 +154,11 @@ fn command(cursor: &mut Cursor) -> Result<Command> {
         Ok(Command::Change(Change::Reset(key)))
     } else if cursor.eat("SHOW") {
         show::show(cursor)
+    } else if cursor.eat("STOP JOB") {
+        let id = cursor.literal()?;
+        // A job that never ends always stops at a checkpoint.
+        cursor.eat("WITH SAVEPOINT");
+        Ok(Command::StopJob { id, drains: cursor.eat("WITH DRAIN") })
     } else if cursor.eat("DESCRIBE") || cursor.eat("DESC") {
         cursor.table_name().map(Command::Describe)
     } else if cursor.eat("EXPLAIN") {

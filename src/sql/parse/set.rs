@@ -13,10 +13,12 @@ pub(super) struct OpenSet {
     wrap: fn(Work) -> Command,
     span: Option<Span>,
     inserts: Vec<Insert>,
+    /// Whether a mistake in it has been reported.
+    pub(super) is_flawed: bool,
 }
 
 impl OpenSet {
-    /// Takes the words that begin a set, if they come next, and the INSERT after them.
+    /// Takes the words that begin a set, if they come next.
     pub(super) fn begin(cursor: &mut Cursor) -> Result<Option<Self>> {
         let start = cursor.next_span();
         let explained = ["EXPLAIN", "EXPLAIN EXECUTE", "EXPLAIN PLAN FOR"];
@@ -29,11 +31,12 @@ impl OpenSet {
         } else {
             return Ok(None);
         };
-        let mut set = Self { wrap, span: cursor.span_since(start), inserts: Vec::new() };
-        if !cursor.at_end() {
-            set.add(cursor)?;
-        }
-        Ok(Some(set))
+        Ok(Some(Self {
+            wrap,
+            span: cursor.span_since(start),
+            inserts: Vec::new(),
+            is_flawed: false,
+        }))
     }
 
     pub(super) fn add(&mut self, cursor: &mut Cursor) -> Result<()> {
@@ -45,11 +48,16 @@ impl OpenSet {
         Ok(())
     }
 
-    pub(super) fn end(self) -> Result<Statement> {
-        if self.inserts.is_empty() {
-            return Err(Error::script("a STATEMENT SET needs an INSERT").at(self.span));
+    /// `None` if none of its INSERTs could be parsed.
+    pub(super) fn end(self) -> Result<Option<Statement>> {
+        match (self.inserts.is_empty(), self.is_flawed) {
+            (true, true) => Ok(None),
+            (true, false) => Err(Error::script("a STATEMENT SET needs an INSERT").at(self.span)),
+            _ => Ok(Some(Statement {
+                command: (self.wrap)(Work::Insert(self.inserts)),
+                span: self.span,
+            })),
         }
-        Ok(Statement { command: (self.wrap)(Work::Insert(self.inserts)), span: self.span })
     }
 
     pub(super) fn unended(self) -> Error {

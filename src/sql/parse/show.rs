@@ -6,12 +6,18 @@ use super::cursor::Cursor;
 use crate::error::{Error, Result};
 use crate::sql::statement::{Command, Listing, NamePattern, ObjectKind};
 
-const SUBJECTS: &str = "CATALOGS, DATABASES, TABLES, VIEWS, COLUMNS, CURRENT or CREATE TABLE";
+const SUBJECTS: &str = "CATALOGS, DATABASES, TABLES, VIEWS, COLUMNS, FUNCTIONS, JOBS, WATERMARKS, CURRENT or CREATE TABLE";
 
 pub(super) fn show(cursor: &mut Cursor) -> Result<Command> {
     let from = |cursor: &mut Cursor| cursor.eat("FROM") || cursor.eat("IN");
     let listing = if cursor.eat("CREATE TABLE") {
         return cursor.table_name().map(Command::ShowCreate);
+    } else if cursor.eat("JOBS") {
+        return Ok(Command::ShowJobs);
+    } else if cursor.eat("WATERMARKS") {
+        return Ok(Command::ShowWatermarks);
+    } else if cursor.eat("FUNCTIONS") {
+        Listing::Functions
     } else if cursor.eat("CATALOGS") {
         Listing::Catalogs
     } else if cursor.eat("CURRENT CATALOG") {

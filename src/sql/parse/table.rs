@@ -7,6 +7,7 @@ use super::cursor::Cursor;
 use super::data_type::parse_type;
 use super::like::like;
 use crate::error::{Error, Result};
+use crate::sql::Functions;
 use crate::sql::query::prepare_expression;
 use crate::sql::statement::{
     ColumnDefinition, ColumnKind, CreateTable, Expression, Lifetime, Metadata, Name, TableName,
@@ -111,7 +112,7 @@ fn cast(column: &Name, to: &SqlType) -> Result<Expression> {
         format: None,
     };
     let text = ast.to_string();
-    prepare_expression(&mut ast).map_err(|error| error.at(column.span))?;
+    prepare_expression(&mut ast, &Functions::default()).map_err(|error| error.at(column.span))?;
     Ok(Expression { ast: Box::new(ast), text, span: column.span })
 }
 

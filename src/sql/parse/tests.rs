@@ -2,7 +2,7 @@ use super::*;
 use crate::error::ErrorKind;
 
 fn change(sql: &str) -> Change {
-    match parse_script(sql).unwrap().remove(0).command {
+    match parsed(sql).unwrap().remove(0).command {
         Command::Change(change) => change,
         other => panic!("{other:?}"),
     }
@@ -35,8 +35,8 @@ fn types_have_flinks_spellings_and_defaults() {
 #[test]
 fn semicolons_in_strings_names_and_comments_end_nothing() {
     let script = ";; SELECT ';' AS `;` /* ; */ -- ;\n; SELECT 2 -- the end";
-    assert_eq!(parse_script(script).unwrap().len(), 2);
-    assert!(parse_script("-- nothing").unwrap().is_empty());
+    assert_eq!(parsed(script).unwrap().len(), 2);
+    assert!(parsed("-- nothing").unwrap().is_empty());
 }
 
 #[test]
@@ -45,7 +45,7 @@ fn a_setting_may_be_quoted_or_not() {
         let Change::Set { key, value } = change(sql) else { panic!("{sql}") };
         assert_eq!((key.text.as_str(), value.text.as_str()), ("a.b-c", "1 min"));
     }
-    assert!(parse_script("SET a = 1\nSELECT 1").is_err());
+    assert!(parsed("SET a = 1\nSELECT 1").is_err());
 }
 
 #[test]
@@ -79,7 +79,7 @@ fn what_is_not_built_is_refused_by_name() {
         ("SELECT a INTO u FROM t", "INTO"),
         ("WITH RECURSIVE r AS (SELECT 1) SELECT * FROM r", "RECURSIVE"),
     ] {
-        let error = parse_script(sql).unwrap_err();
+        let error = parsed(sql).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::Unsupported, "{sql}: {error}");
         assert!(error.to_string().contains(name) && error.span().is_some(), "{sql}: {error}");
     }
@@ -105,7 +105,7 @@ fn absurd_statements_are_refused_before_they_are_built() {
         (format!("CREATE TABLE t (a {})", nest("ARRAY<", "INT", ">", 100)), "type is nested"),
         (format!("CREATE TABLE t (a INT{})", " ARRAY".repeat(10_000)), "type is nested"),
     ] {
-        let error = parse_script(&sql).unwrap_err().to_string();
+        let error = parsed(&sql).unwrap_err().to_string();
         assert!(error.contains(words), "{}: {error}", &sql[..40]);
     }
 }
@@ -114,7 +114,7 @@ fn absurd_statements_are_refused_before_they_are_built() {
 fn long_flat_lists_are_not_deep() {
     let values = format!("VALUES (-1){}", ", (-1)".repeat(2000));
     let case = format!("SELECT CASE {}END FROM t", "WHEN a = 1 AND b = 2 THEN 3 ".repeat(500));
-    assert_eq!(parse_script(&format!("{values}; {case}")).unwrap().len(), 2);
+    assert_eq!(parsed(&format!("{values}; {case}")).unwrap().len(), 2);
 }
 
 #[test]
@@ -124,11 +124,70 @@ fn no_truncation_of_a_script_panics() {
         WATERMARK FOR c AS c, PRIMARY KEY (a) NOT ENFORCED) COMMENT '注' WITH ('k' = 'v');
         INSERT INTO t /*+ OPTIONS('k' = 'v') */ PARTITION (p = -1) (a)
         SELECT `a` FROM (SELECT * FROM TUMBLE(TABLE 'x.csv', DESCRIPTOR(c), INTERVAL '1' DAY));";
-    assert_eq!(parse_script(script).unwrap().len(), 3);
+    assert_eq!(parsed(script).unwrap().len(), 3);
     for (end, _) in script.char_indices() {
-        if let Err(error) = parse_script(&script[..end]) {
+        if let Err(error) = parsed(&script[..end]) {
             let place = error.span().and_then(|span| Text::new(&script[..end]).range(span));
             assert!(place.is_some(), "{}: {error}", &script[..end]);
         }
+    }
+}
+
+fn parsed(sql: &str) -> crate::Result<Vec<crate::sql::Statement>> {
+    parse_script(sql, &Default::default()).all()
+}
+
+/// One of each statement, for random changes to start from.
+const SOUND: [&str; 8] = [
+    "CREATE TABLE IF NOT EXISTS a . b ( x ARRAY < ROW < y DECIMAL ( 3 , 1 ) > > NOT NULL , t AS f ( x ) , \
+     WATERMARK FOR t AS t - INTERVAL '1' SECOND , PRIMARY KEY ( x ) NOT ENFORCED ) WITH ( 'k' = 'v' ) LIKE c",
+    "SELECT /*+ OPTIONS('a'='b') */ x [ 1 ] . y , CASE WHEN x THEN - 1.5e3 END , CAST ( x AS INT ) FROM t",
+    "INSERT INTO t PARTITION ( a = 1 ) SELECT COUNT ( * ) FROM TABLE ( SESSION ( TABLE u PARTITION BY k , \
+     DESCRIPTOR ( ts ) , INTERVAL '1 02:03' DAY TO MINUTE ) ) GROUP BY CUBE ( a , b )",
+    "WITH c AS ( VALUES ( 1 ) ) SELECT SUM ( x ) OVER ( ORDER BY t ROWS 2 PRECEDING ) FROM c , UNNEST ( z )",
+    "SELECT TUMBLE_END ( t , INTERVAL '1' HOUR ) FROM a JOIN b FOR SYSTEM_TIME AS OF a . p ON x IN ( 1 ) \
+     GROUP BY TUMBLE ( t , INTERVAL '1' HOUR ) ORDER BY 1 LIMIT 3",
+    "EXECUTE STATEMENT SET BEGIN INSERT INTO t SELECT JSON_OBJECT ( 'a' VALUE TRIM ( BOTH x ) ) ; END",
+    "SET a = b ; SHOW TABLES FROM d NOT LIKE 'x' ; STOP JOB '1' WITH DRAIN ; CALL sys . f ( a => 1 )",
+    "ALTER TABLE t ADD ( x INT METADATA FROM 'k' VIRTUAL ) ; DROP TEMPORARY VIEW IF EXISTS `上 海`",
+];
+
+proptest::proptest! {
+    #![proptest_config(proptest::test_runner::Config::with_cases(2000))]
+
+    #[test]
+    fn no_script_panics_and_every_error_lies_in_it(
+        sound in proptest::sample::select(&SOUND[..]),
+        changes in proptest::collection::vec((0..4_u8, 0..1000_usize, 0..1000_usize, "\\PC{0,3}|['`\n\r]"), 1..4),
+    ) {
+        let all: Vec<_> = SOUND.iter().flat_map(|sql| sql.split(' ')).collect();
+        let mut words: Vec<&str> = sound.split(' ').collect();
+        for (kind, at, other, noise) in &changes {
+            let at = at % words.len();
+            match kind {
+                0 => _ = words.remove(at),
+                1 => words.insert(at, all[other % all.len()]),
+                2 => words[at] = all[other % all.len()],
+                _ => words.insert(at, noise.as_str()),
+            }
+        }
+        let script = words.join(" ");
+        for unparsed in parse_script(&script, &Default::default()).statements {
+            let span = unparsed.err().and_then(|it| it.error.span());
+            let is_within = span.is_none_or(|span| Text::new(&script).underline(span).is_some());
+            proptest::prop_assert!(is_within, "{script}");
+        }
+    }
+}
+
+#[test]
+fn a_script_is_complete_at_a_semicolon_that_ends_a_statement() {
+    let is_complete = |sql: &str| parse_script(sql, &Default::default()).is_complete;
+    let set = "EXECUTE STATEMENT SET BEGIN INSERT INTO t SELECT 1;";
+    for sql in ["", "-- a;", "SELECT 1; -- a", "SELEC;", &format!("{set} END;")] {
+        assert!(is_complete(sql), "{sql}");
+    }
+    for sql in ["SELECT 1", "SELECT 1 -- a;", "SELECT ';", "SELECT `;", "SELECT /* ;", set] {
+        assert!(!is_complete(sql), "{sql}");
     }
 }

@@ -59,8 +59,8 @@ async fn print(
         for statement in script.parse()? {
             let Outcome::Insert(insert) = session.execute(&statement).await? else { continue };
             // A job asks before each step, so this needs no waker.
-            let monitor = insert.monitor();
-            let stop = poll_fn(|_| match monitor.progress().rows_read >= *rows {
+            let job = insert.job();
+            let stop = poll_fn(|_| match job.progress().rows_read >= *rows {
                 true => Poll::Ready(()),
                 false => Poll::Pending,
             });

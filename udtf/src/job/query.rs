@@ -10,7 +10,7 @@ use datafusion::logical_expr::{Expr, LogicalPlan, Sort};
 use datafusion::physical_plan::ExecutionPlan;
 
 use crate::planner::{fuse_windows, is_unbounded, plan_job, shared_scans};
-use crate::step::{Monitor, RowOrder, Settings, Stepper, StepsExec, ends};
+use crate::step::{Monitor, RecordWriter, RowOrder, Settings, Stepper, StepsExec, ends};
 use crate::time::{TimeOptions, Watermark};
 
 /// How a query is run. The threads and the size of a batch are the session's `target_partitions`
@@ -26,6 +26,9 @@ pub struct StepOptions {
     pub changes: bool,
     /// What its saved state calls the query. [`StepSet::save`](crate::StepSet::save) needs one.
     pub saved_as: Option<String>,
+    /// Keeps late and rejected rows for [`StepSet::take_dropped_rows`](crate::StepSet::take_dropped_rows),
+    /// with their stored columns as this spells them. It holds for all the queries of a set.
+    pub keeps_dropped_rows: Option<RecordWriter>,
 }
 
 /// A planned query.

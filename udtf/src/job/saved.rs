@@ -93,14 +93,10 @@ impl Recovery {
     /// # Errors
     /// If it is no such part, or state that was on disk cannot be written there again.
     pub fn add(&mut self, part: &[u8]) -> Result<()> {
-        let [VERSION, rest @ ..] = part else {
-            return not_impl_err!("the state was saved by a later release");
-        };
-        let mut rest = rest;
+        let mut rest = records_of(part)?;
         while !rest.is_empty() {
             let record;
-            (record, rest) = postcard::take_from_bytes(rest)
-                .map_err(|error| exec_datafusion_err!("saved state is unreadable: {error}"))?;
+            (record, rest) = next_record(rest)?;
             match record {
                 Record::Job(layout, waiting) => self.job = Some((layout, waiting)),
                 Record::Item(at, item) => self.add_item(at, item)?,
@@ -133,6 +129,18 @@ impl Recovery {
     }
 }
 
+fn records_of(part: &[u8]) -> Result<&[u8]> {
+    match part {
+        [VERSION, records @ ..] => Ok(records),
+        _ => not_impl_err!("the state was saved by a later release"),
+    }
+}
+
+fn next_record(records: &[u8]) -> Result<(Record, &[u8])> {
+    postcard::take_from_bytes(records)
+        .map_err(|error| exec_datafusion_err!("saved state is unreadable: {error}"))
+}
+
 /// The name of each query, with all that gives its state a meaning.
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Layout(Vec<(String, Vec<(String, String)>)>);
@@ -140,6 +148,13 @@ pub(super) struct Layout(Vec<(String, Vec<(String, String)>)>);
 impl Layout {
     pub(super) fn add(&mut self, name: String, traits: Traits) {
         self.0.push((name, traits.into_iter().map(|(of, text)| (of.to_owned(), text)).collect()));
+    }
+
+    pub(super) fn check_fit(&self, first_part: &[u8]) -> Result<()> {
+        let Record::Job(saved, _) = next_record(records_of(first_part)?)?.0 else {
+            return Err(exec_datafusion_err!("saved state is unreadable: a part is missing"));
+        };
+        saved.difference(self).map_or(Ok(()), |difference| plan_err!("{difference}"))
     }
 
     /// The first, in words.

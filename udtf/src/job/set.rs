@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
 use datafusion::common::{Result, exec_err};
 use datafusion::execution::{DiskManager, SendableRecordBatchStream, SessionState};
 use datafusion::logical_expr::LogicalPlan;
@@ -40,14 +42,19 @@ impl StepSet {
         let mut settings = Settings::new(state.config());
         let step_rows = queries.iter().filter_map(|(_, options)| options.step_rows).min();
         settings.step_rows = step_rows.map_or(settings.step_rows, |rows| rows.max(1));
-        let monitor = settings.monitor.clone();
+        let monitor =
+            Monitor::new(queries.iter().find_map(|(_, options)| options.keeps_dropped_rows));
+        settings.monitor = monitor.clone();
         let queries = Query::plan_all(state, queries, settings).await?;
 
         let waiting = (0..queries.len()).filter(|at| queries[*at].runs_once()).collect();
         let pipeline = |at: usize| Some((at, Arc::clone(queries[at].stepper.as_ref()?.pipeline())));
         let tables = Drivers::new(&Vec::from_iter((0..queries.len()).filter_map(pipeline)))?;
         let disks = Arc::clone(&state.runtime_env().disk_manager);
-        Ok(Self { queries, tables, waiting, monitor, disks, has_saved: false, has_stepped: false })
+        let set =
+            Self { queries, tables, waiting, monitor, disks, has_saved: false, has_stepped: false };
+        set.states().for_each(|state| set.monitor.watch(&state.operator));
+        Ok(set)
     }
 
     /// In the order in which they were given.
@@ -58,6 +65,32 @@ impl StepSet {
     /// A view of the progress of them all.
     pub fn monitor(&self) -> Monitor {
         self.monitor.clone()
+    }
+
+    /// The columns of [`Self::take_dropped_rows`].
+    ///
+    /// # Errors
+    /// Only for a fault in this crate.
+    pub fn dropped_rows_schema() -> Result<SchemaRef> {
+        Ok(Monitor::new(None).take_dropped_rows()?.schema())
+    }
+
+    /// The late and rejected rows since the last call, if any are
+    /// [kept](StepOptions::keeps_dropped_rows). No saved state has them, so take them after each step.
+    ///
+    /// # Errors
+    /// Only for a fault in this crate.
+    pub fn take_dropped_rows(&mut self) -> Result<Option<RecordBatch>> {
+        self.monitor.has_dropped_rows().then(|| self.monitor.take_dropped_rows()).transpose()
+    }
+
+    /// Checks that [`Self::start`] would take a state, from the first part that [`Saved::encode`]
+    /// gave for it.
+    ///
+    /// # Errors
+    /// `Plan`, with the difference, if it is that of other queries.
+    pub fn check_fit(&self, first_part: &[u8]) -> Result<()> {
+        self.layout().check_fit(first_part)
     }
 
     /// An empty one, for [`Self::start`].
@@ -94,6 +127,7 @@ impl StepSet {
     /// # Errors
     /// If a source fails.
     pub async fn ready(&mut self) -> Result<()> {
+        self.measure_state();
         if self.waiting.is_empty() { self.tables.ready().await } else { Ok(()) }
     }
 
@@ -105,11 +139,7 @@ impl StepSet {
     pub async fn next_step(&mut self) -> Result<Option<Vec<(usize, SendableRecordBatchStream)>>> {
         self.steppers().try_for_each(Stepper::check_idle)?;
         self.has_stepped = true;
-        let state_bytes = self.states().map(|state| state.operator.size_bytes() as u64).sum();
-        self.monitor.update(|progress| {
-            progress.state_bytes = state_bytes;
-            progress.peak_state_bytes = progress.peak_state_bytes.max(state_bytes);
-        });
+        self.measure_state();
         if !self.waiting.is_empty() {
             let at = self.waiting.remove(0);
             let query = &self.queries[at];
@@ -120,7 +150,7 @@ impl StepSet {
         if self.tables.have_ended() {
             return Ok(None);
         }
-        self.ready().await?;
+        self.tables.ready().await?;
         let readers = self.tables.next_readers();
         let readers =
             readers.iter().filter_map(|at| Some((*at, self.queries[*at].stepper.as_ref()?)));
@@ -159,6 +189,14 @@ impl StepSet {
         deltas.iter_mut().for_each(|delta| delta.is_whole |= extent == Extent::Whole);
         let (layout, waiting) = (self.layout(), self.waiting.clone());
         Ok(Saved { layout, waiting, deltas, receipts, has_changes })
+    }
+
+    fn measure_state(&self) {
+        let state_bytes = self.states().map(|state| state.operator.size_bytes() as u64).sum();
+        self.monitor.update(|progress| {
+            progress.state_bytes = state_bytes;
+            progress.peak_state_bytes = progress.peak_state_bytes.max(state_bytes);
+        });
     }
 
     fn steppers(&self) -> impl Iterator<Item = &Stepper> {

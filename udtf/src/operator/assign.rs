@@ -6,8 +6,8 @@
 use std::fmt;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, Int64Array, RecordBatch};
-use arrow::datatypes::{FieldRef, Int64Type, Schema, SchemaRef};
+use arrow::array::{Array, ArrayRef, Int64Array, RecordBatch};
+use arrow::datatypes::{FieldRef, Schema, SchemaRef};
 use datafusion::common::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
@@ -19,7 +19,7 @@ use futures::{TryStreamExt, stream};
 use super::late_copies;
 use super::slicing::{NO_SLOT, Slicer, Slicing};
 use crate::state::take_all;
-use crate::step::step_properties;
+use crate::step::{Marks, step_properties};
 use crate::time::{Bound, Slice, Watermark, WindowId};
 
 #[derive(Debug, Clone)]
@@ -82,7 +82,7 @@ impl Copies {
 
     fn batch(&self, rows: Vec<u32>, windows: &[WindowId]) -> Result<RecordBatch> {
         let schema: SchemaRef = self.plan.schema();
-        let tags = self.plan.tags_late_copies.then(|| self.tags(&rows, windows));
+        let tags = self.plan.tags_late_copies.then(|| self.tags(&rows, windows)).transpose()?;
         let passed = &self.rows.columns()[..self.rows.num_columns() - usize::from(tags.is_some())];
         let is_each_row_once = rows.iter().copied().eq(0..self.rows.num_rows() as u32);
         let mut columns = if is_each_row_once { passed.to_vec() } else { take_all(passed, rows)? };
@@ -95,10 +95,14 @@ impl Copies {
         Ok(RecordBatch::try_new(schema, columns)?)
     }
 
-    fn tags(&self, rows: &[u32], windows: &[WindowId]) -> ArrayRef {
-        let watermarks = self.rows.column(self.plan.visible_columns).as_primitive::<Int64Type>();
-        if watermarks.null_count() == watermarks.len() {
-            return Arc::new(Int64Array::new_null(rows.len()));
+    fn tags(&self, rows: &[u32], windows: &[WindowId]) -> Result<ArrayRef> {
+        let marks @ Marks { watermarks, origins } =
+            Marks::of(self.rows.column(self.plan.visible_columns));
+        if marks.are_absent() {
+            return Ok(Marks::without_origins(
+                Int64Array::new_null(rows.len()),
+                &self.plan.slicing.monitor,
+            ));
         }
         let tag = |(row, window): (&u32, &WindowId)| {
             watermarks.is_valid(*row as usize).then(|| {
@@ -107,7 +111,8 @@ impl Copies {
                 late_copies::tag(self.earlier_rows + i64::from(*row), has_fired)
             })
         };
-        Arc::new(rows.iter().zip(windows).map(tag).collect::<Int64Array>())
+        let origins = take_all(std::slice::from_ref(origins), rows.to_vec())?.remove(0);
+        Ok(Marks::column(rows.iter().zip(windows).map(tag).collect(), origins))
     }
 }
 

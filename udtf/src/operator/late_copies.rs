@@ -4,9 +4,8 @@
 //! stand between the copying and the aggregate, so each copy of a row that has missed a window
 //! carries a tag in the hidden column: which row it is of, and whether its own window had fired.
 
-use arrow::array::Int64Array;
-
 use super::slicing::NO_SLOT;
+use crate::step::{LateRow, Marks, Origin};
 
 /// `row` tells a row from its neighbours in the same partition of a step.
 pub(super) fn tag(row: i64, has_fired: bool) -> i64 {
@@ -21,21 +20,27 @@ pub(super) struct LateCopies {
 }
 
 impl LateCopies {
-    /// Takes the slot from each fired copy. Gives the change in the number of late rows, which
-    /// is negative if the rest of a row came in the batch after its fired copies.
-    pub(super) fn drop_fired(&mut self, tags: &Int64Array, slots: &mut [u32]) -> i64 {
-        let mut late_rows = 0;
-        for (slot, tag) in slots.iter_mut().zip(tags) {
+    /// Takes the slot from each fired copy, and adds its row to `late_rows`. The last is taken back
+    /// if an open copy of it comes, which may be in the next batch.
+    pub(super) fn drop_fired(
+        &mut self,
+        tags: Marks,
+        slots: &mut [u32],
+        late_rows: &mut Vec<LateRow>,
+    ) {
+        for (at, (slot, tag)) in slots.iter_mut().zip(tags.watermarks).enumerate() {
             let Some(tag) = tag else { continue };
             let (row, has_fired) = (Some(tag >> 1), tag & 1 == 1);
             if has_fired {
                 *slot = NO_SLOT;
-                late_rows += i64::from(std::mem::replace(&mut self.counted, row) != row);
+                if std::mem::replace(&mut self.counted, row) != row {
+                    late_rows
+                        .push(LateRow { origin: Origin::at(tags.origins, at), times_ms: None });
+                }
             } else if self.counted == row {
                 self.counted = None;
-                late_rows -= 1;
+                late_rows.pop();
             }
         }
-        late_rows
     }
 }

@@ -2,13 +2,13 @@
 
 use std::ops::Range;
 
-use arrow::array::{Array, ArrayRef, AsArray, Int64Array, RecordBatch};
-use arrow::datatypes::{DataType, Int64Type};
+use arrow::array::{Array, ArrayRef, RecordBatch};
+use arrow::datatypes::DataType;
 use datafusion::common::{Result, exec_err};
 use hashbrown::HashMap;
 
 use super::late_copies::LateCopies;
-use crate::step::Monitor;
+use crate::step::{LateRow, Marks, Monitor};
 use crate::time::{
     Bound, Slice, Watermark, WindowId, Windows, Zone, check_range, timestamps, to_millis,
 };
@@ -74,13 +74,29 @@ pub(super) struct Slicer {
     /// The times and slots of the last two slices. Rows near a boundary alternate between them.
     recent: [(Range<i64>, u32); 2],
     late_copies: LateCopies,
+    /// They are handed over when it is dropped, since the last may yet turn out not to be late.
+    late_rows: Vec<LateRow>,
+}
+
+impl Drop for Slicer {
+    fn drop(&mut self) {
+        let reason = format_args!("its windows of {} had fired", self.slicing.windows);
+        self.slicing.monitor.drop_late(reason, self.late_rows.drain(..));
+    }
 }
 
 impl Slicer {
     pub(super) fn new(slicing: Slicing) -> Self {
         let recent = [(0..0, NO_SLOT), (0..0, NO_SLOT)];
         let late_copies = LateCopies::default();
-        Self { slicing, slices: Vec::new(), slots: HashMap::default(), recent, late_copies }
+        Self {
+            slicing,
+            slices: Vec::new(),
+            slots: HashMap::default(),
+            recent,
+            late_copies,
+            late_rows: Vec::new(),
+        }
     }
 
     /// The slices, by slot.
@@ -88,7 +104,7 @@ impl Slicer {
         &self.slices
     }
 
-    /// Replaces `slots` with that of each row, counts the late rows, and tells whether every row
+    /// Replaces `slots` with that of each row, notes the late rows, and tells whether every row
     /// has a slot.
     pub(super) fn assign(&mut self, rows: &RecordBatch, slots: &mut Vec<u32>) -> Result<bool> {
         let (column, name) = &self.slicing.time;
@@ -96,9 +112,10 @@ impl Slicer {
         if times.null_count() > 0 {
             return exec_err!("the event time `{name}` of a row is NULL, so it is in no window");
         }
+        let stored_ms = to_millis(times)?;
         let times_ms = match self.slicing.membership {
-            Membership::ByTime => self.slicing.zone.walls(to_millis(times)?),
-            Membership::Assigned => to_millis(times)?,
+            Membership::ByTime => self.slicing.zone.walls(stored_ms.clone()),
+            Membership::Assigned => stored_ms.clone(),
         };
         slots.clear();
         slots.resize(times_ms.len(), NO_SLOT);
@@ -111,17 +128,14 @@ impl Slicer {
             slots[row..row + run].fill(slot);
             row += run;
         }
-        let hidden = self.slicing.hidden.map(|c| rows.column(c).as_primitive::<Int64Type>());
-        let Some(hidden) = hidden.filter(|hidden| hidden.null_count() < hidden.len()) else {
+        let marks = self.slicing.hidden.map(|column| Marks::of(rows.column(column)));
+        let Some(marks) = marks.filter(|marks| !marks.are_absent()) else {
             return Ok(all_have_slots);
         };
-        let late_rows = match self.slicing.membership {
-            Membership::ByTime => self.shorten_late_rows(hidden, slots),
-            Membership::Assigned => self.late_copies.drop_fired(hidden, slots),
-        };
-        self.slicing.monitor.update(|progress| {
-            progress.rows_late = progress.rows_late.saturating_add_signed(late_rows);
-        });
+        match self.slicing.membership {
+            Membership::ByTime => self.shorten_late_rows(marks, &stored_ms, slots),
+            Membership::Assigned => self.late_copies.drop_fired(marks, slots, &mut self.late_rows),
+        }
         Ok(!slots.contains(&NO_SLOT))
     }
 
@@ -158,11 +172,10 @@ impl Slicer {
         })
     }
 
-    /// Takes from each row the windows that had fired when it arrived, and counts the rows that
+    /// Takes from each row the windows that had fired when it arrived, and notes the rows that
     /// are left with none.
-    fn shorten_late_rows(&mut self, watermarks: &Int64Array, slots: &mut [u32]) -> i64 {
-        let mut late_rows = 0;
-        for (slot, watermark) in slots.iter_mut().zip(watermarks) {
+    fn shorten_late_rows(&mut self, marks: Marks, times_ms: &[i64], slots: &mut [u32]) {
+        for (row, (slot, watermark)) in slots.iter_mut().zip(marks.watermarks).enumerate() {
             if let Some(watermark) = watermark
                 && *slot != NO_SLOT
             {
@@ -170,11 +183,11 @@ impl Slicer {
                 let slice = self.slices[*slot as usize];
                 if slice.first < first_open {
                     *slot = self.slot_of(slice.from(first_open));
-                    late_rows += i64::from(*slot == NO_SLOT);
+                    self.late_rows
+                        .extend((*slot == NO_SLOT).then(|| marks.late_row(row, times_ms[row])));
                 }
             }
         }
-        late_rows
     }
 }
 

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use arrow::array::{AsArray, TimestampMillisecondArray};
-use arrow::datatypes::{DataType, Field, FieldRef, Int64Type, TimeUnit};
+use arrow::datatypes::{DataType, Field, FieldRef, TimeUnit};
 use datafusion::common::{Result, ScalarValue, internal_err, plan_err};
 use datafusion::logical_expr::{
     ColumnarValue, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
     Volatility,
 };
 
+use crate::step::Marks;
 use crate::time::{Bound, TimeOptions, Watermark, WindowKind};
 
 /// The kinds of window that GROUP BY takes.
@@ -117,8 +118,9 @@ impl ScalarUDFImpl for Function {
                 Ok(ScalarValue::TimestampMillisecond(Some(now_ms), Some("UTC".into())).into())
             }
             (Marker::CurrentWatermark, [_, ColumnarValue::Array(marks)])
-                if let Some(marks) = marks.as_primitive_opt::<Int64Type>() =>
+                if marks.as_struct_opt().is_some() =>
             {
+                let marks = Marks::of(marks).watermarks;
                 let has_moved = |mark: Option<i64>| mark.filter(|mark| *mark > Watermark::START.0);
                 let marks: TimestampMillisecondArray = marks.iter().map(has_moved).collect();
                 Ok(ColumnarValue::Array(Arc::new(marks.with_data_type(args.return_type().clone()))))

@@ -10,7 +10,7 @@ use super::groups::Groups;
 use super::nodes::{TopN, WindowAssign, node_of};
 use super::role::{Role, passed_column, window_of};
 use super::roles::key_roles;
-use super::tables::is_unbounded;
+use super::tables::{is_unbounded, longest_delay};
 use super::updates::{deletes, updates};
 use crate::time::{Bound, Interval, TimeOptions, WindowKind};
 
@@ -45,8 +45,11 @@ pub fn result_shape(plan: &LogicalPlan, config: &ConfigOptions) -> Result<Result
         ..ResultShape::default()
     };
     plan.apply_with_subqueries(|plan| {
-        let warning = warning(plan)?.filter(|warning| !shape.warnings.contains(warning));
-        shape.warnings.extend(warning);
+        for warning in warning(plan)?.into_iter().chain(long_delay(plan)) {
+            if !shape.warnings.contains(&warning) {
+                shape.warnings.push(warning);
+            }
+        }
         Ok(TreeNodeRecursion::Continue)
     })?;
     Ok(shape)
@@ -55,6 +58,20 @@ pub fn result_shape(plan: &LogicalPlan, config: &ConfigOptions) -> Result<Result
 /// The roles of the keys, if the root of `plan` groups.
 fn grouped_roles(plan: &LogicalPlan) -> Result<Option<Vec<Role>>> {
     Ok(Groups::of(plan)?.map(|groups| key_roles(&groups, plan.inputs()[0])))
+}
+
+/// A warning if the root of `plan` has windows that wait for over a tenth of their size.
+fn long_delay(plan: &LogicalPlan) -> Option<String> {
+    let WindowAssign { input, windows, .. } = node_of(plan)?;
+    let (delay_ms, table) = longest_delay(input)?;
+    let follows_it = !windows.is_by_clock && windows.kind() != WindowKind::Session;
+    (follows_it && delay_ms > windows.size_ms() / 10).then(|| {
+        let (delay, size) = (Interval(delay_ms), Interval(windows.size_ms()));
+        format!(
+            "the watermark of `{table}` has a delay of {delay}, which is over a tenth of a window \
+             of {size}: each result comes that long after its window ends"
+        )
+    })
 }
 
 fn warning(plan: &LogicalPlan) -> Result<Option<String>> {

@@ -41,6 +41,16 @@ fn any_table(plan: &LogicalPlan, test: impl Fn(&StreamTable) -> bool) -> bool {
     found
 }
 
+/// The longest constant delay of a watermark in `plan`, and the name of its table.
+pub(super) fn longest_delay(plan: &LogicalPlan) -> Option<(i64, String)> {
+    match plan {
+        LogicalPlan::TableScan(scan) => {
+            stream_table(scan).and_then(|table| Some((table.delay_ms()?, table.name.clone())))
+        }
+        _ => plan.inputs().into_iter().filter_map(longest_delay).max(),
+    }
+}
+
 /// Whether rows can be late anywhere in `plan`.
 pub(super) fn has_watermark(plan: &LogicalPlan) -> bool {
     any_table(plan, |table| table.event_time().is_some())

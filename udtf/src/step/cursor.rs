@@ -11,9 +11,10 @@ use futures::StreamExt;
 use serde::{Deserialize, Serialize};
 
 use super::reader::Reader;
-use super::shape::Shape;
+use super::rejections::{Count, Rejections};
+use super::shape::{Numbered, Shape};
 use super::timing::{Columns, Timed, Times, batch};
-use super::{Bookmark, Partition};
+use super::{Activity, Bookmark, Partition};
 use crate::state::{own_bytes, take_all};
 use crate::time::Watermark;
 
@@ -37,6 +38,7 @@ pub(super) struct Run {
 #[derive(Clone, Copy)]
 pub(super) enum Loaded {
     Rows,
+    Rejections,
     End,
     /// The row with this number, or offset, has no event time.
     NullTime(u64),
@@ -49,11 +51,17 @@ pub(super) struct Mark {
     rows_taken: u64,
     watermark_ms: i64,
     rows_ahead: u8,
+    rejected: Count,
 }
 
 pub(super) struct Cursor {
     pub(super) partition: Arc<dyn Partition>,
+    /// Its place on the monitor's board.
+    number: usize,
     pub(super) reader: Option<Reader>,
+    rejections: Rejections,
+    /// What `offset` becomes once those are taken, if their batch had no row.
+    offset_after_rejections: Option<i64>,
     head: Option<Head>,
     /// What is found once the rows have run out.
     outcome: Option<Loaded>,
@@ -62,6 +70,8 @@ pub(super) struct Cursor {
     /// The rows with that offset that were handed over.
     rows_taken: u64,
     /// The rows that the open reader has given. It starts again from zero after [`Self::peek`].
+    rows_given: u64,
+    /// Those of them that no guard rejected.
     rows_decoded: u64,
     /// Those of them that belong to a record with more to come.
     open_rows: u64,
@@ -71,6 +81,9 @@ pub(super) struct Cursor {
     pub(super) watermark: Watermark,
     /// How many of the last rows in a row were ahead of the clock.
     rows_ahead: u8,
+    /// The latest event time in this run, and the rows that were taken in it.
+    latest_ms: i64,
+    rows_read: u64,
     pub(super) is_finished: bool,
     /// By the clock, when a live partition last had a row.
     pub(super) silent_since_ms: i64,
@@ -79,19 +92,25 @@ pub(super) struct Cursor {
 }
 
 impl Cursor {
-    pub(super) fn new(partition: Arc<dyn Partition>, now_ms: i64) -> Self {
+    pub(super) fn new(partition: Arc<dyn Partition>, shape: &Shape, now_ms: i64) -> Self {
         Self {
             offset: partition.start_offset(),
+            number: shape.enlist(partition.as_ref()),
             partition,
             reader: None,
+            rejections: Rejections::new(),
+            offset_after_rejections: None,
             head: None,
             outcome: None,
             rows_taken: 0,
+            rows_given: 0,
             rows_decoded: 0,
             open_rows: 0,
             deferred: Watermark::START,
             watermark: Watermark::START,
             rows_ahead: 0,
+            latest_ms: i64::MIN,
+            rows_read: 0,
             is_finished: false,
             silent_since_ms: now_ms,
             saved: None,
@@ -106,10 +125,34 @@ impl Cursor {
             is_finished: self.is_finished,
         };
         let Self { rows_taken, rows_ahead, .. } = *self;
-        Mark { bookmark, rows_taken, watermark_ms: self.watermark.0, rows_ahead }
+        Mark {
+            bookmark,
+            rows_taken,
+            watermark_ms: self.watermark.0,
+            rows_ahead,
+            rejected: self.rejections.taken,
+        }
+    }
+
+    /// Shows the monitor where it stands.
+    pub(super) fn publish(&self, activity: Activity, shape: &Shape) {
+        let entry = &mut shape.monitor.board().partitions[self.number];
+        let is_silent = !self.partition.is_bounded() && !self.has_rows() && !self.is_finished;
+        (entry.watermark, entry.silent_since_ms) =
+            (self.watermark, is_silent.then_some(self.silent_since_ms));
+        entry.status.activity = activity;
+        entry.status.rows_read = self.rows_read + entry.status.rows_rejected;
+    }
+
+    fn numbered(&self) -> Numbered<'_> {
+        (self.number, self.partition.as_ref())
     }
 
     pub(super) fn resume(&mut self, mark: &Mark) {
+        // A partition that begins before its mark has lost its data, and has other records now.
+        if self.offset >= mark.bookmark.offset {
+            self.rejections.taken = mark.rejected;
+        }
         (self.offset, self.is_finished) = (mark.bookmark.offset, mark.bookmark.is_finished);
         (self.rows_taken, self.rows_ahead) = (mark.rows_taken, mark.rows_ahead);
         self.watermark = Watermark(mark.watermark_ms);
@@ -154,12 +197,13 @@ impl Cursor {
             let columns = take_all(decoded.rows.columns(), row.clone()).ok()?;
             decoded.rows = batch(&decoded.rows.schema(), columns, row.len()).ok()?;
             decoded.written_ms = decoded.written_ms.map(|times| times.slice(0, row.len()));
-            let timed = shape.columns.apply(decoded).ok()?;
+            let mut timed = shape.columns.apply(decoded).ok()?;
+            shape.sift(&mut timed, self.partition.as_ref()).ok()?;
             let times = timed.times.as_ref()?;
-            if times.span().is_none() || times.first_null.is_some() || times.leads.is_some() {
+            if times.span().is_none() || times.leads.is_some() {
                 return None;
             }
-            let rows = Arc::new(shape.present(&timed, self.watermark).ok()?);
+            let rows = Arc::new(shape.present(&timed, self.watermark, self.numbered()).ok()?);
             Some(Head { rows, times: timed.times, offsets: None, taken: 0, row_bytes: 0 })
         };
         self.head = first_row.await;
@@ -172,7 +216,7 @@ impl Cursor {
         shape: &Shape,
         cx: &mut Context<'_>,
     ) -> Poll<Result<Loaded>> {
-        while self.head.is_none() {
+        while self.head.is_none() && !self.rejections.are_pending() {
             if let Some(outcome) = self.outcome {
                 return Poll::Ready(Ok(outcome));
             }
@@ -181,16 +225,26 @@ impl Cursor {
                 None => self.cut(),
             }
         }
-        Poll::Ready(Ok(Loaded::Rows))
+        Poll::Ready(Ok(if self.rejections.are_pending() {
+            Loaded::Rejections
+        } else {
+            Loaded::Rows
+        }))
     }
 
     fn load(&mut self, mut timed: Timed, shape: &Shape) -> Result<()> {
-        let (count, offsets) = (timed.decoded.rows.num_rows(), timed.decoded.offsets.take());
-        if let Some(row) = timed.times.as_ref().and_then(|times| times.first_null) {
-            let place = offsets.map_or(self.rows_decoded + row as u64, |all| all[row] as u64);
-            self.outcome = Some(Loaded::NullTime(place));
+        timed.earlier_rows = self.rows_given;
+        self.rows_given += timed.decoded.rows.num_rows() as u64;
+        let first_null = timed.times.as_ref().and_then(|times| times.first_null);
+        if let Some(row) = first_null.filter(|_| !shape.guards.rejects_null) {
+            let offset = timed.decoded.offsets.map(|offsets| offsets[row] as u64);
+            self.outcome =
+                Some(Loaded::NullTime(offset.unwrap_or(timed.earlier_rows + row as u64)));
             return Ok(());
         }
+        shape.sift(&mut timed, self.partition.as_ref())?;
+        self.rejections.add(std::mem::take(&mut timed.decoded.rejections));
+        let (count, offsets) = (timed.decoded.rows.num_rows(), timed.decoded.offsets.clone());
         // After a peek or a restart, the reader gives again what was taken.
         let taken = match &offsets {
             None => (self.rows_taken - self.rows_decoded).min(count as u64) as usize,
@@ -209,20 +263,40 @@ impl Cursor {
             self.deferred = times.defer(self.deferred, self.open_rows == 0);
         }
         self.rows_decoded += count as u64;
-        shape.account(&timed);
+        shape.account(&timed, taken == count && count > 0);
         if taken == count {
-            if let Some(offsets) = offsets.filter(|offsets| offsets[count] != self.offset) {
-                (self.offset, self.rows_taken) = (offsets[count], 0);
+            self.offset_after_rejections =
+                offsets.map(|it| it[count]).filter(|it| *it != self.offset);
+            if !self.rejections.are_pending() {
+                self.pass_rejections();
             }
             return Ok(());
         }
-        if let Some(times) = &mut timed.times {
-            shape.distrust(times, taken, self.rows_ahead, self.partition.as_ref());
+        if let Some(times) = &mut timed.times
+            && !shape.distrust(times, taken, self.rows_ahead, self.partition.as_ref())
+            && !timed.decoded.is_unordered
+        {
+            self.latest_ms = shape.measure(times, self.latest_ms);
         }
-        let rows = Arc::new(shape.present(&timed, self.watermark)?);
+        let rows = Arc::new(shape.present(&timed, self.watermark, self.numbered())?);
         let row_bytes = own_bytes(timed.decoded.rows.columns()) / count;
         self.head = Some(Head { rows, times: timed.times, offsets, taken, row_bytes });
         Ok(())
+    }
+
+    /// Hands the rejections that are loaded to the monitor. Tells how many, and their size.
+    pub(super) fn take_rejections(&mut self, shape: &Shape) -> (usize, usize) {
+        let rejections = self.rejections.take();
+        let sizes = (rejections.len(), rejections.iter().map(|it| it.record.len()).sum());
+        shape.reject(rejections, self.numbered());
+        self.pass_rejections();
+        sizes
+    }
+
+    fn pass_rejections(&mut self) {
+        if let Some(offset) = self.offset_after_rejections.take() {
+            (self.offset, self.rows_taken) = (offset, 0);
+        }
     }
 
     /// Takes up to `limit` of the loaded rows, and stops once the watermark has passed `until`.
@@ -240,6 +314,7 @@ impl Cursor {
             self.rows_ahead = leads.map_or(0, |leads| leads.streak(self.rows_ahead, rows.clone()));
         }
         self.rows_taken += rows.len() as u64;
+        self.rows_read += rows.len() as u64;
         if let Some(offsets) = head.offsets.as_ref().filter(|it| it[rows.end] != self.offset) {
             self.offset = offsets[rows.end];
             let before = offsets[..rows.end].iter().rev();
@@ -266,8 +341,9 @@ impl Cursor {
             let message =
                 format!("{}: the event time `{column}` is NULL", partition.locate(row).await);
             let help = format!(
-                "every row needs an event time; declare the watermark on a computed column that \
-                 has a fallback, such as COALESCE(`{column}`, …)"
+                "every row needs an event time; to reject those with none, give the table \
+                 'windrow.event-time.on-null' = 'reject', or declare the watermark on a computed \
+                 column that has a fallback, such as COALESCE(`{column}`, …)"
             );
             exec_datafusion_err!("{message}")
                 .with_diagnostic(Diagnostic::new_error(&message, None).with_help(help, None))

@@ -20,6 +20,7 @@ use tokio::time::{Instant, timeout_at};
 use super::assemble::assemble;
 use super::cursor::{Cursor, Loaded, Run};
 use super::reader::PIECE_BUFFER_BYTES;
+use super::rejections::Guards;
 use super::roster::Roster;
 use super::shape::Shape;
 use super::timing::Columns;
@@ -60,10 +61,12 @@ pub(super) enum Pace {
 
 /// A feed before it starts, while the queries that share it still add their needs.
 pub(super) struct FeedPlan {
+    pub(super) name: String,
     pub(super) partitions: Vec<Arc<dyn Partition>>,
     pub(super) follower: Option<Arc<dyn Follower>>,
     pub(super) is_bounded: bool,
     pub(super) columns: Columns,
+    pub(super) guards: Guards,
     /// How many of `columns` the queries read.
     pub(super) visible: usize,
     pub(super) lateness: Lateness,
@@ -117,7 +120,13 @@ impl Feed {
         let is_stored =
             plan.is_bounded && follower.is_none() && partitions.iter().all(|p| p.is_replayable());
         let monitor = settings.monitor.clone();
-        let shape = Arc::new(Shape::new(plan.columns, plan.visible, plan.lateness, monitor));
+        let shape = Arc::new(Shape::new(
+            plan.name,
+            (plan.columns, plan.guards),
+            plan.visible,
+            plan.lateness,
+            monitor,
+        ));
         Self {
             roster: Roster::new(Arc::clone(&shape), follower),
             shape,
@@ -231,10 +240,13 @@ impl Feed {
         if self.roster.must_peek {
             self.roster.peek_all(2 * self.settings.threads.min(MAX_PIECES)).await?;
         }
-        let mut runs = Vec::new();
-        let (mut rows, mut bytes) = (0, 0);
+        self.shape.monitor.begin_step();
+        let (mut runs, mut touched) = (Vec::new(), Vec::new());
+        let (mut rows, mut rejected, mut bytes) = (0, 0, 0);
         let deadline = (!self.is_stored).then(|| Instant::now() + CHUNK_WAIT);
-        while !self.roster.queue.is_empty() && rows < self.settings.step_rows && bytes < CHUNK_BYTES
+        while !self.roster.queue.is_empty()
+            && rows + rejected < self.settings.step_rows
+            && bytes < CHUNK_BYTES
         {
             let load = poll_fn(|cx| self.poll_load(cx));
             let loaded = match deadline {
@@ -244,7 +256,13 @@ impl Feed {
             };
             let Some((index, loaded)) = loaded.transpose()? else { break };
             self.last = index;
+            touched.push(index);
             match loaded {
+                Loaded::Rejections => {
+                    let (count, size_bytes) =
+                        self.roster.cursors[index].take_rejections(&self.shape);
+                    (rejected, bytes) = (rejected + count, bytes + size_bytes);
+                }
                 Loaded::End => {
                     self.active.remove(&index);
                     self.roster.finish(index);
@@ -263,6 +281,9 @@ impl Feed {
             }
         }
         self.shape.monitor.update(|progress| progress.rows_read += rows as u64);
+        touched.sort_unstable();
+        touched.dedup();
+        touched.into_iter().for_each(|index| self.roster.publish(index));
         self.watermark =
             if self.roster.is_finished() { Watermark::END } else { self.roster.watermark() };
         while let Some(entry) = self.early.first_entry().filter(|e| *e.key() <= self.watermark) {

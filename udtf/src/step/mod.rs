@@ -7,21 +7,26 @@
 //! ```
 
 mod assemble;
+mod board;
 mod change;
 mod chunk;
 mod cursor;
 mod dimension;
+mod disorder;
 mod driver;
 mod drivers;
+mod dropped;
 mod feed;
 mod follow;
 mod leads;
+mod marks;
 mod open;
 mod pipeline;
 mod plan_source;
 mod positions;
 mod progress;
 mod reader;
+mod rejections;
 mod roster;
 mod settings;
 mod shape;
@@ -31,12 +36,17 @@ mod steps_exec;
 mod table;
 mod timing;
 
+pub use board::{Activity, PartitionStatus, TableStatus};
 pub use change::Change;
 pub(crate) use chunk::{ChunkExec, StepInput};
 pub use dimension::{Dimension, Finder, Lookup, LookupTable};
+pub use disorder::Disorder;
 pub(crate) use driver::{Driver, Receipt};
 pub(crate) use drivers::Drivers;
+pub use dropped::RecordWriter;
+pub(crate) use dropped::{LateRow, Origin};
 pub use follow::{Bookmark, Follower};
+pub(crate) use marks::Marks;
 pub(crate) use open::{Lateness, Request, SharedScans};
 pub(crate) use pipeline::{Pipeline, StepPlan};
 pub(crate) use plan_source::{PlanSource, ends};
@@ -44,10 +54,10 @@ pub(crate) use positions::Positions;
 pub use progress::{Monitor, Progress};
 pub use settings::RowOrder;
 pub(crate) use settings::Settings;
-pub use source::{Decoded, Partition, Piece, Scan, Source};
+pub use source::{Decoded, Partition, Piece, Rejection, Scan, Source};
 pub(crate) use stateful::{State, Stateful, Traits};
 pub(crate) use steps_exec::{
     RevealSteps, Stepper, StepsExec, in_batches, in_partition_order, step_properties,
 };
 pub use table::StreamTable;
-pub(crate) use timing::{batch, late_watermark_field};
+pub(crate) use timing::batch;

@@ -6,24 +6,23 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Field, Schema};
 use datafusion::catalog::Session;
 use datafusion::common::{DFSchema, Result, internal_datafusion_err};
-use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
+use datafusion::logical_expr::Expr;
 use parking_lot::Mutex;
 
+use super::board::TimeOfTable;
 use super::chunk::Intake;
 use super::feed::{FeedPlan, Pace};
 use super::leads::Guard;
 use super::timing::{Columns, Proposal};
-use super::{
-    ChunkExec, Positions, RowOrder, Scan, Settings, StepInput, StreamTable, late_watermark_field,
-};
+use super::{ChunkExec, Marks, Positions, RowOrder, Scan, Settings, StepInput, StreamTable};
 use crate::report::refusal;
-use crate::time::{Interval, TimeOptions, duration_millis, interval_millis};
+use crate::time::{Interval, Zone, duration_millis};
 
 /// Whether the operators above a scan take event time from it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Lateness {
     Ignored,
-    /// Batches carry [`late_watermark_field`] if the table has a watermark.
+    /// Batches carry [`Marks`] if the table has a watermark.
     Marked,
     /// As `Marked`, with the watermark of every row.
     Exact,
@@ -108,7 +107,7 @@ impl StreamTable {
         if is_marked && self.watermark.is_some() {
             feed.lateness = feed.lateness.max(request.lateness);
             read.push(columns.len());
-            fields.push(late_watermark_field());
+            fields.push(Marks::field(&feed.settings.monitor));
         }
         let mut input = StepInput::new(Arc::clone(&intake), read, &feed);
         input.traits.push(("table", self.name.clone()));
@@ -125,8 +124,8 @@ impl StreamTable {
     ) -> Result<FeedPlan> {
         let settings = Settings::of(session.config());
         let needed = self.needed_columns(requested)?;
-        let scan = self.scan_for(&needed, keys, settings.batch_rows)?;
-        let columns = self.plan_columns(&needed, &scan, &settings.time, session)?;
+        let scan = self.scan_for(&needed, keys, &settings)?;
+        let columns = self.plan_columns(&needed, &scan, &settings, session)?;
 
         let follower = self.source.follower(&scan, session)?;
         let partitions = match follower {
@@ -140,6 +139,8 @@ impl StreamTable {
         });
         let idle_timeout = self.idle_timeout.or(settings.time.idle_timeout);
         Ok(FeedPlan {
+            name: self.name.clone(),
+            guards: self.guards,
             is_bounded: self.source.is_bounded() && partitions.iter().all(|p| p.is_bounded()),
             partitions,
             follower,
@@ -181,8 +182,17 @@ impl StreamTable {
         Ok(needed)
     }
 
-    fn scan_for(&self, needed: &[usize], keys: Positions, batch_rows: usize) -> Result<Scan> {
-        let stored = self.source.schema();
+    /// Whether its rows can be dropped, and are then kept whole.
+    fn keeps_stored(&self, settings: &Settings) -> bool {
+        self.watermark.is_some() && settings.monitor.record_writer().is_some()
+    }
+
+    fn scan_for(&self, needed: &[usize], keys: Positions, settings: &Settings) -> Result<Scan> {
+        let (stored, batch_rows) = (self.source.schema(), settings.batch_rows);
+        if self.keeps_stored(settings) {
+            let whole = Scan::new((0..stored.fields().len()).collect(), stored, batch_rows);
+            return Ok(Scan { wants_places: true, ..whole });
+        }
         let exprs = needed.iter().map(|column| &self.columns[*column]);
         let columns: Vec<_> = positions(&stored, exprs.clone())?.into_iter().collect();
 
@@ -204,14 +214,14 @@ impl StreamTable {
             field
         };
         let schema = Arc::new(Schema::new(columns.iter().map(field).collect::<Vec<_>>()));
-        Ok(Scan::new(columns, schema, batch_rows))
+        Ok(Scan { wants_places: self.guards.are_on(), ..Scan::new(columns, schema, batch_rows) })
     }
 
     fn plan_columns(
         &self,
         needed: &[usize],
         scan: &Scan,
-        time: &TimeOptions,
+        settings: &Settings,
         session: &dyn Session,
     ) -> Result<Columns> {
         let scanned = DFSchema::try_from(Arc::clone(&scan.schema))?;
@@ -225,7 +235,7 @@ impl StreamTable {
         let schema = Arc::new(Schema::new(fields));
         let watermark = self.watermark.as_ref().map(|(time, watermark)| -> Result<_> {
             let time = self.schema.field(*time).name();
-            let proposal = match constant_delay_ms(watermark, time) {
+            let proposal = match self.delay_ms() {
                 Some(delay_ms) => Proposal::Delay { delay_ms },
                 None => {
                     let columns = DFSchema::try_from(Arc::clone(&schema))?;
@@ -240,13 +250,23 @@ impl StreamTable {
         });
         let watermark = watermark.transpose()?;
         let time_type = watermark.as_ref().map(|(time, _)| schema.field(*time).data_type());
+        let (clock, is_zoned) =
+            (&settings.time.clock, matches!(time_type, Some(DataType::Timestamp(_, Some(_)))));
         let guard = Guard {
-            clock: Arc::clone(&time.clock),
-            max_lead_ms: duration_millis(time.max_clock_lead),
-            has_zone: matches!(time_type, Some(DataType::Timestamp(_, Some(_)))),
+            clock: Arc::clone(clock),
+            max_lead_ms: duration_millis(settings.time.max_clock_lead),
+            has_zone: is_zoned,
         };
-        let rejects_untimed_rows = self.source.rejects_untimed_rows();
-        Ok(Columns { schema, exprs, watermark, rejects_untimed_rows, guard })
+        let zone = Zone::of_session(session.config_options())?;
+        let time = TimeOfTable { clock: Arc::clone(clock), zone, is_zoned };
+        Ok(Columns {
+            schema,
+            exprs,
+            watermark,
+            time,
+            guard,
+            keeps_stored: self.keeps_stored(settings),
+        })
     }
 }
 
@@ -257,15 +277,4 @@ fn positions<'a>(
 ) -> Result<BTreeSet<usize>> {
     let columns = exprs.into_iter().flat_map(Expr::column_refs);
     columns.map(|column| Ok(schema.index_of(&column.name)?)).collect()
-}
-
-/// The delay of a watermark of the form `time` or `time - interval`.
-fn constant_delay_ms(watermark: &Expr, time: &str) -> Option<i64> {
-    let is_time = |expr: &Expr| expr.try_as_col().is_some_and(|column| column.name == time);
-    match watermark {
-        Expr::BinaryExpr(BinaryExpr { left, op: Operator::Minus, right }) if is_time(left) => {
-            interval_millis(right.as_literal()?)
-        }
-        other => is_time(other).then_some(0),
-    }
 }

@@ -141,7 +141,7 @@ fn decode(mut piece: Piece, columns: Arc<Columns>, buffer_bytes: Arc<AtomicUsize
                 Ok(timed) => timed,
                 Err(error) => return drop(sender.send(Err(error))),
             };
-            let bytes = own_bytes(timed.decoded.rows.columns());
+            let bytes = own_bytes(timed.stored.as_ref().unwrap_or(&timed.decoded.rows).columns());
             let shares = (bytes * SHARES / buffer_bytes.load(Ordering::Relaxed)).clamp(1, SHARES);
             let Ok(share) = Arc::clone(&buffer).acquire_many_owned(shares as u32).await else {
                 return;

@@ -12,7 +12,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use super::cursor::{Cursor, Mark};
 use super::shape::Shape;
-use super::{Bookmark, Follower, Partition};
+use super::{Activity, Bookmark, Follower, Partition};
 use crate::state::{Delta, Extent, pack_all, unpack_at};
 use crate::time::Watermark;
 
@@ -100,7 +100,7 @@ impl Roster {
         let has_several = self.is_replayable || self.cursors.len() + partitions.len() > 1;
         self.shape.has_several.store(has_several, Ordering::Relaxed);
         for partition in partitions {
-            let mut cursor = Cursor::new(partition, now_ms);
+            let mut cursor = Cursor::new(partition, &self.shape, now_ms);
             marks.remove(cursor.partition.name()).inspect(|mark| cursor.resume(mark));
             cursor.watermark = cursor.watermark.max(floor);
             if cursor.is_finished {
@@ -109,7 +109,14 @@ impl Roster {
                 self.queue.insert((cursor.watermark, self.cursors.len()));
             }
             self.cursors.push(cursor);
+            self.publish(self.cursors.len() - 1);
         }
+    }
+
+    pub(super) fn publish(&self, index: usize) {
+        let cursor = &self.cursors[index];
+        let running = if self.idle.contains(&index) { Activity::Idle } else { Activity::Active };
+        cursor.publish(if cursor.is_finished { Activity::Finished } else { running }, &self.shape);
     }
 
     pub(super) fn is_finished(&self) -> bool {
@@ -149,6 +156,7 @@ impl Roster {
                 cursor.silent_since_ms = now_ms;
                 self.idle.remove(&index);
                 self.queue.insert((cursor.watermark, index));
+                self.publish(index);
             }
         }
         Ok(())
@@ -158,6 +166,7 @@ impl Roster {
     pub(super) fn rest(&mut self, index: usize) {
         self.leave_queue(index);
         self.idle.insert(index);
+        self.publish(index);
     }
 
     pub(super) fn finish(&mut self, index: usize) {

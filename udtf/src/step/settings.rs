@@ -40,7 +40,7 @@ impl Settings {
             batch_rows: config.batch_size().max(1),
             step_rows: STEP_ROWS_PER_THREAD * threads,
             time: TimeOptions::of(config.options()),
-            monitor: Monitor::new(),
+            monitor: Monitor::new(None),
         }
     }
 

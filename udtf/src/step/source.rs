@@ -66,12 +66,14 @@ pub struct Scan {
     pub schema: SchemaRef,
     /// The preferred number of rows in a batch. Larger batches are split by the reader.
     pub batch_rows: usize,
+    /// Whether [`Decoded::places`] will be needed.
+    pub wants_places: bool,
 }
 
 impl Scan {
     /// A scan of `columns`, which are delivered as `schema`.
     pub fn new(columns: Vec<usize>, schema: SchemaRef, batch_rows: usize) -> Self {
-        Self { columns, schema, batch_rows }
+        Self { columns, schema, batch_rows, wants_places: false }
     }
 }
 
@@ -83,6 +85,11 @@ pub trait Partition: Debug + Send + Sync {
 
     /// The stored size, which progress is measured against.
     fn size_bytes(&self) -> Option<u64> {
+        None
+    }
+
+    /// When the last of its rows was written, in milliseconds since 1970, if that is known.
+    fn written_ms(&self) -> Option<i64> {
         None
     }
 
@@ -136,7 +143,10 @@ pub struct Decoded {
     /// The rows, in [`Scan::schema`]. There may be none.
     pub rows: RecordBatch,
     /// Records that were skipped because they could not be read.
-    pub rejected_rows: u64,
+    pub rejections: Vec<Rejection>,
+    /// The number by which people find each row's record, such as its line. Without these it is the
+    /// offset, or else the number of the row, from one.
+    pub places: Option<ScalarBuffer<i64>>,
     /// Values that were turned to NULL because they could not be read.
     pub nulled_values: u64,
     /// About how much of [`Partition::size_bytes`] the batch accounts for.
@@ -155,12 +165,29 @@ impl From<RecordBatch> for Decoded {
     fn from(rows: RecordBatch) -> Self {
         Self {
             rows,
-            rejected_rows: 0,
+            rejections: Vec::new(),
+            places: None,
             nulled_values: 0,
             stored_bytes: 0,
             offsets: None,
             is_unordered: false,
             written_ms: None,
         }
+    }
+}
+
+/// A record that gave no row.
+#[derive(Debug, Clone)]
+pub struct Rejection {
+    pub(super) place: i64,
+    pub(super) reason: String,
+    pub(super) record: String,
+}
+
+impl Rejection {
+    /// `place` is as in [`Decoded::places`], and the same whenever the partition is read. `record`
+    /// is its text.
+    pub fn new(place: i64, reason: String, record: String) -> Self {
+        Self { place, reason, record }
     }
 }

@@ -1,12 +1,13 @@
 //! What a job needs of an operator that keeps state between steps.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use datafusion::common::Result;
 
 use crate::state::{Delta, Extent};
 
-/// Its methods are called only between steps.
+/// Its methods are called only between steps, unless they say otherwise.
 pub(crate) trait Stateful: Send + Sync {
     /// Shares or copies the state, so that steps can go on while the delta is written.
     fn save(&self, extent: Extent) -> Result<Delta>;
@@ -17,6 +18,11 @@ pub(crate) trait Stateful: Send + Sync {
     /// What is next to wait for the watermark, in words for a log. `unread_ms` is the earliest
     /// time of a row that has come and is not yet taken.
     fn waiter(&self, unread_ms: Option<i64>) -> Option<String>;
+
+    /// The bounds of its first few open windows. It may be asked at any time.
+    fn open_windows_ms(&self) -> Vec<Range<i64>> {
+        Vec::new()
+    }
 
     /// About how large the state is, in memory and on disk.
     fn size_bytes(&self) -> usize;

@@ -7,20 +7,22 @@ use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::{DFSchema, Result, plan_err};
-use datafusion::logical_expr::{Expr, ExprSchemable, TableType};
+use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, Operator, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 
+use super::rejections::Guards;
 use super::{
     Lateness, Pipeline, PlanSource, Request, RowOrder, Settings, SharedScans, Source, StepsExec,
 };
 use crate::report::{refusal, sql_name};
+use crate::time::{duration_millis, interval_millis};
 
 /// A table that is read in steps, with a watermark for each partition if one is declared.
 ///
 /// No filter is pushed into it, so rows that a query discards still move the watermark.
 #[derive(Debug, Clone)]
 pub struct StreamTable {
-    pub(super) name: String,
+    pub(crate) name: String,
     pub(super) source: Arc<dyn Source>,
     pub(super) schema: SchemaRef,
     /// Each column, over those of the source.
@@ -28,6 +30,7 @@ pub struct StreamTable {
     /// The position of the event time, and the watermark over the table's columns.
     pub(super) watermark: Option<(usize, Expr)>,
     pub(super) idle_timeout: Option<Duration>,
+    pub(super) guards: Guards,
     /// False for the rows of a DataFusion plan, which may not come in the same order again.
     pub(super) is_resumable: bool,
 }
@@ -39,7 +42,8 @@ impl StreamTable {
         let columns =
             schema.fields().iter().map(|f| datafusion::prelude::ident(f.name())).collect();
         let (name, watermark, idle_timeout) = (name.into(), None, None);
-        Self { name, source, schema, columns, watermark, idle_timeout, is_resumable: true }
+        let guards = Guards { rejects_null: source.rejects_untimed_rows(), max_lead_ms: None };
+        Self { name, source, schema, columns, watermark, idle_timeout, guards, is_resumable: true }
     }
 
     /// A table over one of DataFusion's. Each partition of its scan has its own watermark, so
@@ -95,6 +99,30 @@ impl StreamTable {
     /// With zero, its partitions are never idle.
     pub fn with_idle_timeout(self, timeout: Duration) -> Self {
         Self { idle_timeout: Some(timeout), ..self }
+    }
+
+    /// Rejects a row whose event time is NULL, rather than fail the job.
+    pub fn rejecting_null_times(self) -> Self {
+        Self { guards: Guards { rejects_null: true, ..self.guards }, ..self }
+    }
+
+    /// Rejects a row whose event time is over `lead` ahead of the clock, or of when it was written.
+    /// A time with no zone is taken to be in the session's.
+    pub fn rejecting_times_ahead(self, lead: Duration) -> Self {
+        Self { guards: Guards { max_lead_ms: Some(duration_millis(lead)), ..self.guards }, ..self }
+    }
+
+    /// The delay of a watermark of the form `time` or `time - interval`.
+    pub(crate) fn delay_ms(&self) -> Option<i64> {
+        let (time, watermark) = self.watermark.as_ref()?;
+        let time = self.schema.field(*time).name();
+        let is_time = |expr: &Expr| expr.try_as_col().is_some_and(|column| column.name == *time);
+        match watermark {
+            Expr::BinaryExpr(BinaryExpr { left, op: Operator::Minus, right }) if is_time(left) => {
+                interval_millis(right.as_literal()?)
+            }
+            other => is_time(other).then_some(0),
+        }
     }
 
     /// The position of the column that has the watermark.

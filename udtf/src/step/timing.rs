@@ -4,25 +4,20 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, Int64Array, RecordBatch, RecordBatchOptions};
-use arrow::buffer::ScalarBuffer;
-use arrow::compute::{filter_record_batch, is_not_null};
-use arrow::datatypes::{DataType, Field, FieldRef, SchemaRef};
+use arrow::array::{
+    Array, ArrayRef, BooleanArray, Int64Array, RecordBatch, RecordBatchOptions, StringArray,
+};
+use arrow::buffer::{BooleanBuffer, ScalarBuffer};
+use arrow::compute::filter_record_batch;
+use arrow::datatypes::SchemaRef;
 use datafusion::common::Result;
 use datafusion::physical_plan::PhysicalExpr;
 
-use super::Decoded;
+use super::board::TimeOfTable;
+use super::disorder::{Disorder, Survey};
 use super::leads::{Guard, Leads};
+use super::{Decoded, RecordWriter};
 use crate::time::{Watermark, to_millis};
-
-/// The hidden last column that tells operators which rows may be late.
-///
-/// It holds a row's watermark on arrival if the row is at or behind it, and NULL if not. A row
-/// ahead of its watermark is late for nothing, so a batch in good order costs one test of a null
-/// count. For the few operators that need it, every row has its watermark.
-pub(crate) fn late_watermark_field() -> FieldRef {
-    Arc::new(Field::new("__lateness", DataType::Int64, true))
-}
 
 /// How a row proposes a watermark.
 #[derive(Debug)]
@@ -41,38 +36,29 @@ pub(super) struct Columns {
     pub(super) exprs: Vec<Arc<dyn PhysicalExpr>>,
     /// The position of the event time, and the watermark that is declared on it.
     pub(super) watermark: Option<(usize, Proposal)>,
-    pub(super) rejects_untimed_rows: bool,
+    pub(super) time: TimeOfTable,
     pub(super) guard: Guard,
+    /// Whether a row may have to be kept as it was stored.
+    pub(super) keeps_stored: bool,
 }
 
 impl Columns {
     pub(super) fn apply(&self, mut decoded: Decoded) -> Result<Timed> {
-        let rows = decoded.rows.num_rows();
+        let (rows, stored) =
+            (decoded.rows.num_rows(), self.keeps_stored.then(|| decoded.rows.clone()));
         let columns = self.exprs.iter().map(|expr| expr.evaluate(&decoded.rows)?.into_array(rows));
         decoded.rows = batch(&self.schema, columns.collect::<Result<_>>()?, rows)?;
-        let Some((column, proposal)) = &self.watermark else {
-            return Ok(Timed { decoded, times: None });
-        };
-        if self.rejects_untimed_rows && decoded.rows.column(*column).null_count() > 0 {
-            reject_nulls(&mut decoded, *column)?;
-        }
+        Ok(Timed { times: self.times(&decoded)?, decoded, stored, earlier_rows: 0 })
+    }
+
+    pub(super) fn times(&self, decoded: &Decoded) -> Result<Option<Times>> {
+        let Some((column, proposal)) = &self.watermark else { return Ok(None) };
         let mut times = Times::new(&decoded.rows, *column, proposal)?;
         let written_ms = decoded.written_ms.as_ref();
         times.leads =
             written_ms.and_then(|written_ms| self.guard.leads(&times.times_ms, written_ms));
-        Ok(Timed { decoded, times: Some(times) })
+        Ok(Some(times))
     }
-}
-
-fn reject_nulls(decoded: &mut Decoded, column: usize) -> Result<()> {
-    let kept = is_not_null(decoded.rows.column(column))?;
-    decoded.rows = filter_record_batch(&decoded.rows, &kept)?;
-    decoded.rejected_rows += kept.false_count() as u64;
-    for numbers in decoded.offsets.iter_mut().chain(&mut decoded.written_ms) {
-        let is_kept = kept.values().iter().chain([true]);
-        *numbers = numbers.iter().zip(is_kept).filter(|(_, kept)| *kept).map(|(n, _)| *n).collect();
-    }
-    Ok(())
 }
 
 /// A batch that may have no columns.
@@ -89,6 +75,28 @@ pub(crate) fn batch(
 pub(super) struct Timed {
     pub(super) decoded: Decoded,
     pub(super) times: Option<Times>,
+    /// The rows as the source gave them, if [`Columns::keeps_stored`].
+    pub(super) stored: Option<RecordBatch>,
+    /// How many rows the partition gave before it. Its cursor fills that in.
+    pub(super) earlier_rows: u64,
+}
+
+impl Timed {
+    /// See [`Decoded::places`].
+    pub(super) fn place(&self, row: usize) -> i64 {
+        let known = self.decoded.places.as_ref().or(self.decoded.offsets.as_ref());
+        known.map_or(self.earlier_rows as i64 + row as i64 + 1, |places| places[row])
+    }
+
+    /// The text of each of the `wanted` rows, if the job keeps such rows.
+    pub(super) fn records(
+        &self,
+        wanted: &BooleanArray,
+        write: Option<RecordWriter>,
+    ) -> Result<Option<StringArray>> {
+        let both = self.stored.as_ref().zip(write);
+        both.map(|(stored, write)| write(&filter_record_batch(stored, wanted)?)).transpose()
+    }
 }
 
 /// The event time of each row of a batch, and the watermark that it proposes.
@@ -99,10 +107,9 @@ pub(super) struct Times {
     delay_ms: i64,
     /// The first row with no event time.
     pub(super) first_null: Option<usize>,
-    earliest_ms: i64,
-    latest_ms: i64,
+    survey: Survey,
     highest: Watermark,
-    /// Whether some row is at or behind a watermark that an earlier row of the batch proposes.
+    /// Whether a row may be at or behind a watermark that an earlier row of the batch proposes.
     has_straggler: bool,
     pub(super) leads: Option<Leads>,
 }
@@ -120,17 +127,15 @@ impl Times {
                 (marks.iter().map(|mark| mark.unwrap_or(i64::MIN)).collect(), 0)
             }
         };
-        // Wrapping keeps the loop short. It only errs for times that no window accepts.
-        let (mut earliest_ms, mut highest_ms, mut has_straggler) = (i64::MAX, i64::MIN, false);
-        for (time_ms, mark_ms) in times_ms.iter().zip(&marks_ms) {
-            has_straggler |= time_ms.wrapping_add(delay_ms) <= highest_ms;
-            earliest_ms = earliest_ms.min(*time_ms);
-            highest_ms = highest_ms.max(*mark_ms);
+        let survey = Survey::of(&times_ms);
+        let (mut highest_ms, mut has_straggler) = (survey.latest_ms, survey.worst_ms >= delay_ms);
+        if let Proposal::Computed(_) = proposal {
+            (highest_ms, has_straggler) = (i64::MIN, false);
+            for (time_ms, mark_ms) in times_ms.iter().zip(&marks_ms) {
+                has_straggler |= *time_ms <= highest_ms;
+                highest_ms = highest_ms.max(*mark_ms);
+            }
         }
-        let latest_ms = match proposal {
-            Proposal::Delay { .. } => highest_ms,
-            Proposal::Computed(_) => times_ms.iter().copied().fold(i64::MIN, i64::max),
-        };
         let nulls = column.nulls().filter(|nulls| nulls.null_count() > 0);
         let first_null = nulls.and_then(|nulls| nulls.iter().position(|is_valid| !is_valid));
         let highest = Watermark(highest_ms.saturating_sub(delay_ms));
@@ -139,8 +144,7 @@ impl Times {
             marks_ms,
             delay_ms,
             first_null,
-            earliest_ms,
-            latest_ms,
+            survey,
             highest,
             has_straggler,
             leads: None,
@@ -175,7 +179,13 @@ impl Times {
 
     /// The earliest and the latest time, if there are any rows.
     pub(super) fn span(&self) -> Option<(i64, i64)> {
-        (!self.times_ms.is_empty()).then_some((self.earliest_ms, self.latest_ms))
+        (!self.times_ms.is_empty()).then_some((self.survey.earliest_ms, self.survey.latest_ms))
+    }
+
+    /// Adds its rows to `disorder`, after a row at `latest_ms`. Gives the latest time then.
+    pub(super) fn measure(&self, disorder: &mut Disorder, latest_ms: i64) -> i64 {
+        disorder.add(&self.times_ms, &self.survey, latest_ms);
+        latest_ms.max(self.survey.latest_ms)
     }
 
     /// The watermark on arrival of each row, if the first arrives at `watermark`.
@@ -200,16 +210,13 @@ impl Times {
         rows.map(|row| self.proposal(row)).max().unwrap_or(Watermark::START)
     }
 
-    /// The column of [`late_watermark_field`] for a batch that arrives at `watermark`, unless it
-    /// would be all NULL.
-    pub(super) fn late_watermarks(&self, watermark: Watermark) -> Option<ArrayRef> {
-        if !self.has_straggler && self.earliest_ms > watermark.0 {
-            return None;
-        }
-        let on_arrival = self.on_arrival(watermark);
-        let is_behind = arrow::buffer::BooleanBuffer::collect_bool(on_arrival.len(), |row| {
-            self.times_ms[row] <= on_arrival[row]
-        });
-        Some(Arc::new(Int64Array::new(on_arrival, Some(is_behind.into()))))
+    /// False if no row is at or behind its watermark, when the first arrives at `watermark`.
+    pub(super) fn may_be_behind(&self, watermark: Watermark) -> bool {
+        self.has_straggler || self.survey.earliest_ms <= watermark.0
+    }
+
+    /// Which rows are at or behind their watermarks `on_arrival`.
+    pub(super) fn behind(&self, on_arrival: &[i64]) -> BooleanBuffer {
+        BooleanBuffer::collect_bool(on_arrival.len(), |row| self.times_ms[row] <= on_arrival[row])
     }
 }

@@ -14,6 +14,7 @@ use super::scan::TIME_TRAVEL;
 use crate::connector::loss::{self, OnLoss};
 use crate::connector::paimon::handle::Handle;
 use crate::connector::paimon::{definition, options};
+use crate::connector::watermark;
 use crate::error::{Error, Result};
 use crate::options::{Options, duration_ms};
 
@@ -53,7 +54,10 @@ pub(crate) fn is_followed(options: &Options, has_watermark: bool) -> bool {
 pub(crate) fn leave_stream_options(options: &mut Options) {
     let is_idle = |key: &str, value: &str| match key {
         MODE => MODES.iter().any(|(mode, _)| mode.eq_ignore_ascii_case(value)),
-        _ => [CONSUMER, INTERVAL, loss::KEY].contains(&key) || key.starts_with("scan.watermark."),
+        _ => {
+            [CONSUMER, INTERVAL, loss::KEY].contains(&key)
+                || watermark::PREFIXES.iter().any(|it| key.starts_with(it))
+        }
     };
     for (key, _) in options.clone().iter().filter(|(key, value)| is_idle(key, value)) {
         options.take(key);

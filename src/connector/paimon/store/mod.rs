@@ -5,6 +5,7 @@
 
 mod layer;
 mod local;
+mod rehearsal;
 mod s3;
 
 use bytes::Bytes;
@@ -13,6 +14,7 @@ use opendal_core::ErrorKind;
 use paimon::io::{FileIO, FileStatus};
 
 pub(super) use self::local::{Access, Lock};
+pub(crate) use self::rehearsal::Rehearsal;
 use self::s3::S3Bucket;
 use crate::error::{Error, Result};
 use crate::s3::S3Settings;
@@ -27,6 +29,8 @@ pub(crate) struct Store {
     files: FileIO,
     /// `None` on a local disk.
     bucket: Option<S3Bucket>,
+    /// If set, tables are created, altered and dropped only there.
+    pub(super) rehearsal: Option<Rehearsal>,
 }
 
 impl Store {
@@ -35,13 +39,39 @@ impl Store {
         let open = || {
             let Some((name, folder)) = crate::s3::place(location)? else {
                 let root = local::absolute(location)?;
-                return Ok(Self { root, files: local::files()?, bucket: None });
+                return Ok(Self { root, files: local::files()?, bucket: None, rehearsal: None });
             };
             let bucket = S3Bucket::new(name, settings)?;
             let root = format!("s3://{name}/{folder}").trim_end_matches('/').to_owned();
-            Ok(Self { root, files: bucket.files()?, bucket: Some(bucket) })
+            Ok(Self { root, files: bucket.files()?, bucket: Some(bucket), rehearsal: None })
         };
         open().map_err(|error: Error| error.context(format!("cannot keep tables in '{location}'")))
+    }
+
+    /// With a `rehearsal`, the store writes nothing, and one on S3 looks empty.
+    pub(super) fn rehearsed(mut self, rehearsal: Option<&Rehearsal>) -> Result<Self> {
+        self.rehearsal = rehearsal.cloned();
+        if self.is_out_of_sight() {
+            self.files = rehearsal::no_files()?;
+        }
+        Ok(self)
+    }
+
+    /// Whether it may have tables that a rehearsal cannot see.
+    pub(super) fn is_out_of_sight(&self) -> bool {
+        self.rehearsal.is_some() && self.bucket.is_some()
+    }
+
+    pub(super) async fn has_folder(&self, path: &str) -> Result<bool> {
+        let is_rehearsed = self.rehearsal.as_ref().is_some_and(|it| it.has_table_in(path));
+        Ok(is_rehearsed || self.is_out_of_sight() || self.files.exists_dir(path).await?)
+    }
+
+    pub(super) async fn create_folder(&self, path: &str) -> Result<()> {
+        if self.rehearsal.is_none() {
+            self.files.mkdirs(path).await?;
+        }
+        Ok(())
     }
 
     pub(super) fn root(&self) -> &str {
@@ -123,6 +153,10 @@ impl Store {
 
     /// Removes a table's or a database's folder, so that a crash leaves no part of the rows.
     pub(super) async fn remove_folder(&self, path: &str) -> Result<()> {
+        if let Some(rehearsal) = &self.rehearsal {
+            rehearsal.set(path, None);
+            return Ok(());
+        }
         match &self.bucket {
             Some(bucket) => bucket.remove_folder(path).await,
             None => local::remove_folder(path, &self.root).await,
@@ -138,8 +172,8 @@ impl Store {
         on_wait: impl FnOnce(),
     ) -> Result<Lock> {
         match &self.bucket {
-            Some(_) => Ok(Lock::default()),
-            None => local::lock(folder, access, on_wait).await,
+            None if self.rehearsal.is_none() => local::lock(folder, access, on_wait).await,
+            _ => Ok(Lock::default()),
         }
     }
 }

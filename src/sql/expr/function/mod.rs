@@ -18,8 +18,10 @@ mod regexp;
 mod string;
 mod temporal;
 mod url;
+mod user;
 
 pub(super) use self::aggregate::split_aggregate;
+pub(crate) use self::user::{Body, Functions, UserFunction};
 use super::call::{Call, Typed};
 use super::{arithmetic, cast, compare, literal};
 use crate::error::{Error, Result};
@@ -104,7 +106,7 @@ pub(super) fn names() -> impl Iterator<Item = &'static str> {
 }
 
 /// What a script means by a name in capitals, or why it cannot call it.
-pub(super) fn kind_of(name: &str) -> Result<Kind> {
+fn kind_of(name: &str) -> Result<Kind> {
     if let Some((kind, _)) = find(name) {
         return Ok(kind);
     }

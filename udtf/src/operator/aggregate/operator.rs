@@ -1,5 +1,7 @@
 //! What a window aggregate keeps between steps, and the two phases of each.
 
+use std::collections::BTreeSet;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -31,6 +33,9 @@ const PARTIALS: &str = "partials";
 /// A thread hands its partials over before the step ends once it has reduced so many rows. Only an
 /// operator that multiplies rows, or lets go of many, gives it more.
 const MAX_REDUCED_ROWS: usize = 1 << 19;
+
+/// How many open windows it shows.
+const SHOWN_WINDOWS: usize = 24;
 
 pub(super) struct Operator {
     pub(super) aggregation: Arc<Aggregation>,
@@ -356,6 +361,20 @@ impl Stateful for Operator {
         let window = held.chain(spilled).min().or(unread)?;
         let bound = |bound| Timestamp(slicing.windows.bound(window, bound));
         Some(format!("the window from {} to {}", bound(Bound::Start), bound(Bound::End)))
+    }
+
+    fn open_windows_ms(&self) -> Vec<Range<i64>> {
+        let mut open = BTreeSet::new();
+        for state in &self.shards {
+            let shard = &state.lock().shard;
+            let next = shard.next_window().unwrap_or(WindowId::MIN);
+            for (_, Slice { first, last }, _) in shard.partials() {
+                open.extend((first.max(next).0..=last.0).take(SHOWN_WINDOWS).map(WindowId));
+            }
+        }
+        let windows = self.aggregation.slicing.windows;
+        let bounds = |id| windows.bound(id, Bound::Start)..windows.bound(id, Bound::End);
+        open.into_iter().take(SHOWN_WINDOWS).map(bounds).collect()
     }
 
     fn size_bytes(&self) -> usize {

@@ -21,7 +21,7 @@ use crate::operator::keyed::{
     Arrivals, Exchange, Keyed, Moment, Rank, Restoring, Results, Saving, Shard, TimeColumn, ranked,
 };
 use crate::state::{Place, Slots, Store, Timers, pack_all, unpack_at};
-use crate::step::Monitor;
+use crate::step::{Marks, Monitor};
 use crate::time::Watermark;
 
 /// Its wide rows come in order of arrival. Its results end with their watermarks on arrival.
@@ -131,7 +131,11 @@ impl IntervalShard {
             }
         }
         self.test(&mut candidates, &mut results)?;
-        self.pass(&passing, &mut results);
+        let late = self.pass(&passing, &mut results).into_iter();
+        join.monitor.drop_late(
+            "an interval join had let go of its partners",
+            join.time.late_rows(rows, &times_ms, late),
+        );
         Ok(results)
     }
 
@@ -152,10 +156,11 @@ impl IntervalShard {
     }
 
     /// Ends the rows that were not held. Each has its side, and whether the watermark had passed it.
-    fn pass(&mut self, passing: &[(usize, bool, Pair)], results: &mut Vec<Pair>) {
+    /// Gives those that are late.
+    fn pass(&mut self, passing: &[(usize, bool, Pair)], results: &mut Vec<Pair>) -> Vec<usize> {
         self.store.release(passing.len());
         // The results so far are in the order of the rows that arrived.
-        let (paired, mut late_rows) = (results.len(), 0);
+        let (paired, mut late_rows) = (results.len(), Vec::new());
         for (side, is_behind, alone) in passing {
             let number = alone.numbers[0];
             self.matched.remove(&number);
@@ -164,10 +169,10 @@ impl IntervalShard {
             }
             match self.join.pairing.pads(*side) {
                 true => results.push(*alone),
-                false => late_rows += u64::from(*is_behind),
+                false => late_rows.extend(is_behind.then_some(alone.places[0].row as usize)),
             }
         }
-        self.join.monitor.update(|progress| progress.rows_late += late_rows);
+        late_rows
     }
 
     /// Lets go of the rows whose reach the watermark has passed, and pads those with no partner.
@@ -200,7 +205,8 @@ impl IntervalShard {
             let places = pairs.iter().map(|pair| pair.places[side]);
             columns.extend(self.store.gather_columns(self.join.pairing.columns_of(side), places)?);
         }
-        columns.push(Arc::new(Int64Array::from_iter_values(pairs.iter().map(|it| it.mark.0))));
+        let marks = Int64Array::from_iter_values(pairs.iter().map(|it| it.mark.0));
+        columns.push(Marks::without_origins(marks, &self.join.monitor));
         ranked(columns, &Vec::from_iter(pairs.iter().map(|pair| pair.rank)))
     }
 

@@ -14,7 +14,9 @@ use tokio::sync::Mutex;
 
 use super::state::{Outcome, State};
 use super::{Exchange, Keyed, Moment};
-use crate::step::{RowOrder, StepPlan, Traits, in_batches, in_partition_order, step_properties};
+use crate::step::{
+    Marks, RowOrder, StepPlan, Traits, in_batches, in_partition_order, step_properties,
+};
 use crate::time::Watermark;
 
 /// The most rows that are taken at once. A step has more only after an operator that multiplies
@@ -40,6 +42,9 @@ impl KeyedExec {
         schema: SchemaRef,
         order: RowOrder,
     ) -> Result<StepPlan> {
+        let fields = input.step.schema().fields().clone();
+        let has_records = fields.iter().chain(schema.fields()).any(|it| Marks::hold_records(it));
+        traits.push(("dropped rows", if has_records { "kept" } else { "counted" }.to_owned()));
         let state = State::new(operator, exchange, &input.pipeline, order)?;
         let watermark = if K::KEEPS_WATERMARK { &state.reached } else { &state.settled }.clone();
         let pipeline = Arc::clone(&input.pipeline);

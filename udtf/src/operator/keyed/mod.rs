@@ -21,9 +21,8 @@ mod state;
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, Int64Array, RecordBatch};
+use arrow::array::{Array, ArrayRef, Int64Array, RecordBatch};
 use arrow::buffer::ScalarBuffer;
-use arrow::datatypes::Int64Type;
 use datafusion::common::Result;
 use serde::{Deserialize, Serialize};
 
@@ -31,6 +30,7 @@ pub(crate) use self::exchange::Exchange;
 pub(crate) use self::exec::KeyedExec;
 pub(crate) use self::saved::{Restoring, Saving};
 use crate::state::{ORDER_COLUMNS, unnamed};
+use crate::step::{LateRow, Marks};
 use crate::time::{Watermark, event_times};
 
 /// An operator that [`KeyedExec`] runs.
@@ -115,7 +115,7 @@ impl TimeColumn {
         rows: &'a RecordBatch,
         times_ms: &'a [i64],
     ) -> impl Fn(usize) -> Watermark + use<'a> {
-        let marks = self.marks.map(|column| rows.column(column).as_primitive::<Int64Type>());
+        let marks = self.marks.map(|column| Marks::of(rows.column(column)).watermarks);
         move |row| match marks {
             Some(marks) if marks.is_valid(row) => Watermark(marks.value(row)),
             _ => Watermark(times_ms[row]).less(1),
@@ -124,13 +124,25 @@ impl TimeColumn {
 
     /// The watermark on arrival of each row. It may be [`Watermark::START`] for one that is on time.
     pub(super) fn marks_ms(&self, rows: &RecordBatch) -> ScalarBuffer<i64> {
-        match self.marks.map(|column| rows.column(column).as_primitive::<Int64Type>()) {
+        match self.marks.map(|column| Marks::of(rows.column(column)).watermarks) {
             Some(marks) if marks.null_count() == 0 => marks.values().clone(),
             Some(marks) if marks.null_count() < marks.len() => {
                 marks.iter().map(|mark| mark.unwrap_or(Watermark::START.0)).collect()
             }
             _ => vec![Watermark::START.0; rows.num_rows()].into(),
         }
+    }
+
+    /// What is known of those of `rows` that are `late`.
+    pub(super) fn late_rows(
+        &self,
+        rows: &RecordBatch,
+        times_ms: &[i64],
+        late: impl Iterator<Item = usize>,
+    ) -> Vec<LateRow> {
+        let marks = self.marks.map(|column| Marks::of(rows.column(column)));
+        let unmarked = || LateRow { origin: Default::default(), times_ms: None };
+        late.map(|row| marks.map_or_else(unmarked, |it| it.late_row(row, times_ms[row]))).collect()
     }
 
     /// [`Self::marks_ms`], by row.

@@ -17,6 +17,7 @@ use crate::state::{
     ORDER_COLUMNS, Place, Slots, Sorter, order_columns, pack_all, sort_rows, take_all, unnamed,
     unpack_at,
 };
+use crate::step::{LateRow, Marks, Origin};
 use crate::time::Watermark;
 
 /// The table of a delta that has the rows that are not yet due. Each names the entry of its slot.
@@ -62,7 +63,7 @@ pub(super) struct OverShard {
     over: Arc<Over>,
     memory: Memory,
     keys: Slots<Key>,
-    /// Rows with their slots, ranked by when they are due, then by time and arrival.
+    /// Rows with their slots and origins, ranked by when they are due, then by time and arrival.
     waiting: Sorter,
     by_key: ByKey,
     slides: Slides,
@@ -115,6 +116,10 @@ impl OverShard {
             .collect();
         let mut columns = rows.columns()[..self.over.visible_columns].to_vec();
         columns.push(Arc::new(UInt32Array::from(slots)));
+        columns.push(match self.over.time.marks {
+            Some(marks) => Arc::clone(Marks::of(rows.column(marks)).origins),
+            None => Origin::none(&self.over.monitor, rows.num_rows()),
+        });
         let rank = [dues_ms.into(), times_ms, numbers];
         columns.extend(rank.map(|part| Arc::new(Int64Array::new(part, None)) as ArrayRef));
         unnamed(columns)
@@ -128,7 +133,8 @@ impl OverShard {
         let (mut order, keys) = self.by_key.group(slots, due, self.keys.capacity());
         let (takes_rows_behind, is_by_clock) =
             (self.over.takes_rows_behind(), self.over.is_by_clock);
-        let (mut from, mut kept) = (0, 0);
+        let origins = rows.column(self.over.visible_columns + 1);
+        let (mut from, mut kept, mut late_rows) = (0, 0, Vec::new());
         for (at, &(slot, count)) in keys.iter().enumerate() {
             if let Some((later, _)) = keys.get(at + 4) {
                 self.keys[*later].history.prefetch();
@@ -145,6 +151,9 @@ impl OverShard {
                 if !is_late || is_by_clock {
                     (key.emitted, order[kept]) = ((time_ms, due_ms), row);
                     kept += 1;
+                } else {
+                    let origin = Origin::at(origins, row as usize);
+                    late_rows.push(LateRow { origin, times_ms: Some((time_ms, due_ms - 1)) });
                 }
             }
             from += count;
@@ -156,6 +165,7 @@ impl OverShard {
             };
             self.give(slot, rows.iter().map(|row| times_ms[*row as usize]), results);
         }
+        self.over.monitor.drop_late("OVER had passed its time", late_rows);
         order.truncate(kept);
         order
     }
@@ -185,7 +195,6 @@ impl OverShard {
     ) -> Result<Option<RecordBatch>> {
         self.slides.clear();
         let kept = self.pass(rows, due);
-        self.over.monitor.update(|progress| progress.rows_late += (due.len() - kept.len()) as u64);
         while let Some((due, slot)) = self.ahead.as_mut().and_then(|it| it.pop_ripe(watermark)) {
             self.release(slot, due);
         }
@@ -213,7 +222,8 @@ impl OverShard {
             let [dues_ms, times_ms, _] = order_columns(rows);
             let mark = |row: usize| (dues_ms[row] > times_ms[row]).then(|| dues_ms[row] - 1);
             let marks: Int64Array = kept.iter().map(|row| mark(*row as usize)).collect();
-            results.push(Arc::new(marks));
+            let origins = &rows.columns()[self.over.visible_columns + 1..][..1];
+            results.push(Marks::column(marks, take_all(origins, kept.clone())?.remove(0)));
         }
         if self.over.is_ranked {
             results.extend(take_all(&rows.columns()[rows.num_columns() - ORDER_COLUMNS..], kept)?);

@@ -13,7 +13,7 @@ use crate::operator::keyed::{
     Arrivals, Exchange, Keyed, Moment, Restoring, Results, Saving, Shard, TimeColumn,
 };
 use crate::state::{ORDER_COLUMNS, Slots, Sorter, order_columns, pack_all, unnamed, unpack_at};
-use crate::step::Monitor;
+use crate::step::{Marks, Monitor};
 use crate::time::Watermark;
 
 /// By event time its results end with a column of watermarks, and else with any that it is given.
@@ -66,13 +66,13 @@ impl FirstShard {
         let (times_ms, mark_of) = (time.times(&rows)?, time.marks(&rows));
         // As in Flink, a row at the watermark is not late. It waits for the next advance.
         let is_kept = (0..count).map(|row| times_ms[row] >= mark_of(row).0).collect::<Vec<_>>();
+        let late_rows = time.late_rows(&rows, &times_ms, (0..count).filter(|row| !is_kept[*row]));
+        self.first.monitor.drop_late("a deduplication had passed its time", late_rows);
         let dues_ms = (0..count).map(|row| times_ms[row].max(mark_of(row).0.saturating_add(1)));
         let dues_ms = Arc::new(Int64Array::from_iter_values(dues_ms)) as ArrayRef;
         let rank = [dues_ms, Arc::new(Int64Array::new(times_ms, None)), numbers];
         let rows = unnamed([&rows.columns()[..self.first.visible_columns], &keys, &rank].concat())?;
         let rows = filter_record_batch(&rows, &is_kept.into())?;
-        let late_rows = (count - rows.num_rows()) as u64;
-        self.first.monitor.update(|progress| progress.rows_late += late_rows);
         self.waiting.advance(vec![rows], watermark)
     }
 
@@ -97,7 +97,8 @@ impl FirstShard {
         if self.first.time.is_some() {
             let [dues_ms, times_ms, _] = order_columns(&rows);
             let mark = |(due_ms, time_ms): (&i64, &i64)| (due_ms > time_ms).then_some(due_ms - 1);
-            columns.push(Arc::new(dues_ms.iter().zip(times_ms).map(mark).collect::<Int64Array>()));
+            let marks = dues_ms.iter().zip(times_ms).map(mark).collect();
+            columns.push(Marks::without_origins(marks, &self.first.monitor));
         }
         unnamed([&columns, &rows.columns()[ranks_from..]].concat())
     }

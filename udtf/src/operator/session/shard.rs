@@ -52,7 +52,8 @@ impl SessionShard {
         if ids.contains(&LATE) {
             kept = BooleanBuffer::collect_bool(ids.len(), |row| ids[row] != LATE);
             ids.retain(|id| *id != LATE);
-            spec.monitor.update(|progress| progress.rows_late += (kept.len() - ids.len()) as u64);
+            let late_rows = spec.time.late_rows(&rows, &times_ms, (!&kept).set_indices());
+            spec.monitor.drop_late("its session had closed", late_rows);
         }
         if ids.is_empty() {
             return Ok(());

@@ -9,14 +9,14 @@ use datafusion::logical_expr::{Expr, ExprSchemable, Join, LogicalPlan, Operator,
 use datafusion::physical_expr::create_physical_expr;
 use datafusion::physical_expr::expressions::lit;
 
-use super::union::{Exprs, columns, input_field, marks};
+use super::union::{Exprs, columns, input_field};
 use super::{Late, Lowering, Needs, traits, with_hidden};
 use crate::operator::{
     Exchange, Interleave, IntervalJoin, KeyedExec, Pairing, TimeColumn, WindowJoin,
 };
 use crate::planner::joins::{Joining, sides};
 use crate::planner::roles::joining;
-use crate::step::{StepPlan, Traits, late_watermark_field};
+use crate::step::{StepPlan, Traits};
 use crate::time::{Interval, Windows};
 
 /// The keys of one side.
@@ -137,7 +137,7 @@ impl<'a> Lowering<'a> {
         let operator = IntervalJoin { pairing: self.pairing(join)?, time, reaches_ms, monitor };
         let (exchange, lag_ms) = (exchange(join, &wide)?, operator.delay_ms() + 1);
         let gives_marks = needs.late != Late::Ignored && !is_by_clock;
-        let schema = with_hidden(plan, gives_marks.then(late_watermark_field));
+        let schema = with_hidden(plan, gives_marks.then(|| self.marks_field()));
         let about = (format!("{interval}, {}", describe(join)), traits);
         let steps = KeyedExec::plan(operator, about, wide, exchange, schema, needs.order)?;
         Ok(StepPlan { watermark: steps.watermark.lagging(lag_ms), ..steps })
@@ -164,14 +164,15 @@ impl<'a> Lowering<'a> {
             return internal_err!("a time of no unit");
         };
         fields.push(Arc::new(Field::new(&name, DataType::Timestamp(unit, zone), true)));
-        fields.extend([late_watermark_field(), input_field()]);
+        fields.extend([self.marks_field(), input_field()]);
 
         let mut branches = Vec::new();
         for (side, (rows, time)) in inputs.into_iter().enumerate() {
             let (input, own) = (sides(join)[side], columns(&rows, stored[side].len()));
             let null = |field: &FieldRef| Ok(lit(ScalarValue::try_from(field.data_type())?));
             let absent = stored[1 - side].iter().map(null).collect::<Result<Exprs>>()?;
-            let last = vec![Arc::clone(&own[time.position]), marks(&rows, input), lit(side as i64)];
+            let last =
+                vec![Arc::clone(&own[time.position]), self.marks(&rows, input), lit(side as i64)];
             let both = if side == 0 { [own, absent] } else { [absent, own] };
             let exprs = [both.concat(), self.exprs(&keys(join, side), input)?, last].concat();
             branches.push((rows, exprs));

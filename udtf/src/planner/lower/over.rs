@@ -22,7 +22,7 @@ use crate::planner::groups::list;
 use crate::planner::over::{followed_time, frame_of, is_ranking};
 use crate::planner::roles::functions;
 use crate::report::unsupported;
-use crate::step::{RowOrder, StepPlan, late_watermark_field};
+use crate::step::{RowOrder, StepPlan};
 use crate::time::MAX_TIME_MS;
 
 impl<'a> Lowering<'a> {
@@ -75,7 +75,7 @@ impl<'a> Lowering<'a> {
             ttl_ms,
             monitor: self.settings.monitor.clone(),
         };
-        let schema = with_hidden(plan, over.gives_marks().then(late_watermark_field));
+        let schema = with_hidden(plan, over.gives_marks().then(|| self.marks_field()));
         let exchange = Exchange::new(beneath.step.schema(), self.exprs(keys, input)?, Vec::new())?;
         KeyedExec::plan(over, (description, traits), beneath, exchange, schema, needs.order)
     }

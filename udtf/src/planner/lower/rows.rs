@@ -17,7 +17,7 @@ use crate::planner::nodes::{TopN, node_of};
 use crate::planner::role::{Role, passed_column};
 use crate::planner::roles::roles_of;
 use crate::report::{TIME_ATTRIBUTE, refusal, unsupported};
-use crate::step::{StepPlan, late_watermark_field};
+use crate::step::StepPlan;
 
 impl<'a> Lowering<'a> {
     pub(super) async fn filter(self, filter: &'a Filter, needs: Needs) -> Result<StepPlan> {
@@ -77,7 +77,7 @@ impl<'a> Lowering<'a> {
 
     /// Plans `expr` with the hidden column given to each CURRENT_WATERMARK in it.
     fn with_watermark(self, expr: &Expr, input: &LogicalPlan) -> Result<Arc<dyn PhysicalExpr>> {
-        let field = late_watermark_field();
+        let field = self.marks_field();
         let bound = expr.clone().transform_up(|mut expr| {
             let is_call = Marker::CurrentWatermark.is_called_by(&expr);
             if let Expr::ScalarFunction(call) = &mut expr

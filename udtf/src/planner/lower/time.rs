@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use arrow::datatypes::FieldRef;
 use datafusion::common::{Result, ScalarValue};
 use datafusion::logical_expr::{LogicalPlan, ScalarFunctionImplementation, Volatility, create_udf};
 use datafusion::physical_expr::expressions::Column;
@@ -13,7 +14,7 @@ use crate::operator::TimeColumn;
 use crate::planner::joins::{Joining, sides};
 use crate::planner::roles::joining;
 use crate::planner::split::first_to_run_once;
-use crate::step::StepPlan;
+use crate::step::{Marks, StepPlan};
 use crate::time::{Windows, Zone, duration_millis};
 
 /// Whether the rows of `plan` come from tables with their watermarks on arrival, all still exact.
@@ -77,6 +78,10 @@ impl<'a> Lowering<'a> {
         });
         let step = Arc::new(ProjectionExec::try_new(columns, beneath.step)?);
         Ok(StepPlan { step, watermark: beneath.pipeline.follow_clock().lagging(1), ..beneath })
+    }
+
+    pub(super) fn marks_field(self) -> FieldRef {
+        Marks::field(&self.settings.monitor)
     }
 
     pub(super) fn zone(self, windows: Windows) -> Result<Zone> {

@@ -12,7 +12,7 @@ use crate::planner::role::{Role, passed_column};
 use crate::planner::roles::roles_of;
 use crate::planner::tables::is_unbounded;
 use crate::report::{refusal, sql_name, unsupported};
-use crate::step::{Change, RowOrder, StepPlan, Traits, late_watermark_field};
+use crate::step::{Change, RowOrder, StepPlan, Traits};
 use crate::time::Interval;
 
 impl<'a> Lowering<'a> {
@@ -79,7 +79,7 @@ impl<'a> Lowering<'a> {
                 let (time, marked) =
                     (column_of(&order.expr, input)?, Needs::in_order(Late::Marked));
                 let (beneath, time) = self.timed(input, time, false, marked).await?;
-                (beneath, Some(time), (needs.late != Late::Ignored).then(late_watermark_field))
+                (beneath, Some(time), (needs.late != Late::Ignored).then(|| self.marks_field()))
             }
         };
         let (ttl_ms, monitor) = (self.ttl_ms(), self.settings.monitor.clone());

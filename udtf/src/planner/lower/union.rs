@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use arrow::array::AsArray;
 use arrow::datatypes::{DataType, Field, FieldRef, SchemaRef};
 use datafusion::common::{Result, ScalarValue};
 use datafusion::logical_expr::{LogicalPlan, Union};
@@ -16,7 +17,7 @@ use crate::operator::{Exchange, Interleave, KeyedExec, TimeColumn};
 use crate::planner::role::Role;
 use crate::planner::roles::roles;
 use crate::planner::tables::has_watermark;
-use crate::step::{Change, RowOrder, StepPlan, late_watermark_field};
+use crate::step::{Change, Marks, RowOrder, StepPlan};
 use crate::time::{Bound, Watermark, WatermarkCell, Zone};
 
 pub(super) type Exprs = Vec<Arc<dyn PhysicalExpr>>;
@@ -25,15 +26,6 @@ pub(super) type Exprs = Vec<Arc<dyn PhysicalExpr>>;
 pub(super) fn columns(rows: &StepPlan, count: usize) -> Exprs {
     let schema = rows.step.schema();
     (0..count).map(|at| Arc::new(Column::new(schema.field(at).name(), at)) as _).collect()
-}
-
-/// The hidden column of watermarks of `rows`, the plan of `input`, or what stands for one.
-pub(super) fn marks(rows: &StepPlan, input: &LogicalPlan) -> Arc<dyn PhysicalExpr> {
-    match hidden(rows, input) {
-        Some((at, field)) => Arc::new(Column::new(field.name(), at)),
-        None if has_watermark(input) => lit(ScalarValue::Int64(None)),
-        None => lit(Watermark::START.0),
-    }
 }
 
 /// The column that tells which input a row is from.
@@ -75,12 +67,12 @@ impl<'a> Lowering<'a> {
         }
 
         let has_changes = inputs.iter().any(|(rows, input)| changes(rows, input).is_some());
-        let last = is_timed.then(late_watermark_field).or(has_changes.then(Change::field));
+        let last = is_timed.then(|| self.marks_field()).or(has_changes.then(Change::field));
         let (schema, width) = (with_hidden(plan, last), plan.schema().fields().len());
         let fields: Vec<_> = schema.fields().iter().cloned().chain([input_field()]).collect();
         let branch = |((rows, input), number): ((StepPlan, &Arc<LogicalPlan>), i64)| {
             let mut exprs = columns(&rows, width + usize::from(changes(&rows, input).is_some()));
-            exprs.extend(is_timed.then(|| marks(&rows, input)));
+            exprs.extend(is_timed.then(|| self.marks(&rows, input)));
             exprs.resize(schema.fields().len(), lit(Change::Insert as i8));
             exprs.extend(is_ordered.then(|| lit(number)));
             (rows, exprs)
@@ -96,10 +88,23 @@ impl<'a> Lowering<'a> {
         }
         if needs.late == Late::Tagged {
             let mut exprs = columns(&rows, width);
-            exprs.push(lit(ScalarValue::Int64(None)));
+            exprs.push(self.constant_marks(None));
             rows = project(rows, exprs, &fields)?;
         }
         Ok(rows)
+    }
+
+    /// The hidden column of watermarks of `rows`, the plan of `input`, or what stands for one.
+    pub(super) fn marks(self, rows: &StepPlan, input: &LogicalPlan) -> Arc<dyn PhysicalExpr> {
+        match hidden(rows, input) {
+            Some((at, field)) => Arc::new(Column::new(field.name(), at)),
+            None => self.constant_marks((!has_watermark(input)).then_some(Watermark::START.0)),
+        }
+    }
+
+    fn constant_marks(self, watermark_ms: Option<i64>) -> Arc<dyn PhysicalExpr> {
+        let marks = Marks::without_origins(vec![watermark_ms].into(), &self.settings.monitor);
+        lit(ScalarValue::Struct(Arc::new(marks.as_struct().clone())))
     }
 
     /// The column of `plan` that tells when a row is given, and its zone if it is a `window_end`.

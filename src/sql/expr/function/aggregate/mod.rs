@@ -78,7 +78,11 @@ pub(in crate::sql::expr) fn split_aggregate(planned: Expr) -> (Expr, Vec<Expr>) 
 }
 
 /// Joins a function, the call's arguments and the call's clauses.
-fn apply(call: Call, function: impl Into<WindowFunctionDefinition>, of: DataType) -> Result<Typed> {
+pub(super) fn apply(
+    call: Call,
+    function: impl Into<WindowFunctionDefinition>,
+    of: DataType,
+) -> Result<Typed> {
     let args = call.args.into_iter().map(|arg| arg.expr).collect();
     let expr = match (call.clauses, function.into()) {
         (Some(Expr::WindowFunction(mut over)), function) => {

@@ -1,0 +1,131 @@
+//! The arguments of each command, and their help.
+
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand, ValueEnum, ValueHint};
+
+/// Runs Flink SQL window jobs. With no command, it opens a shell.
+#[derive(Parser)]
+#[command(name = "windrow", version, args_conflicts_with_subcommands = true)]
+#[command(after_help = "\
+Examples:
+  windrow                              the shell
+  windrow -i tables.sql                the shell, with your tables declared
+  windrow run job.sql                  run a script
+  windrow check jobs/*.sql             list all that would keep these from running")]
+pub(super) struct Arguments {
+    #[command(subcommand)]
+    pub(super) command: Option<Command>,
+    #[command(flatten)]
+    pub(super) shell: ShellArgs,
+}
+
+#[derive(Subcommand)]
+pub(super) enum Command {
+    /// Runs a script
+    #[command(after_help = "\
+Examples:
+  windrow run job.sql
+  windrow run job.sql --listen 9090    with a status page at http://127.0.0.1:9090/
+  windrow run job.sql -D execution.runtime-mode=batch
+  windrow run -e \"SELECT COUNT(*) FROM 'orders/*.parquet'\" --format json")]
+    Run(RunArgs),
+    /// Lists what is wrong or suspect in scripts; writes nothing and makes no connection
+    #[command(after_help = "\
+Examples:
+  windrow check job.sql                also tells whether the job fits its checkpoint
+  windrow check -i tables.sql jobs/*.sql")]
+    Check(CheckArgs),
+    /// Prints the script that lets a shell complete these commands
+    #[command(after_help = "\
+Examples:
+  source <(windrow completions bash)
+  windrow completions fish > ~/.config/fish/completions/windrow.fish")]
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+}
+
+#[derive(Args)]
+pub(super) struct ShellArgs {
+    #[command(flatten)]
+    pub(super) session: SessionArgs,
+    #[command(flatten)]
+    pub(super) output: OutputArgs,
+}
+
+#[derive(Args)]
+pub(super) struct RunArgs {
+    #[command(flatten)]
+    pub(super) source: Source,
+    #[command(flatten)]
+    pub(super) session: SessionArgs,
+    #[command(flatten)]
+    pub(super) output: OutputArgs,
+    /// On Ctrl-C or SIGTERM, fire the open windows and end the job for good
+    #[arg(long)]
+    pub(super) drain: bool,
+    /// Start over, and discard the job's checkpoint
+    #[arg(long)]
+    pub(super) fresh: bool,
+}
+
+#[derive(Args)]
+pub(super) struct CheckArgs {
+    /// Files of SQL statements, each for a run of its own
+    #[arg(value_name = "SCRIPT.sql", required = true, value_hint = ValueHint::FilePath)]
+    pub(super) scripts: Vec<PathBuf>,
+    #[command(flatten)]
+    pub(super) session: SessionArgs,
+}
+
+#[derive(Args)]
+#[group(required = true, multiple = false)]
+pub(super) struct Source {
+    /// The file of SQL statements
+    #[arg(value_name = "SCRIPT.sql", value_hint = ValueHint::FilePath)]
+    pub(super) script: Option<PathBuf>,
+    /// Run these statements instead of a file
+    // A script may begin with a `--` comment.
+    #[arg(short = 'e', value_name = "SQL", allow_hyphen_values = true)]
+    pub(super) sql: Option<String>,
+}
+
+#[derive(Args)]
+pub(super) struct SessionArgs {
+    /// A script to run first, such as one that declares tables
+    #[arg(short = 'i', long, value_name = "INIT.sql", value_hint = ValueHint::FilePath)]
+    pub(super) init: Option<PathBuf>,
+    /// Where Paimon tables are kept
+    #[arg(long, value_name = "DIR|URL", default_value = "./warehouse", value_hint = ValueHint::DirPath)]
+    pub(super) warehouse: String,
+    /// SET a setting first
+    #[arg(short = 'D', value_name = "KEY=VALUE", value_parser = parse_setting)]
+    pub(super) settings: Vec<(String, String)>,
+}
+
+#[derive(Args, Clone)]
+pub(super) struct OutputArgs {
+    /// How to print the rows of queries
+    #[arg(long, value_enum, default_value_t = Format::Table)]
+    pub(super) format: Format,
+    /// Print each change to a query's result, with an `op` column
+    #[arg(long)]
+    pub(super) changelog: bool,
+    /// Serve a status page, /metrics and /healthz; on loopback unless a host is given
+    #[arg(long, value_name = "[HOST:]PORT")]
+    pub(super) listen: Option<String>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(super) enum Format {
+    Table,
+    Csv,
+    Json,
+}
+
+fn parse_setting(argument: &str) -> Result<(String, String), &'static str> {
+    let (key, value) = argument.split_once('=').ok_or("it has no `=`")?;
+    Ok((key.trim().to_owned(), value.to_owned()))
+}

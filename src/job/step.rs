@@ -1,0 +1,52 @@
+//! One step of a job that writes tables.
+
+use arrow::array::RecordBatch;
+use futures::TryStreamExt;
+use windrow_udtf::StepSet;
+
+use super::Job;
+use super::held::Held;
+use super::target::Target;
+use crate::error::{Error, Result};
+
+/// Where the rows of a step go.
+pub(super) struct Outlets<'a> {
+    /// One for each query, and after them any that keeps the dropped rows.
+    pub(super) targets: &'a mut [Target],
+    /// Set if rows that wait for a commit must also be kept beside the checkpoints.
+    pub(super) held: Option<&'a mut Held>,
+    pub(super) job: &'a Job,
+}
+
+impl Outlets<'_> {
+    /// False if there is no step left.
+    pub(super) async fn step(&mut self, steps: &mut StepSet) -> Result<bool> {
+        let Some(outputs) = steps.next_step().await? else { return Ok(false) };
+        let queries = steps.queries().len();
+        for (at, mut rows) in outputs {
+            let span = self.targets[at].span;
+            loop {
+                let batch = rows.try_next().await.map_err(|error| Error::from(error).at(span))?;
+                if let Some(dropped) = steps.take_dropped_rows()? {
+                    self.write(queries, dropped).await?;
+                }
+                let Some(batch) = batch else { break };
+                self.write(at, batch).await?;
+                let written = self.targets[..queries].iter().map(|target| target.rows_written);
+                self.job.note_rows_written(written.sum());
+            }
+        }
+        Ok(true)
+    }
+
+    async fn write(&mut self, at: usize, rows: RecordBatch) -> Result<()> {
+        let target = &mut self.targets[at];
+        if rows.num_rows() == 0 {
+            return Ok(());
+        }
+        if let Some(held) = self.held.as_mut().filter(|_| target.sink.waits_for_commit()) {
+            held.add(at, &rows).await?;
+        }
+        target.write(rows).await
+    }
+}

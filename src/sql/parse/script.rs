@@ -1,0 +1,87 @@
+//! Cutting a script into statements, each of which is parsed whatever becomes of the others.
+
+use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
+
+use super::cursor::Cursor;
+use super::set::OpenSet;
+use super::{Text, depth, object, statement};
+use crate::error::{Error, Result};
+use crate::sql::dialect::FlinkDialect;
+use crate::sql::{Functions, Statement, TableName};
+
+pub(crate) struct Parsed {
+    pub(crate) statements: Vec<Result<Statement, Unparsed>>,
+    /// False if the text ends within a statement, a string or a comment.
+    pub(crate) is_complete: bool,
+}
+
+pub(crate) struct Unparsed {
+    pub(crate) error: Error,
+    /// The table or view that the statement was meant to create.
+    pub(crate) defines: Option<Box<TableName>>,
+}
+
+impl Parsed {
+    /// Fails at the first mistake.
+    pub(crate) fn all(self) -> Result<Vec<Statement>> {
+        self.statements.into_iter().map(|it| it.map_err(|it| it.error)).collect()
+    }
+}
+
+/// Parses every statement, and refuses whatever can be refused without a catalog.
+pub(crate) fn parse_script(script: &str, functions: &Functions) -> Parsed {
+    let text = Text::new(script);
+    let tokens = match text.tokenize() {
+        Ok(tokens) => tokens,
+        Err(error) => {
+            let is_complete =
+                !["unterminated", "EOF"].iter().any(|it| error.to_string().contains(it));
+            return Parsed {
+                statements: vec![Err(Unparsed { error, defines: None })],
+                is_complete,
+            };
+        }
+    };
+    let is_space = |token: &TokenWithSpan| matches!(token.token, Token::Whitespace(_));
+    let is_blank = |token: &TokenWithSpan| is_space(token) || token.token == Token::SemiColon;
+    let (mut statements, mut open) = (Vec::new(), None::<OpenSet>);
+    let pieces = tokens.split_inclusive(|token| token.token == Token::SemiColon);
+    for tokens in pieces.filter(|tokens| !tokens.iter().all(is_blank)) {
+        let dialect = FlinkDialect::new(tokens.len());
+        let cursor = || Cursor::new(&dialect, &text, tokens, functions.clone());
+        match depth::check(tokens).and_then(|()| piece(cursor()?, &mut open)) {
+            Ok(statement) => statements.extend(statement.map(Ok)),
+            Err(error) => {
+                open.iter_mut().for_each(|set| set.is_flawed = true);
+                let defines = cursor().ok().and_then(defined_name).map(Box::new);
+                statements.push(Err(Unparsed { error, defines }));
+            }
+        }
+    }
+    let last = tokens.iter().rfind(|token| !is_space(token));
+    let is_complete = open.is_none() && last.is_none_or(is_blank);
+    statements.extend(open.map(|set| Err(Unparsed { error: set.unended(), defines: None })));
+    Parsed { statements, is_complete }
+}
+
+/// What lies between two semicolons: a statement, or a part of the set that is `open`.
+fn piece(mut cursor: Cursor, open: &mut Option<OpenSet>) -> Result<Option<Statement>> {
+    if open.is_none() {
+        *open = OpenSet::begin(&mut cursor)?;
+    }
+    let statement = match open.take_if(|_| cursor.eat("END")) {
+        Some(set) => set.end()?,
+        None => match open {
+            Some(_) if cursor.at_end() => None,
+            Some(set) => set.add(&mut cursor).map(|()| None)?,
+            None => Some(statement(&mut cursor)?),
+        },
+    };
+    cursor.finish().map(|()| statement)
+}
+
+fn defined_name(mut cursor: Cursor) -> Option<TableName> {
+    cursor.expect("CREATE").and_then(|()| object(&mut cursor)).ok()?;
+    cursor.eat("IF NOT EXISTS");
+    cursor.table_name().ok()
+}

@@ -1,0 +1,46 @@
+//! Input past a stated limit is refused with that limit.
+
+use crate::sandbox::Sandbox;
+
+fn list(count: usize, item: impl Fn(usize) -> String) -> String {
+    (0..count).map(item).collect::<Vec<_>>().join(", ")
+}
+
+#[test]
+fn statements_that_would_multiply() {
+    let sandbox = Sandbox::new();
+    let doubling = |n| format!("t{} AS (SELECT * FROM t{n} UNION ALL SELECT * FROM t{n})", n + 1);
+    let sql = |depth| {
+        format!("WITH t0 AS (SELECT 1), {} SELECT COUNT(*) FROM t{depth}", list(depth, doubling))
+    };
+    assert_eq!(sandbox.rows(&sql(4)), "16");
+    sandbox.refuses(&sql(60), "more than 1000 SELECTs");
+    let cube =
+        format!("SELECT 1 FROM orders GROUP BY CUBE ({})", list(70, |n| format!("id + {n}")));
+    sandbox.refuses(&cube, "more than 4096 grouping sets");
+}
+
+#[test]
+fn columns() {
+    let sandbox = Sandbox::new();
+    sandbox.refuses(&format!("SELECT {}", list(4097, |n| n.to_string())), "more than 4096 columns");
+    let wide = format!("CREATE TABLE t ({})", list(4097, |n| format!("c{n} INT")));
+    sandbox.refuses(&wide, "more than 4096 columns");
+}
+
+#[test]
+fn windows_of_a_row() {
+    let hop = "HOP(TABLE orders, DESCRIPTOR(ts), INTERVAL '0.001' SECOND, INTERVAL '1' DAY)";
+    Sandbox::new().refuses(&format!("SELECT * FROM TABLE({hop})"), "over 10000000 windows");
+}
+
+#[test]
+fn records() {
+    let sandbox = Sandbox::new();
+    sandbox
+        .write("deep.json", format!("{{\"a\": {}{}}}", "[".repeat(100_000), "]".repeat(100_000)));
+    sandbox.write("long.json", format!("{{\"a\": \"{}\"}}", "x".repeat(18 << 20)));
+    for (file, words) in [("deep", "nested more than 1000 deep"), ("long", "longer than 16 MiB")] {
+        sandbox.refuses(&format!("SELECT * FROM '{file}.json'"), words);
+    }
+}
