@@ -31,9 +31,11 @@ EXECUTE STATEMENT SET BEGIN
 END;
 SELECT * FROM ticks;
 SELECT 1";
-    let run = check(&Sandbox::new(), sql);
+    let sandbox = Sandbox::new();
+    let run = check(&sandbox, sql);
     assert_eq!((run.status, run.out.as_str()), (Some(1), ""));
-    insta::assert_snapshot!(run.err);
+    let folder = sandbox.path("").canonicalize().unwrap();
+    insta::assert_snapshot!(run.err.replace(folder.to_str().unwrap(), "FOLDER"));
 }
 
 #[test]
@@ -54,7 +56,10 @@ fn it_writes_nothing_and_changes_no_table() {
     sandbox.csv(sql);
     let run = check(&sandbox, "ALTER TABLE ads.u ADD x INT; DROP TABLE ads.t; SELECT * FROM ads.t");
     assert!(run.err.contains("error: there is no table `ads.t`"), "{}", run.err);
-    assert_eq!(sandbox.rows("SELECT * FROM ads.t NATURAL JOIN ads.u WHERE id = 2"), "2,Oslo");
+    assert_eq!(
+        sandbox.rows("SELECT u.* FROM ads.t JOIN ads.u ON t.id = u.id WHERE t.id = 2"),
+        "2,Oslo"
+    );
 }
 
 #[test]
@@ -66,7 +71,7 @@ fn it_makes_no_connection() {
          SET 'execution.checkpointing.dir' = 's3://lake/checkpoints';
          CREATE TABLE k (id INT, now AS PROCTIME()) WITH ('connector' = 'kafka', 'topic' = 't',
            'properties.bootstrap.servers' = '{address}', 'scan.startup.mode' = 'earliest-offset', 'format' = 'json');
-         CREATE TABLE j (id INT) WITH ('connector' = 'jdbc', 'url' = 'jdbc:mysql://{address}/d', 'table-name' = 'j');
+         CREATE TABLE j (id INT) WITH ('connector' = 'jdbc', 'url' = 'jdbc:mysql://{address}/d', 'table-name' = 'j', 'username' = 'u');
          CREATE CATALOG lake WITH ('type' = 'paimon', 'warehouse' = 's3://lake/tables');
          CREATE TABLE lake.ads.t (id INT);
          INSERT INTO j SELECT * FROM lake.ads.t;

@@ -239,7 +239,7 @@ fn the_summary_says_what_delay_would_keep_the_rows() {
     let err = sandbox.run(&sql, &[]).err;
     let advice = "advice: the watermark of `orders` needs a delay of 1ms to keep 99% of the rows, \
                   15s for 99.9% and 1m 31s for all; it has 5s";
-    assert!(err.contains(advice) && err.contains(" 6 late") && !err.contains("a tenth"), "{err}");
+    assert!(err.contains(advice) && err.contains(" 1 late") && !err.contains("a tenth"), "{err}");
 
     let taken = format!("{}{sql}", crate::sandbox::ORDERS_DDL.replace("'5'", "'91'"));
     let err = sandbox.call(&["run", "-e", &taken]).err;

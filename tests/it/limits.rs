@@ -21,6 +21,31 @@ fn statements_that_would_multiply() {
 }
 
 #[test]
+fn expressions_that_would_multiply() {
+    let sandbox = Sandbox::new();
+    let nested = |pattern: &str, depth| {
+        let expr = (0..depth).fold("id".to_owned(), |inner, _| pattern.replace('?', &inner));
+        format!("SELECT {expr} FROM orders WHERE id = 2")
+    };
+    for pattern in [
+        "NULLIF(?, 1)",
+        "IF(? BETWEEN 1 AND 2, 2, 0)",
+        "IF(? BETWEEN SYMMETRIC 2 AND 1, 2, 0)",
+        "CASE ? WHEN 1 THEN 1 WHEN 2 THEN 2 END",
+        "CASE ? WHEN 0, 1 THEN 1 WHEN 2 THEN 2 END",
+    ] {
+        assert_eq!(sandbox.rows(&nested(pattern, 3)), "2");
+        sandbox.refuses(&nested(pattern, 25), "more than 100000 terms");
+    }
+
+    let view = |n| format!("CREATE VIEW v{} AS SELECT GREATEST(id, id) AS id FROM v{n};", n + 1);
+    let views: String = (0..40).map(view).collect();
+    let views = format!("CREATE VIEW v0 AS SELECT id FROM orders; {views}");
+    assert_eq!(sandbox.rows(&format!("{views} SELECT MAX(id) FROM v40")), "6");
+    sandbox.refuses(&format!("{views} SELECT * FROM v40 WHERE id > 1"), "more than 100000 terms");
+}
+
+#[test]
 fn columns() {
     let sandbox = Sandbox::new();
     sandbox.refuses(&format!("SELECT {}", list(4097, |n| n.to_string())), "more than 4096 columns");

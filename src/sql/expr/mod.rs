@@ -30,6 +30,7 @@ mod relation;
 mod rewrite;
 mod rows;
 mod site;
+mod size;
 mod syntax;
 #[cfg(test)]
 mod tests;

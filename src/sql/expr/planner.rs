@@ -11,6 +11,7 @@ use super::call::{Call, Typed};
 use super::function::{self, Functions, Kind};
 use super::kernel::Kernel;
 use super::site::Site;
+use super::size;
 use crate::error::{Error, ErrorKind, Result};
 use crate::types::SqlType;
 
@@ -59,20 +60,21 @@ fn bind(
     schema: &DFSchema,
     functions: &Functions,
 ) -> Result<Typed, DataFusionError> {
-    let (name, kind, binder): (_, _, Binder) =
-        match functions.find(name) {
-            Some((name, function)) => (name, function.kind(), Box::new(|call| function.bind(call))),
-            None => function::find(name)
-                .map(|(kind, it)| (name, kind, Box::new(it) as _))
-                .ok_or_else(unbound)?,
-        };
+    let (name, kind, binder): (_, _, Binder) = match functions.find(name) {
+        Some((name, function)) => (name, function.kind(), Box::new(|call| function.bind(call))),
+        None => function::find(name)
+            .map(|(kind, it)| (name, kind, Box::new(it) as _))
+            .ok_or_else(unbound)?,
+    };
     let mut clauses = None;
     if kind != Kind::Scalar {
         let (planned, arguments) = function::split_aggregate(args.pop().ok_or_else(unbound)?);
         (clauses, args) = (Some(planned), arguments);
     }
     let args = args.into_iter().map(|arg| typed(arg, schema)).collect::<Result<_, _>>()?;
-    Ok(binder(Call { name, args, site, clauses }).map_err(|error| site.locate(error))?)
+    let bound = binder(Call { name, args, site, clauses })
+        .and_then(|bound| size::check_copies(&bound.expr, 1).map(|()| bound));
+    Ok(bound.map_err(|error| site.locate(error))?)
 }
 
 /// An expression with its type, in the one Arrow type that carries that SQL type.

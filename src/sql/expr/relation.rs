@@ -21,6 +21,7 @@ use super::common_type::{common_type, unify};
 use super::interval;
 use super::planner::typed;
 use super::site::Site;
+use super::size;
 use crate::error::{Error, Result};
 use crate::sql::names::{query_of, select_all};
 use crate::types::{SqlType, type_name};
@@ -190,6 +191,7 @@ pub(crate) fn intervals_as_text(plan: LogicalPlan) -> Result<LogicalPlan> {
 
 /// Checks a planned query for what no single expression shows.
 pub(crate) fn finish(plan: LogicalPlan) -> Result<LogicalPlan> {
+    size::check_conditions(&plan)?;
     plan.apply_with_subqueries(|node| {
         if let LogicalPlan::Join(join) = node {
             for (left, right) in &join.on {

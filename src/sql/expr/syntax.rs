@@ -147,12 +147,18 @@ fn compared(parser: &mut Parser, left: &Expr, by: fn(Box<Expr>, Box<Expr>) -> Ex
 
 fn between_symmetric(parser: &mut Parser, value: &Expr) -> Parsed {
     let forward = parser.parse_between(value.clone(), false)?;
+    check_copies(&forward, 2)?;
     let mut backward = forward.clone();
     if let Expr::Between { low, high, .. } = &mut backward {
         std::mem::swap(low, high);
     }
     let (left, right) = (Box::new(forward), Box::new(backward));
     Ok(Expr::Nested(Box::new(Expr::BinaryOp { left, op: BinaryOperator::Or, right })))
+}
+
+fn check_copies(expr: &Expr, copies: usize) -> Result<(), ParserError> {
+    super::size::check_parsed_copies(expr, copies)
+        .map_err(|error| ParserError::ParserError(error.to_string()))
 }
 
 /// `(a - b) DAY TO SECOND` and the like. The units only choose between months and exact time.
@@ -206,6 +212,7 @@ fn case_of(parser: &mut Parser) -> Parsed {
     let else_result = otherwise.transpose()?;
     let end_token = AttachedToken(parser.expect_keyword(Keyword::END)?);
     let has_lists = branches.iter().any(|(list, _)| list.len() > 1);
+    check_copies(&value, branches.len())?;
     let branch = |(mut list, result): (Vec<Expr>, Expr)| {
         let condition = match has_lists {
             true => Expr::InList { expr: value.clone(), list, negated: false },

@@ -98,7 +98,7 @@ fn parse_alone<T>(
         let dialect = FlinkDialect::new(tokens.len());
         let mut cursor = Cursor::new(&dialect, &text, &tokens, Default::default())?;
         let parsed = parse(&mut cursor)?;
-        if cursor.at_end() {
+        if *cursor.peek(0) == Token::EOF {
             Ok(parsed)
         } else {
             Err(cursor.expected(format_args!("the end of the {what}")))

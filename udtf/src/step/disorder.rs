@@ -23,7 +23,7 @@ const BOUNDS_MS: [i64; 36] = [
 /// So many rows are all counted. Of those after them, one in [`STRIDE`] is.
 const EXACT_ROWS: u64 = 200_000;
 
-/// A prime, so that it keeps in step with no pattern in the rows.
+/// A prime, so that it keeps in step with no pattern in a batch.
 const STRIDE: usize = 17;
 
 /// A histogram of how far each row was behind the latest event time before it in its partition.
@@ -83,8 +83,9 @@ impl Disorder {
             }
             return;
         }
-        for (rows, peak_ms) in times_ms.chunks(STRIDE).zip(&survey.peaks_ms) {
-            self.count(latest_ms.max(*peak_ms).saturating_sub(rows[rows.len() - 1]), rows.len());
+        let sample = times_ms.iter().skip(first_sampled(times_ms)).step_by(STRIDE);
+        for (time_ms, peak_ms) in sample.zip(&survey.peaks_ms) {
+            self.count(latest_ms.max(*peak_ms).saturating_sub(*time_ms), STRIDE);
         }
     }
 
@@ -92,6 +93,11 @@ impl Disorder {
         let bounds_ms = &BOUNDS_MS[..BOUNDS_MS.len() - 1];
         self.counts[bounds_ms.partition_point(|bound_ms| *bound_ms <= disorder_ms)] += rows as u64;
     }
+}
+
+/// It varies, so that no place in a batch is sampled more often than another.
+fn first_sampled(times_ms: &[i64]) -> usize {
+    times_ms.first().map_or(0, |time_ms| time_ms.rem_euclid(STRIDE as i64) as usize)
 }
 
 /// What one pass over a batch's times finds, with no regard to the batches before it.
@@ -114,7 +120,8 @@ impl Survey {
             }
             latest_ms
         };
-        let peaks_ms = times_ms.chunks(STRIDE).map(peak).collect();
+        let (first, rest) = times_ms.split_at(times_ms.len().min(first_sampled(times_ms) + 1));
+        let peaks_ms = [first].into_iter().chain(rest.chunks(STRIDE)).map(peak).collect();
         Self { earliest_ms, latest_ms, worst_ms, peaks_ms }
     }
 }
@@ -130,7 +137,7 @@ mod tests {
             disorder.add(batch, &survey, latest_ms);
             latest_ms = latest_ms.max(survey.latest_ms);
         }
-        assert_eq!(disorder.rows(), times_ms.len() as u64);
+        assert!(disorder.rows().abs_diff(times_ms.len() as u64) <= times_ms.len() as u64 / 1000);
         [0.99, 0.999, 1.0].map(|share| disorder.delay_ms_to_keep(share))
     }
 

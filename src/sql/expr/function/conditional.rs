@@ -12,6 +12,7 @@ use crate::sql::expr::call::{Call, Param, Typed, sql_name};
 use crate::sql::expr::common_type::unify;
 use crate::sql::expr::compare::compare;
 use crate::sql::expr::site::Site;
+use crate::sql::expr::size;
 
 pub(super) const FUNCTIONS: Table = &[
     ("case", case),
@@ -37,6 +38,7 @@ fn case(call: Call) -> Result<Typed> {
 /// `CASE value WHEN …`: like [`case`], after the value.
 fn case_of(mut call: Call) -> Result<Typed> {
     let value = call.args.remove(0);
+    size::check_copies(&value.expr, call.args.len() / 2)?;
     for pair in call.args.chunks_exact_mut(2) {
         pair[0] = compare(value.clone(), Operator::Eq, pair[0].clone(), call.site)?;
     }
