@@ -42,6 +42,9 @@ pub(crate) enum RuntimeMode {
     Batch,
 }
 
+/// How many are asked for a table that was not found, since each costs a request on S3.
+const MAX_SEARCHED_DATABASES: usize = 20;
+
 #[derive(Clone)]
 pub(crate) struct Catalog {
     /// The catalogs, by name.
@@ -179,9 +182,29 @@ impl Catalog {
             let database = other.database.spelled_from(&self.current.catalog);
             return error.with_help(format!("did you mean `{database}.{}`?", other.table));
         }
+        if path.table.contains(['/', '.']) {
+            return error.with_help(format!("a file takes single quotes: '{}'", path.table));
+        }
         // A warehouse that cannot be listed costs only the suggestion.
+        if let Some(database) = self.database_with(path).await.ok().flatten() {
+            return error.with_help(format!("did you mean `{database}.{}`?", path.table));
+        }
         let known = self.names_in(&path.database, kind).await.unwrap_or_default();
         did_you_mean(error, &path.table, known.iter().map(String::as_str))
+    }
+
+    /// Another database of the warehouse of `path` that has a table of its name.
+    async fn database_with(&self, path: &Path) -> Result<Option<String>> {
+        let warehouse = self.warehouse(&path.database)?;
+        let mut others = warehouse.list_databases().await?;
+        others.retain(|name| *name != path.database.name);
+        for name in others.into_iter().take(MAX_SEARCHED_DATABASES) {
+            if warehouse.table(&name, &path.table).await?.is_some() {
+                let other = Database { name, ..path.database.clone() };
+                return Ok(Some(other.spelled_from(&self.current.catalog)));
+            }
+        }
+        Ok(None)
     }
 }
 

@@ -17,7 +17,7 @@ use crate::connector::paimon::{self, PaimonTable};
 use crate::connector::{self, TableSpec};
 use crate::error::{Error, Result};
 use crate::options::Options;
-use crate::sql::{self, ObjectKind, Query, Relation, TableName, TableUse};
+use crate::sql::{self, Name, ObjectKind, Query, Relation, TableName, TableUse};
 use crate::types::type_name;
 
 /// How deep views may stand on views. It also ends a view that has come to name itself.
@@ -62,16 +62,25 @@ impl Catalog {
             Some(Object::View(view)) => self.plan_view(view, state, mode).await?,
             _ => return self.definition(name, "DESCRIBE").await?.describe(state),
         };
-        let describe = |field: &arrow::datatypes::FieldRef| ColumnDescription {
-            name: field.name().clone(),
-            sql_type: type_name(field.data_type()),
-            nullable: field.is_nullable(),
-            key: None,
-            extras: None,
-            watermark: None,
-            comment: None,
-        };
-        Ok(view.schema().fields().iter().map(describe).collect())
+        Ok(view.schema().fields().iter().map(described).collect())
+    }
+
+    /// The columns that a query finds in the files at `path`.
+    pub(crate) async fn describe_files(path: &Name) -> Result<Vec<ColumnDescription>> {
+        let spec = connector::filesystem::describe(&path.text).await;
+        Ok(spec.map_err(|it| it.at(path.span))?.schema().fields().iter().map(described).collect())
+    }
+}
+
+fn described(field: &arrow::datatypes::FieldRef) -> ColumnDescription {
+    ColumnDescription {
+        name: field.name().clone(),
+        sql_type: type_name(field.data_type()),
+        nullable: field.is_nullable(),
+        key: None,
+        extras: None,
+        watermark: None,
+        comment: None,
     }
 }
 

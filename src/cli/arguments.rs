@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use clap::error::{ContextKind, ContextValue};
 use clap::{Args, Parser, Subcommand, ValueEnum, ValueHint};
 
 /// Runs Flink SQL window jobs. With no command, it opens a shell.
@@ -18,6 +19,21 @@ pub(super) struct Arguments {
     pub(super) command: Option<Command>,
     #[command(flatten)]
     pub(super) shell: ShellArgs,
+}
+
+impl Arguments {
+    /// Those of the process. It ends if they are wrong, or ask for help.
+    pub(super) fn read() -> Self {
+        Self::try_parse().unwrap_or_else(|mut error| {
+            let unknown = [ContextKind::InvalidSubcommand, ContextKind::InvalidArg];
+            let mut unknown = unknown.into_iter().filter_map(|kind| error.get(kind));
+            if unknown.any(|it| it.to_string() == "-f" || it.to_string().ends_with(".sql")) {
+                let tip = "to run a script: windrow run SCRIPT.sql".into();
+                error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![tip]));
+            }
+            error.exit()
+        })
+    }
 }
 
 #[derive(Subcommand)]

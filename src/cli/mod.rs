@@ -13,7 +13,7 @@ mod terminal;
 use std::io::Write;
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser};
+use clap::CommandFactory;
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
@@ -32,7 +32,7 @@ enum Status {
 }
 
 pub(crate) fn main() -> ExitCode {
-    let arguments = Arguments::parse();
+    let arguments = Arguments::read();
     let terminal = Terminal::new();
     // The main thread's stack has whatever size the system gave it.
     let thread = std::thread::Builder::new().stack_size(windrow::STACK_BYTES).spawn(move || {

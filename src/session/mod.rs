@@ -223,6 +223,9 @@ impl Session {
             Command::Describe(name) => {
                 listing::columns(&self.catalog.describe(name, &self.state(), mode).await?)?
             }
+            Command::DescribeFiles(path) => {
+                listing::columns(&Catalog::describe_files(path).await?)?
+            }
             Command::Change(change) => return self.change(change).await.map(|()| Outcome::Done),
         };
         Ok(Outcome::Rows(rows))

@@ -8,9 +8,10 @@ use std::ops::ControlFlow;
 
 use datafusion::common::DFSchema;
 use datafusion::sql::sqlparser::ast::{
-    Expr, FunctionArguments, GroupByExpr, Ident, Query, Select, SelectFlavor, SelectItem, SetExpr,
-    TableAlias, TableAliasColumnDef, TableFactor, TableWithJoins, VisitMut, VisitorMut,
-    WildcardAdditionalOptions, helpers::attached_token::AttachedToken,
+    Expr, FunctionArguments, GroupByExpr, Ident, ObjectName, Query, Select, SelectFlavor,
+    SelectItem, SelectItemQualifiedWildcardKind, SetExpr, TableAlias, TableAliasColumnDef,
+    TableFactor, TableWithJoins, VisitMut, VisitorMut, WildcardAdditionalOptions,
+    helpers::attached_token::AttachedToken,
 };
 
 /// Begins the name of a column that follows a `*`, whose position is unknown until it is planned.
@@ -73,6 +74,17 @@ impl VisitorMut for Namer {
                         *item = SelectItem::ExprWithAlias { expr: expr.clone(), alias };
                     }
                 }
+                SelectItem::QualifiedWildcard(
+                    SelectItemQualifiedWildcardKind::ObjectName(of),
+                    _,
+                ) => {
+                    // DataFusion finds `t.id` in `db.t`, but not `t.*`.
+                    let named: Vec<_> = tables.iter().filter(|it| is_named(it, of)).collect();
+                    if let [table] = named[..] {
+                        of.clone_from(table);
+                    }
+                    after_wildcard = true;
+                }
                 _ => after_wildcard = true,
             }
         }
@@ -116,29 +128,36 @@ fn own_name(expr: &Expr) -> Option<&str> {
 }
 
 /// Whether `expr` is a plain column, and not a field of one.
-fn is_column(expr: &Expr, tables: &[String]) -> bool {
+fn is_column(expr: &Expr, tables: &[ObjectName]) -> bool {
     match expr {
         Expr::Identifier(_) => true,
         Expr::CompoundIdentifier(parts) => {
-            parts.iter().nth_back(1).is_some_and(|table| tables.contains(&table.value))
+            let owner = parts.iter().nth_back(1).map(|owner| ObjectName::from(vec![owner.clone()]));
+            owner.is_some_and(|owner| tables.iter().any(|table| is_named(table, &owner)))
         }
         _ => false,
     }
 }
 
+/// Whether the last parts of `table` are those of `name`, quoted or not.
+fn is_named(table: &ObjectName, name: &ObjectName) -> bool {
+    let words = |name: &ObjectName| {
+        Vec::from_iter(name.0.iter().filter_map(|part| Some(part.as_ident()?.value.clone())))
+    };
+    words(table).ends_with(&words(name))
+}
+
 /// The names by which a FROM clause's columns can be qualified.
-fn table_names(from: &TableWithJoins, names: &mut Vec<String>) {
+fn table_names(from: &TableWithJoins, names: &mut Vec<ObjectName>) {
     for factor in from.joins.iter().map(|join| &join.relation).chain([&from.relation]) {
         match factor {
             TableFactor::Table { alias: Some(alias), .. }
             | TableFactor::Derived { alias: Some(alias), .. }
             | TableFactor::TableFunction { alias: Some(alias), .. }
             | TableFactor::NestedJoin { alias: Some(alias), .. } => {
-                names.push(alias.name.value.clone());
+                names.push(vec![alias.name.clone()].into());
             }
-            TableFactor::Table { name, .. } => {
-                names.extend(name.0.last().and_then(|last| Some(last.as_ident()?.value.clone())));
-            }
+            TableFactor::Table { name, .. } => names.push(name.clone()),
             TableFactor::NestedJoin { table_with_joins, .. } => {
                 table_names(table_with_joins, names)
             }

@@ -72,6 +72,7 @@ pub(crate) enum Command {
     },
     ShowCreate(TableName),
     Describe(TableName),
+    DescribeFiles(Name),
     Call(Call),
     /// `CREATE TABLE … AS`
     CreateFrom(Box<CreateTable>, Query),

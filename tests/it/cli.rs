@@ -114,6 +114,8 @@ fn a_wrong_call_has_status_2() {
     sandbox.write("huge.sql", vec![b' '; (16 << 20) + 1]);
     for (args, words) in [
         (&["walk"][..], "Usage"),
+        (&["job.sql"], "to run a script: windrow run"),
+        (&["-f", "job.sql"], "to run a script: windrow run"),
         (&["run"], "SCRIPT.sql"),
         (&["check"], "SCRIPT.sql"),
         (&["-i", "missing.sql"], "cannot read missing.sql"),

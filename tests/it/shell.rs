@@ -91,3 +91,19 @@ job id,table,partition,watermark,lag,state,silent for,read,late,rejected,holds b
     let run = shell(&sandbox, &sql);
     assert!(run.out.ends_with(shown), "{run:?}");
 }
+
+#[test]
+fn a_file_is_described_and_a_near_miss_gets_a_hint() {
+    let sandbox = Sandbox::new();
+    sandbox.write("a.json", r#"{"n": 1, "s": "x"}"#);
+    let sql = r#"DESCRIBE 'a.json';
+        SELECT * FROM "a.json";
+        SELECT * FROM in/a.json;
+        CREATE TABLE ads.totals (n INT) USING paimon;
+        SELECT * FROM totals;"#;
+    let run = shell(&sandbox, sql);
+    assert!(run.out.contains("\nn,BIGINT,true") && run.out.contains("\ns,STRING,true"), "{run:?}");
+    for words in ["quotes: 'a.json'", "quotes, as in FROM", "did you mean `ads.totals`?"] {
+        assert!(run.err.contains(words), "{}", run.err);
+    }
+}

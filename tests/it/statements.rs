@@ -146,3 +146,10 @@ fn a_script_may_end_its_lines_with_cr_and_stray_characters_are_named() {
     sandbox.refuses("SELECT \u{200b}1", "the invisible character U+200B");
     sandbox.refuses("SELECT 1;\0", "a NUL character");
 }
+
+#[test]
+fn a_star_may_leave_out_the_database_of_its_table() {
+    let sql = "CREATE DATABASE ads; CREATE VIEW ads.v AS SELECT id, city FROM orders;
+        SELECT v.*, orders.id FROM ads.`v`, orders WHERE v.id = 2 AND orders.id = 1";
+    assert_eq!(Sandbox::new().rows(sql), "2,Oslo,1");
+}

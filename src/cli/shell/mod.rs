@@ -20,7 +20,7 @@ const HELP: &str = "\
 A statement ends with `;`, and may take several lines. Tab completes; Up recalls; Ctrl-R searches.
 
   SELECT * FROM 'orders.csv' LIMIT 5;   any Parquet, Arrow, JSON or CSV file is a table
-  SHOW TABLES;  DESCRIBE name;          what there is
+  SHOW TABLES;  DESCRIBE name;          what there is; DESCRIBE takes a file too
   INSERT INTO name SELECT …;            starts a job in the background
   SHOW JOBS;  STOP JOB 'id';            WITH DRAIN fires its open windows, and ends it for good
   SHOW WATERMARKS;                      which partition a job waits for, and its late rows

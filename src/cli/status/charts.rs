@@ -92,8 +92,8 @@ fn lanes(windows: &[Range<i64>]) -> Vec<Vec<&Range<i64>>> {
 
 fn tail(name: &str) -> String {
     match name.char_indices().rev().nth(LABEL_CHARS) {
-        Some((from, _)) => format!("…{}", &name[from..]),
-        None => name.to_owned(),
+        Some((from @ 1.., _)) => format!("…{}", &name[from..]),
+        _ => name.to_owned(),
     }
 }
 

@@ -125,6 +125,9 @@ impl<'a> Cursor<'a> {
 
     fn trailing(&self) -> Error {
         let error = self.expected("the end of the statement");
+        if *self.peek(0) == Token::Div {
+            return error.with_help("a file takes single quotes, as in FROM 'data/orders.csv'");
+        }
         let begins_another = super::FIRST_WORDS.iter().any(|word| self.sees(word));
         if begins_another { error.with_help("is a `;` missing before this?") } else { error }
     }

@@ -160,7 +160,10 @@ fn command(cursor: &mut Cursor) -> Result<Command> {
         cursor.eat("WITH SAVEPOINT");
         Ok(Command::StopJob { id, drains: cursor.eat("WITH DRAIN") })
     } else if cursor.eat("DESCRIBE") || cursor.eat("DESC") {
-        cursor.table_name().map(Command::Describe)
+        match cursor.peek(0) {
+            Token::SingleQuotedString(_) => cursor.string().map(Command::DescribeFiles),
+            _ => cursor.table_name().map(Command::Describe),
+        }
     } else if cursor.eat("EXPLAIN") {
         cursor.eat("PLAN FOR");
         for detail in ["CHANGELOG_MODE", "ESTIMATED_COST", "JSON_EXECUTION_PLAN", "PLAN_ADVICE"] {
