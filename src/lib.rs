@@ -1,6 +1,10 @@
 #![doc = include_str!("../docs/library.md")]
+// The parts of a cluster that need none of Ballista's crates are built either way.
+#![cfg_attr(not(feature = "ballista"), allow(dead_code, unused_imports))]
 
 mod catalog;
+#[cfg(feature = "ballista")]
+pub mod cluster;
 mod connector;
 mod disk;
 mod error;

@@ -9,12 +9,14 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use datafusion::common::Span;
+use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
 use crate::secrets;
 
-/// Options, each with its place in the script.
-#[derive(Clone, Default)]
+/// Options, each with its place in the script. Serialized, they have no places and no secrets.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(from = "Vec<(String, String)>", into = "Vec<(String, String)>")]
 pub(crate) struct Options {
     values: BTreeMap<String, String>,
     spans: BTreeMap<String, Span>,
@@ -24,7 +26,23 @@ pub(crate) struct Options {
     prefix: String,
 }
 
+impl From<Options> for Vec<(String, String)> {
+    fn from(options: Options) -> Self {
+        options.values.into_iter().filter(|(key, value)| !secrets::is_secret(key, value)).collect()
+    }
+}
+
+impl From<Vec<(String, String)>> for Options {
+    fn from(pairs: Vec<(String, String)>) -> Self {
+        Self { values: pairs.into_iter().collect(), ..Self::default() }
+    }
+}
+
 impl Options {
+    pub(crate) fn has_secret(&self) -> bool {
+        self.iter().any(|(key, value)| secrets::is_secret(key, value))
+    }
+
     /// Sets an option. As in Flink, the last value of a repeated key holds.
     pub(crate) fn insert(&mut self, key: &str, value: &str, span: Option<Span>) {
         self.values.insert(key.to_owned(), value.to_owned());

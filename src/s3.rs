@@ -1,14 +1,20 @@
 //! How S3 is reached: Flink's `s3.*` options. What they leave open, the `AWS_*` variables decide.
 
+use serde::{Deserialize, Serialize};
+
 use crate::error::{Error, Result};
 use crate::options::Options;
 
-#[derive(Clone, Default, PartialEq, Eq)]
+/// Serialized, they have no keys.
+#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct S3Settings {
     endpoint: Option<String>,
     pub(crate) region: Option<String>,
+    #[serde(skip)]
     pub(crate) access_key: Option<String>,
+    #[serde(skip)]
     pub(crate) secret_key: Option<String>,
+    #[serde(skip)]
     pub(crate) session_token: Option<String>,
 }
 

@@ -13,11 +13,16 @@ const WORDS: &str = r"password|secret|token|jaas\.config|keystore\.key|key\.pem|
 /// The password in a URL.
 const IN_URL: &str = r"[?&]password=([^&'\s]+)|://[^/:@'\s]*:([^/'\s]+)@";
 
-/// `value`, unless `key` is that of a secret or the value holds one.
-pub(crate) fn shown<'a>(key: &str, value: &'a str) -> &'a str {
+/// Whether `key` is that of a secret, or `value` holds one.
+pub(crate) fn is_secret(key: &str, value: &str) -> bool {
     static KEY: LazyLock<Regex> = LazyLock::new(|| pattern(WORDS));
     static URL: LazyLock<Regex> = LazyLock::new(|| pattern(IN_URL));
-    if KEY.is_match(key) || URL.is_match(value) { HIDDEN } else { value }
+    KEY.is_match(key) || URL.is_match(value)
+}
+
+/// `value`, unless it is a secret.
+pub(crate) fn shown<'a>(key: &str, value: &'a str) -> &'a str {
+    if is_secret(key, value) { HIDDEN } else { value }
 }
 
 /// A script with a star for each character of its secrets. Lines, columns and quotes stay as they

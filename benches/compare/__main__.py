@@ -7,7 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from . import against_batch, against_flink, chart, scaling, state
+from . import against_batch, against_flink, chart, cluster, scaling, state
 from .bench import Bench
 from .engines import REPOSITORY, BenchmarkError, Windrow, build
 from .nexmark import timing as nexmark
@@ -24,6 +24,7 @@ TABLES = {
     "frames": scaling.frames,
     "checkpoints": state.checkpoints,
     "memory": state.beyond_memory,
+    "cluster": cluster.measure,
 }
 MEASURES = ["batch", "flink", *TABLES]
 

@@ -48,7 +48,7 @@ def literal(path: Path) -> str:
 
 def build(*target: str) -> Path:
     """Builds a program for release, and asks Cargo where it is."""
-    command = ["cargo", "build", "--release", "--locked", *target]
+    command = ["cargo", "build", "--release", "--locked", "--all-features", *target]
     command += ["--message-format", "json-render-diagnostics"]
     try:
         build = subprocess.run(command, cwd=REPOSITORY, stdout=subprocess.PIPE, check=True)

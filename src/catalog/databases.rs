@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
+
 use super::{Catalog, did_you_mean};
 use crate::connector::paimon::Warehouse;
 use crate::error::{Error, Result};
@@ -21,10 +23,10 @@ const PAIMON_DATABASE: &str = "default";
 pub(super) struct Mount {
     pub(super) warehouse: Warehouse,
     /// Its own options, which come before the session's settings.
-    s3: S3Settings,
-    default_database: String,
+    pub(super) s3: S3Settings,
+    pub(super) default_database: String,
     /// Those that this session has created, whether or not the warehouse has them yet.
-    databases: BTreeSet<String>,
+    pub(super) databases: BTreeSet<String>,
 }
 
 impl Mount {
@@ -43,7 +45,7 @@ impl Mount {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct Database {
     pub(crate) catalog: String,
     pub(crate) name: String,

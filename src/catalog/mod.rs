@@ -12,6 +12,7 @@ mod call;
 mod create_from;
 mod databases;
 mod definition;
+mod export;
 mod input;
 mod like;
 mod read;
@@ -24,7 +25,10 @@ mod write;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use self::databases::{Database, Mount};
+pub(crate) use self::export::Export;
 pub(crate) use self::table::ColumnDescription;
 use self::table::Table;
 use crate::connector::paimon::{Located, PaimonTable, Rehearsal};
@@ -59,7 +63,7 @@ pub(crate) struct Catalog {
 }
 
 /// A name with its catalog and database filled in.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 struct Path {
     database: Database,
     table: String,
@@ -72,7 +76,7 @@ enum Object {
 }
 
 /// A view is planned at each use, so that the settings of that moment apply.
-#[derive(Debug)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 struct View {
     query: Query,
     /// Empty when the query's own names hold.
@@ -147,7 +151,8 @@ impl Catalog {
     }
 
     /// The table of `'connector' = 'paimon'` that `spec` declares.
-    async fn located(&self, spec: TableSpec, is_written: bool) -> Result<Located> {
+    async fn located(&self, mut spec: TableSpec, is_written: bool) -> Result<Located> {
+        self.sources.confinement.iter().for_each(|it| it.anchor(&mut spec));
         Located::open(spec, (&self.s3, self.rehearsal.as_ref()), is_written).await
     }
 

@@ -141,10 +141,16 @@ impl<'a> Planner<'a> {
             let message = format!("a statement and its views name more than {MAX_MENTIONS} tables");
             return Err(Error::script(message));
         }
+        let confinement = self.catalog.sources.confinement.as_ref();
+        if confinement.is_some() && mention.options.has_secret() {
+            return Err(Error::script("a hint with a secret would be sent to the cluster")
+                .with_help("give each executor its keys with -D, or in AWS_* variables"));
+        }
         let name = match &mention.relation {
             Relation::Named(name) => name,
             Relation::Path(path) => {
-                let spec = connector::filesystem::describe(path).await?;
+                let place = confinement.map_or_else(|| path.clone(), |it| it.anchored(path));
+                let spec = connector::filesystem::describe(&place).await?;
                 let mut spec = with_hint(spec, mention)?;
                 if mention.is_looked_up {
                     spec.options.insert("connector", "filesystem", None);
@@ -251,7 +257,8 @@ impl<'a> Planner<'a> {
         }
         paimon::leave_stream_options(&mut options);
         let stored = Table::from_stored(table.spec_at(options.clone()).await?)?;
-        declared.unwrap_or(&stored).derive_bounded(table.rows(options).await?, self.state)
+        let pins = self.catalog.sources.confinement.as_ref().map(|it| &it.pins);
+        declared.unwrap_or(&stored).derive_bounded(table.rows(options, pins).await?, self.state)
     }
 
     /// `options`, with those that the mention gives or stands for.

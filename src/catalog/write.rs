@@ -4,7 +4,7 @@ use super::read::overlay;
 use super::table::check_distinct;
 use super::{Catalog, Object, did_you_mean};
 use crate::connector::paimon::PartitionValues;
-use crate::connector::{self, Console, Destination, TableSpec};
+use crate::connector::{self, Console, Destination, Sink, TableSpec};
 use crate::error::{Error, Result};
 use crate::sql::{self, Insert, Name};
 
@@ -46,6 +46,16 @@ impl Catalog {
         let overwrite =
             insert.overwrites.then(|| partition_values(&spec, &insert.partition, console.zone()));
         Ok(destination(spec, table.sink(overwrite.transpose()?.as_ref()).await?))
+    }
+
+    /// A table that has a `'connector'`, with `sink` in place of its own.
+    pub(crate) fn with_sink(&self, insert: &Insert, sink: Box<dyn Sink>) -> Result<Destination> {
+        let path = self.path(&insert.table)?;
+        let Some(Object::Table(table)) = self.object(&path) else {
+            return Err(Error::internal(format!("`{}` has no connector", insert.table)));
+        };
+        let table = TableSpec { name: insert.table.to_string(), ..table.written_spec() };
+        Ok(Destination { path: format!("{}.{}", path.database, path.table), table, sink })
     }
 }
 

@@ -1,5 +1,6 @@
 //! The arguments of each command, and their help.
 
+use std::net::IpAddr;
 use std::path::PathBuf;
 
 use clap::error::{ContextKind, ContextValue};
@@ -52,6 +53,14 @@ Examples:
   windrow check job.sql                also tells whether the job fits its checkpoint
   windrow check -i tables.sql jobs/*.sql")]
     Check(CheckArgs),
+    /// Starts a process of a cluster, for `run --cluster`
+    #[command(subcommand)]
+    #[command(after_help = "\
+Examples:
+  windrow cluster scheduler --port 50050
+  windrow cluster executor --scheduler 127.0.0.1:50050
+  windrow run backfill.sql --cluster 127.0.0.1:50050")]
+    Cluster(ClusterCommand),
     /// Prints the script that lets a shell complete these commands
     #[command(after_help = "\
 Examples:
@@ -60,6 +69,35 @@ Examples:
     Completions {
         /// The shell
         shell: clap_complete::Shell,
+    },
+}
+
+#[derive(Subcommand)]
+#[cfg_attr(not(feature = "ballista"), allow(dead_code))]
+pub(super) enum ClusterCommand {
+    /// Hands out the tasks of jobs; a cluster has one
+    Scheduler {
+        /// This machine's address on a trusted network
+        #[arg(long, value_name = "IP", default_value = "127.0.0.1")]
+        host: IpAddr,
+        /// The port to listen at
+        #[arg(long, default_value_t = 50050)]
+        port: u16,
+    },
+    /// Runs tasks, one at a time on all cores; start one on each machine
+    Executor {
+        /// Where the scheduler listens
+        #[arg(long, value_name = "HOST:PORT")]
+        scheduler: String,
+        /// This machine's address on a trusted network
+        #[arg(long, value_name = "IP", default_value = "127.0.0.1")]
+        host: IpAddr,
+        /// The first of two ports to listen at; 0 picks free ones
+        #[arg(long, default_value_t = 0)]
+        port: u16,
+        /// A setting of this machine: its threads, memory, temporary folders or keys for S3
+        #[arg(short = 'D', value_name = "KEY=VALUE", value_parser = parse_setting)]
+        settings: Vec<(String, String)>,
     },
 }
 
@@ -85,6 +123,9 @@ pub(super) struct RunArgs {
     /// Start over, and discard the job's checkpoint
     #[arg(long)]
     pub(super) fresh: bool,
+    /// Have the cluster of this scheduler run the jobs, which must end
+    #[arg(long, value_name = "HOST:PORT", conflicts_with_all = ["drain", "fresh"])]
+    pub(super) cluster: Option<String>,
 }
 
 #[derive(Args)]

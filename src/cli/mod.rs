@@ -2,6 +2,7 @@
 
 mod arguments;
 mod check;
+mod cluster;
 mod foreground;
 mod interrupt;
 mod open;
@@ -66,6 +67,7 @@ async fn dispatch(arguments: Arguments, terminal: &Terminal) -> Result<(), Statu
         None => shell::run(arguments.shell, terminal).await,
         Some(Command::Run(args)) => run::run(args, terminal).await,
         Some(Command::Check(args)) => check::run(args, terminal).await,
+        Some(Command::Cluster(command)) => cluster::serve(command, terminal).await,
         Some(Command::Completions { shell }) => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "windrow", &mut script);

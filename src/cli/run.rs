@@ -5,7 +5,7 @@ use windrow::{Script, Session};
 use super::arguments::RunArgs;
 use super::foreground::{Failure, Foreground};
 use super::terminal::Terminal;
-use super::{Status, open, status};
+use super::{Status, cluster, open, status};
 
 pub(super) async fn run(args: RunArgs, terminal: &Terminal) -> Result<(), Status> {
     let init = open::init_script(&args.session, terminal)?;
@@ -14,6 +14,9 @@ pub(super) async fn run(args: RunArgs, terminal: &Terminal) -> Result<(), Status
         Some(path) => open::script(path, &init, terminal)?,
     };
     let mut session = open::session(&args.session, terminal)?;
+    if let Some(scheduler) = &args.cluster {
+        cluster::join(&mut session, scheduler, terminal)?;
+    }
     status::serve(args.output.listen.as_deref(), session.jobs(), terminal).await?;
     let foreground = Foreground::new(terminal, args.output.clone())?;
     let result = execute([&init, &script], &mut session, &args, &foreground).await;

@@ -1,6 +1,7 @@
 //! Where rows come from and where they go: a folder or file for each connector.
 
 mod blackhole;
+mod confinement;
 mod datagen;
 pub(crate) mod filesystem;
 mod guard;
@@ -20,6 +21,7 @@ mod watermark;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+pub(crate) use confinement::Confinement;
 use datafusion::execution::SessionState;
 pub(crate) use metadata::MetadataColumn;
 pub(crate) use print::Console;
@@ -73,17 +75,21 @@ pub(crate) struct Sources {
     pub(crate) inputs: BTreeMap<String, input::Feed>,
     /// Set if no job is to run.
     pub(crate) obstacles: Option<Obstacles>,
+    /// Set if a cluster is to run it.
+    pub(crate) confinement: Option<Confinement>,
 }
 
 impl Sources {
     /// Checks a table's options, and opens it.
     pub(crate) fn stream(&self, mut spec: TableSpec) -> Result<StreamTable> {
+        self.confinement.iter().try_for_each(|it| it.admit(&mut spec))?;
         let (name, watermark) = (spec.name.clone(), WatermarkOptions::take(&mut spec.options)?);
         Ok(watermark.apply(StreamTable::new(name, self.source(spec)?)))
     }
 
     /// Checks a table's options, and opens it for a lookup join.
     pub(crate) fn lookup(&self, mut spec: TableSpec, state: &SessionState) -> Result<LookupTable> {
+        self.confinement.iter().try_for_each(|it| it.admit(&mut spec))?;
         WatermarkOptions::take(&mut spec.options)?;
         let (name, connector) = (spec.name.clone(), spec.options.get("connector"));
         let is_stream = connector == Some("upsert-kafka");

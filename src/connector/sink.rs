@@ -2,6 +2,8 @@
 
 use arrow::array::{Int8Array, RecordBatch};
 use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
+use windrow_udtf::Router;
 
 use crate::error::{Error, ErrorKind, Result};
 
@@ -54,6 +56,20 @@ pub(crate) trait Sink: Send {
         Err(Error::new(ErrorKind::Internal, "changes reached a table that only appends"))
     }
 
+    /// Set if sinks in other processes can write parts of one commit. It takes rows as
+    /// [`Self::write`] does, and those with equal hashes must have one writer.
+    fn router(&self) -> Option<Router> {
+        None
+    }
+
+    /// Adds what such a sink has prepared to its own next commit.
+    async fn adopt(&mut self, _pending: PendingCommit) -> Result<()> {
+        Err(Error::new(
+            ErrorKind::Internal,
+            "another process wrote for a table that has one writer",
+        ))
+    }
+
     /// Tells that the rows so far are all that the job gives up to this event time.
     fn note_watermark(&mut self, _watermark_ms: i64) {}
 
@@ -85,7 +101,7 @@ pub(crate) struct Owner {
 }
 
 /// What a sink does with a row. It decides which queries the sink takes, and in what order.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum SinkMode {
     /// Rows are only added. `has_rows` tells that an earlier run left some.
     Append { has_rows: bool },

@@ -10,6 +10,7 @@ use windrow_udtf::{Clock, Query, StepSet, TimeOptions};
 
 use super::checkpoint::{Checkpointing, Store, inspect};
 use super::handle::Tenure;
+use super::remote::Results;
 use super::runner::{Policy, Runner};
 use super::step::Outlets;
 use super::target::{Draft, Target};
@@ -35,6 +36,8 @@ pub struct Insert {
     /// One for each query of `steps`, and after them any that keeps the dropped rows.
     pub(super) targets: Vec<Target>,
     pub(super) checkpoints: Option<(Store, Policy)>,
+    /// One for each query if a cluster runs them, and else none.
+    remote: Vec<Results>,
     warnings: Vec<String>,
     started: Instant,
     drains: bool,
@@ -54,13 +57,17 @@ impl Insert {
         drafts.sort_by(|a, b| a.destination.path.cmp(&b.destination.path));
         refuse_shared_table(&drafts, dropped.as_ref())?;
         let is_unbounded = drafts.iter().any(|draft| draft.plan.shape.is_unbounded);
-        let is_saved = is_unbounded || wish.interval_ms.is_some();
+        // A cluster repeats what it loses, and needs no checkpoints.
+        let (is_remote, mut remote) = (drafts[0].plan.remote.is_some(), Vec::new());
+        let is_saved = is_unbounded || (wish.interval_ms.is_some() && !is_remote);
         let (must_step, mut queries) = (is_saved || drafts.len() > 1, Vec::new());
         for draft in &mut drafts {
             let span = draft.insert.table.span();
-            let mut options = draft.suit(must_step).map_err(|error| error.at(span))?;
+            let options = if is_remote { draft.suit_cluster() } else { draft.suit(must_step) };
+            let mut options = options.map_err(|error| error.at(span))?;
             options.saved_as = is_saved.then(|| draft.destination.path.clone());
             options.keeps_dropped_rows = dropped.as_ref().map(|_| dropped::records as _);
+            remote.extend(draft.submit(&options).await?);
             queries.push((draft.plan.logical.clone(), options));
         }
         let state = &drafts[0].plan.state;
@@ -88,7 +95,7 @@ impl Insert {
         let plan = Vec::from_iter(steps.queries().iter().zip(&targets).map(plan)).join("\n");
         let tenure = jobs.add(Some(tables), plan, steps.monitor());
         targets.extend(dropped);
-        Ok(Self { steps, targets, checkpoints, warnings, started, drains: false, tenure })
+        Ok(Self { steps, targets, checkpoints, remote, warnings, started, drains: false, tenure })
     }
 
     /// What is likely a mistake in the query. Show these before it runs.
@@ -165,7 +172,8 @@ impl Insert {
         };
         let (was_stopped, queries) =
             (stop.is_terminated() && !is_bounded, self.steps.queries().len());
-        let progress = progress_of(self.steps.monitor(), self.steps.queries());
+        let mut progress = progress_of(self.steps.monitor(), self.steps.queries());
+        progress.rows_read += self.remote.drain(..).map(|results| results.rows_read).sum::<u64>();
         drop(self.steps);
         let warnings = match outcome {
             Ok(warnings) => warnings,
@@ -220,7 +228,10 @@ impl Insert {
         let prepare = async {
             let mut outlets =
                 Outlets { targets: &mut self.targets, held: None, job: &self.tenure.0 };
-            while outlets.step(&mut self.steps).await? {}
+            for (at, results) in self.remote.iter_mut().enumerate() {
+                outlets.take(&mut self.steps, at, results).await?;
+            }
+            while self.remote.is_empty() && outlets.step(&mut self.steps).await? {}
             let mut commits = Vec::new();
             for (at, target) in self.targets.iter_mut().enumerate() {
                 commits.push(target.prepare(ONLY_COMMIT, self.steps.queries().get(at)).await?);

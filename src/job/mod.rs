@@ -7,6 +7,7 @@ mod explain;
 mod handle;
 mod held;
 mod insert;
+mod remote;
 mod rows;
 mod runner;
 #[cfg(test)]
@@ -14,6 +15,7 @@ mod simulation;
 mod step;
 mod summary;
 mod target;
+mod task;
 mod upsert;
 
 use arrow::array::{AsArray, Int8Array, RecordBatch};
@@ -26,10 +28,12 @@ pub(crate) use self::dropped::{DROPPED_ROWS_TABLE, DroppedRows};
 pub(crate) use self::handle::Stop;
 pub use self::handle::{CheckpointStatus, Job, JobStatus, Jobs};
 pub use self::insert::Insert;
+pub(crate) use self::remote::{Brief, Cluster, Delivery, Remote, Work};
 pub use self::rows::Rows;
 pub use self::summary::Summary;
 pub(crate) use self::summary::duration_text;
 pub(crate) use self::target::Draft;
+pub(crate) use self::task::{Assignment, Output};
 use crate::connector::ROWS_READ;
 use crate::error::{Error, Result};
 
@@ -39,6 +43,8 @@ pub(crate) struct Plan {
     state: SessionState,
     step_rows: Option<usize>,
     shape: ResultShape,
+    /// Set if a cluster is to run it.
+    remote: Option<Remote>,
 }
 
 impl Plan {
@@ -48,6 +54,7 @@ impl Plan {
         state: SessionState,
         step_rows: Option<usize>,
         is_streaming: bool,
+        remote: Option<Remote>,
     ) -> Result<Self> {
         let mut shape = windrow_udtf::result_shape(&logical, state.config_options())?;
         if shape.is_unbounded && !is_streaming {
@@ -55,8 +62,16 @@ impl Plan {
                 "give the table an end, or SET 'execution.runtime-mode' = 'streaming'",
             ));
         }
+        if shape.is_unbounded && remote.is_some() {
+            return Err(Error::unsupported(
+                "a cluster cannot run a job that never ends: each of its stages waits for the \
+                 end of the one before",
+            )
+            .with_help("to read what is there now, SET 'execution.runtime-mode' = 'batch'")
+            .with_help("or run it without --cluster, in one process or in several by key"));
+        }
         shape.updates &= is_streaming;
-        Ok(Self { logical, state, step_rows, shape })
+        Ok(Self { logical, state, step_rows, shape, remote })
     }
 
     pub(crate) fn warn(&mut self, warning: Option<String>) {
@@ -73,6 +88,14 @@ impl Plan {
 
     async fn steps(&self, order: RowOrder, wanted: Wanted) -> Result<Steps> {
         Ok(Steps::plan(&self.state, &self.logical, self.options(order, wanted)).await?)
+    }
+
+    /// Its rows in order, if a cluster is to give them.
+    async fn remote_rows(&self, wanted: Wanted) -> Result<Option<remote::Results>> {
+        let Some(remote) = &self.remote else { return Ok(None) };
+        let work =
+            Work::Query { query: remote.query.clone(), wants_changes: wanted == Wanted::Changes };
+        remote.submit(self, self.options(RowOrder::Defined, wanted), work).await.map(Some)
     }
 }
 
@@ -91,11 +114,16 @@ fn take_changes(is_changelog: bool, rows: &mut RecordBatch) -> Option<Int8Array>
 /// A job's progress, with the rows of the scans that run outside its steps.
 fn progress_of(monitor: Monitor, queries: &[Query]) -> Progress {
     let mut progress = monitor.progress();
-    let mut plans: Vec<_> = queries.iter().map(Query::physical_plan).collect();
+    progress.rows_read += queries.iter().map(rows_scanned).sum::<u64>();
+    progress
+}
+
+fn rows_scanned(query: &Query) -> u64 {
+    let (mut plans, mut scanned) = (vec![query.physical_plan()], 0);
     while let Some(plan) = plans.pop() {
         let rows = plan.metrics().and_then(|metrics| metrics.sum_by_name(ROWS_READ));
-        progress.rows_read += rows.map_or(0, |rows| rows.as_usize() as u64);
+        scanned += rows.map_or(0, |rows| rows.as_usize() as u64);
         plans.extend(plan.children());
     }
-    progress
+    scanned
 }

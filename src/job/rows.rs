@@ -13,6 +13,7 @@ use windrow_udtf::{Change, RowOrder, Steps};
 
 use super::explain::operators;
 use super::handle::Tenure;
+use super::remote::{Arrival, Results};
 use super::{Job, JobStatus, Jobs, Plan, Summary, Wanted, progress_of, take_changes};
 use crate::error::{Error, ErrorKind, Result};
 use crate::format::zone;
@@ -40,6 +41,8 @@ struct Query {
     plan: Plan,
     steps: Steps,
     step: Option<SendableRecordBatchStream>,
+    /// Set if a cluster gives the rows, in place of `steps`.
+    remote: Option<Results>,
     zone: String,
     rows_returned: u64,
     started: Instant,
@@ -55,7 +58,9 @@ impl Rows {
         let schema = zone::schema_in(&zone, &Arc::new(steps.query().schema().project(&visible)?));
         let is_changelog = steps.query().is_changelog();
         let tenure = jobs.add(None, operators(steps.query()), steps.monitor());
-        let query = Query { plan, steps, step: None, zone, rows_returned: 0, started, tenure };
+        let remote = plan.remote_rows(Wanted::FinalRows).await?;
+        let query =
+            Query { plan, steps, step: None, remote, zone, rows_returned: 0, started, tenure };
         let rows =
             Self { schema, origin: Origin::Query(Box::new(query)), is_changelog: false, span };
         if is_changelog { rows.with_op() } else { Ok(rows) }
@@ -98,6 +103,7 @@ impl Rows {
         if query.plan.shape.updates {
             let steps = query.plan.steps(RowOrder::Defined, Wanted::Changes).await;
             (query.steps, query.step) = (steps.map_err(|error| error.at(self.span))?, None);
+            query.remote = query.plan.remote_rows(Wanted::Changes).await?;
             query.tenure.0.replan(operators(query.steps.query()), query.steps.monitor());
         }
         self.with_op()
@@ -169,8 +175,9 @@ impl Rows {
 
     /// The account of a query so far. A listing has none.
     pub fn summary(&self) -> Option<Summary> {
-        let Query { steps, rows_returned, started, tenure, .. } = self.query()?;
-        let progress = progress_of(steps.monitor(), std::slice::from_ref(steps.query()));
+        let Query { steps, remote, rows_returned, started, tenure, .. } = self.query()?;
+        let mut progress = progress_of(steps.monitor(), std::slice::from_ref(steps.query()));
+        progress.rows_read += remote.as_ref().map_or(0, |results| results.rows_read);
         let summary = Summary::new(progress, self.is_bounded(), *rows_returned, started.elapsed());
         Some(Summary { advice: tenure.0.advice(), ..summary })
     }
@@ -203,19 +210,33 @@ impl Query {
     }
 
     async fn next_batch(&mut self) -> Result<Option<(RecordBatch, Option<Int8Array>)>> {
+        while let Some(mut batch) = self.next_rows().await? {
+            if batch.num_rows() > 0 {
+                self.rows_returned += batch.num_rows() as u64;
+                let changes = take_changes(self.steps.query().is_changelog(), &mut batch);
+                return Ok(Some((zone::rows_in(&self.zone, batch)?, changes)));
+            }
+        }
+        Ok(None)
+    }
+
+    async fn next_rows(&mut self) -> Result<Option<RecordBatch>> {
+        if let Some(results) = &mut self.remote {
+            while let Some(arrival) = results.next(&self.steps.monitor()).await? {
+                if let Arrival::Rows(rows) = arrival {
+                    return Ok(Some(rows));
+                }
+            }
+            return Ok(None);
+        }
         loop {
             if self.step.is_none() {
                 self.step = self.steps.next_step().await?;
             }
             let Some(step) = &mut self.step else { return Ok(None) };
             match step.try_next().await? {
-                Some(mut batch) if batch.num_rows() > 0 => {
-                    self.rows_returned += batch.num_rows() as u64;
-                    let changes = take_changes(self.steps.query().is_changelog(), &mut batch);
-                    return Ok(Some((zone::rows_in(&self.zone, batch)?, changes)));
-                }
-                Some(_) => {}
                 None => self.step = None,
+                rows => return Ok(rows),
             }
         }
     }

@@ -6,6 +6,7 @@ use windrow_udtf::StepSet;
 
 use super::Job;
 use super::held::Held;
+use super::remote::{Arrival, Results};
 use super::target::Target;
 use crate::error::{Error, Result};
 
@@ -37,6 +38,34 @@ impl Outlets<'_> {
             }
         }
         Ok(true)
+    }
+
+    /// Takes all that a cluster gives for the query `at` of `steps`.
+    pub(super) async fn take(
+        &mut self,
+        steps: &mut StepSet,
+        at: usize,
+        results: &mut Results,
+    ) -> Result<()> {
+        let (monitor, span) = (steps.monitor(), self.targets[at].span);
+        while let Some(arrival) = results.next(&monitor).await.map_err(|error| error.at(span))? {
+            match arrival {
+                Arrival::Rows(rows) => self.write(at, rows).await?,
+                Arrival::Files(files, rows) => {
+                    self.targets[at].sink.adopt(files).await?;
+                    self.targets[at].rows_written += rows;
+                }
+                Arrival::News => {
+                    if let Some(dropped) = steps.take_dropped_rows()? {
+                        self.write(steps.queries().len(), dropped).await?;
+                    }
+                }
+            }
+        }
+        if let Some((_, latest_ms)) = monitor.progress().event_times_ms {
+            self.targets[at].sink.note_watermark(latest_ms);
+        }
+        Ok(())
     }
 
     async fn write(&mut self, at: usize, rows: RecordBatch) -> Result<()> {

@@ -1,5 +1,7 @@
 //! One INSERT of a job: the way from a query's rows into a sink.
 
+use std::sync::Arc;
+
 use arrow::array::{AsArray, RecordBatch};
 use arrow::compute::{filter, filter_record_batch};
 use arrow::datatypes::SchemaRef;
@@ -7,6 +9,7 @@ use datafusion::common::Span;
 use windrow_udtf::{Query, RowOrder, StepOptions};
 
 use super::columns::{self, Columns};
+use super::remote::{Results, StandIn, Work};
 use super::upsert::{KeyColumn, keeps_rows_apart, needed_changes, newest_by_key};
 use super::{Plan, Wanted, take_changes};
 use crate::connector::{Destination, PendingCommit, Sink, SinkMode};
@@ -71,6 +74,34 @@ impl Draft<'_> {
         Ok(plan.options(order, wanted))
     }
 
+    /// As [`Self::suit`], for a cluster. In steps a GROUP BY can be spread by its keys, and a table
+    /// that several tasks append to has no order of rows to keep.
+    pub(super) fn suit_cluster(&mut self) -> Result<StepOptions> {
+        let (mut options, sink) = (self.suit(true)?, &self.destination.sink);
+        if sink.router().is_some() && matches!(sink.mode(), SinkMode::Append { .. }) {
+            options.order = RowOrder::Any;
+        }
+        Ok(options)
+    }
+
+    /// Its results, if a cluster is to run it.
+    pub(super) fn submit(
+        &self,
+        options: &StepOptions,
+    ) -> impl Future<Output = Result<Option<Results>>> {
+        let (sink, plan, options) = (&self.destination.sink, &self.plan, options.clone());
+        let stand_in = StandIn { mode: sink.mode(), waits_for_commit: sink.waits_for_commit() };
+        let work = Work::Insert {
+            insert: Box::new(self.insert.clone()),
+            stand_in: sink.router().is_none().then_some(stand_in),
+            keeps_dropped_rows: options.keeps_dropped_rows.is_some(),
+        };
+        async move {
+            let Some(remote) = &plan.remote else { return Ok(None) };
+            remote.submit(plan, options, work).await.map(Some)
+        }
+    }
+
     pub(super) fn into_target(self, query: &Query) -> Result<Target> {
         let (positions, zone) = (self.positions()?, sql::zone_of(&self.plan.state));
         let (table, schema) = (&self.destination.table, query.schema());
@@ -113,7 +144,7 @@ pub(super) struct Target {
     pub(super) rows_written: u64,
     /// That of the rows that it is given.
     pub(super) schema: SchemaRef,
-    columns: Columns,
+    pub(super) columns: Arc<Columns>,
     is_changelog: bool,
 }
 
@@ -134,7 +165,7 @@ impl Target {
             had_rows,
             rows_written: 0,
             schema,
-            columns,
+            columns: Arc::new(columns),
             is_changelog,
         }
     }

@@ -107,6 +107,7 @@ impl Session {
             console: self.console.clone(),
             functions: self.functions.clone(),
             jobs: Jobs::default(),
+            cluster: None,
         }
     }
 }

@@ -10,6 +10,7 @@ mod grid;
 mod input;
 mod listing;
 mod memory;
+mod remote;
 mod script;
 mod settings;
 mod watching;
@@ -34,7 +35,9 @@ use self::settings::Settings;
 use crate::catalog::{Catalog, RuntimeMode};
 use crate::connector::Console;
 use crate::error::Result;
-use crate::job::{DROPPED_ROWS_TABLE, Draft, DroppedRows, Insert, Jobs, Plan, Rows};
+use crate::job::{
+    Cluster, DROPPED_ROWS_TABLE, Draft, DroppedRows, Insert, Jobs, Plan, Remote, Rows,
+};
 use crate::sql::{self, Change, Command, Functions, Listing, Name, Work};
 
 /// A stack that is enough for the deepest statement that parses. Ordinary statements need far
@@ -49,6 +52,7 @@ pub struct Session {
     console: Console,
     functions: Functions,
     jobs: Jobs,
+    cluster: Option<Arc<dyn Cluster>>,
 }
 
 /// What a statement gives.
@@ -87,6 +91,7 @@ impl Session {
             console: Console::default(),
             functions,
             jobs: Jobs::default(),
+            cluster: None,
         })
     }
 
@@ -319,14 +324,20 @@ impl Session {
         query: &sql::Query,
         finish: fn(LogicalPlan) -> Result<LogicalPlan>,
     ) -> Result<Plan> {
-        let state = self.state();
-        let logical = self.catalog.plan(&[query], &state, self.settings.mode()).await?.remove(0);
-        self.with_settings(finish(logical)?, state)
+        let (state, catalog) = (self.state(), self.catalog_of_job()?);
+        let logical = catalog.plan(&[query], &state, self.settings.mode()).await?.remove(0);
+        let remote = self.remote(query, &catalog, &state)?;
+        self.with_settings(finish(logical)?, state, remote)
     }
 
-    fn with_settings(&self, logical: LogicalPlan, state: SessionState) -> Result<Plan> {
+    fn with_settings(
+        &self,
+        logical: LogicalPlan,
+        state: SessionState,
+        remote: Option<Remote>,
+    ) -> Result<Plan> {
         let is_streaming = self.settings.mode() == RuntimeMode::Streaming;
-        let mut plan = Plan::new(logical, state, self.settings.step_rows(), is_streaming)?;
+        let mut plan = Plan::new(logical, state, self.settings.step_rows(), is_streaming, remote)?;
         plan.warn(self.settings.warning());
         Ok(plan)
     }
@@ -339,10 +350,12 @@ impl Session {
             destinations.push(destination.map_err(|error| error.at(insert.table.span()))?);
         }
         let queries: Vec<_> = inserts.iter().map(|insert| &insert.query).collect();
-        let plans = self.catalog.plan(&queries, &state, self.settings.mode()).await?;
+        let catalog = self.catalog_of_job()?;
+        let plans = catalog.plan(&queries, &state, self.settings.mode()).await?;
         let mut drafts = Vec::new();
         for ((insert, destination), logical) in inserts.iter().zip(destinations).zip(plans) {
-            let plan = self.with_settings(logical, state.clone());
+            let remote = self.remote(&insert.query, &catalog, &state)?;
+            let plan = self.with_settings(logical, state.clone(), remote);
             let plan = plan.map_err(|error| error.at(insert.table.span()))?;
             drafts.push(Draft { insert, plan, destination });
         }

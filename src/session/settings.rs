@@ -15,6 +15,7 @@ use crate::error::{Error, Result};
 use crate::job::{Checkpointing, DROPPED_ROWS_TABLE};
 use crate::options::{Options, duration_ms, nearest, size_in_bytes};
 use crate::s3::S3Settings;
+use crate::secrets;
 use crate::sql::Name;
 use crate::types::UTC;
 
@@ -30,6 +31,9 @@ const CHECKPOINT_INTERVAL: &str = "execution.checkpointing.interval";
 const CHECKPOINT_DIR: &str = "execution.checkpointing.dir";
 const OLD_CHECKPOINT_DIR: &str = "state.checkpoints.dir";
 const JOB_NAME: &str = "pipeline.name";
+
+/// The tasks that a cluster gives to a table or an operator.
+const DEFAULT_TASKS: usize = 16;
 
 const MAX_PARALLELISM: usize = 1024;
 const MAX_BATCH_SIZE: usize = 1 << 20;
@@ -241,6 +245,19 @@ impl Settings {
             time.max_clock_lead = self.duration(MAX_CLOCK_LEAD).unwrap_or(time.max_clock_lead);
             state.config_mut().options_mut().extensions.insert(time);
         }
+    }
+
+    pub(super) fn tasks(&self) -> usize {
+        self.count(PARALLELISM).unwrap_or(DEFAULT_TASKS)
+    }
+
+    /// All but the secrets, and those that are about this machine.
+    pub(super) fn of_job(&self) -> Vec<(String, String)> {
+        let is_of_job = |(key, value): &(String, String)| {
+            ![PARALLELISM, MEMORY_LIMIT, TEMPORARY_FOLDERS].contains(&key.as_str())
+                && !secrets::is_secret(key, value)
+        };
+        self.values.clone().into_iter().filter(is_of_job).collect()
     }
 
     pub(super) fn memory(&self) -> Memory {

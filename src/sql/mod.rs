@@ -21,7 +21,7 @@ pub(crate) use constant::read_constant;
 pub(crate) use expr::{Body, Functions, UserFunction, intervals_as_text};
 pub(crate) use names::result_names;
 pub(crate) use parse::{
-    Parsed, Text, Unparsed, parse_script, parse_stored_expression, parse_table_name,
+    Parsed, Text, Unparsed, parse_one, parse_script, parse_stored_expression, parse_table_name,
 };
 pub(crate) use plan::{new_context, plan_expression, plan_query, rename_columns, zone_of};
 pub(crate) use query::{MAX_COLUMNS, Query, Relation, TableUse};

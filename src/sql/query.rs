@@ -4,6 +4,7 @@
 //! `FOR SYSTEM_TIME`. All of that is taken up or refused here.
 
 use std::ops::ControlFlow;
+use std::sync::Arc;
 
 use arrow::array::AsArray;
 use arrow::datatypes::TimestampMillisecondType;
@@ -36,6 +37,8 @@ const MAX_GROUPING_SETS: usize = 4096;
 #[derive(Debug, Clone)]
 pub(crate) struct Query {
     pub(super) ast: Box<ast::Query>,
+    /// As it was written.
+    pub(super) text: Arc<str>,
     /// Every mention of a table or view, in the order of the text.
     pub(crate) tables: Vec<TableUse>,
 }
@@ -90,6 +93,7 @@ pub(super) fn mention(name: &ObjectName) -> Mention {
 impl Query {
     pub(super) fn new(
         mut ast: Box<ast::Query>,
+        text: &str,
         hints: &mut Hints,
         tokens: &[TokenWithSpan],
         functions: &Functions,
@@ -105,7 +109,7 @@ impl Query {
         super::ttl::apply_hints(&mut ast, hints)?;
         windrow_udtf::rewrite_group_windows(&mut ast)?;
         super::expr::rewrite(&mut ast, functions)?;
-        Ok(Self { ast, tables })
+        Ok(Self { ast, text: text.into(), tables })
     }
 }
 

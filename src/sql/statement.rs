@@ -4,6 +4,7 @@ use std::fmt;
 
 use datafusion::common::Span;
 use datafusion::sql::sqlparser::ast;
+use serde::{Deserialize, Serialize};
 
 use super::{Query, Relation};
 use crate::options::Options;
@@ -142,9 +143,10 @@ pub(crate) enum Work {
 }
 
 /// An identifier or a string, without its quotes.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Name {
     pub(crate) text: String,
+    #[serde(skip)]
     pub(crate) span: Option<Span>,
 }
 
@@ -161,14 +163,14 @@ impl fmt::Display for Name {
 }
 
 /// `[catalog.]database`
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct DatabaseName {
     pub(crate) catalog: Option<Name>,
     pub(crate) database: Name,
 }
 
 /// `[[catalog.]database.]table`
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct TableName {
     pub(crate) database: Option<DatabaseName>,
     pub(crate) table: Name,
@@ -199,7 +201,7 @@ impl fmt::Display for TableName {
 }
 
 /// Whether a statement says `TEMPORARY`. A temporary object hides a regular one of its name.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) enum Lifetime {
     Temporary,
     Regular,
@@ -384,7 +386,7 @@ pub(crate) struct DropObject {
     pub(crate) if_exists: bool,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Insert {
     pub(crate) table: TableName,
     pub(crate) overwrites: bool,

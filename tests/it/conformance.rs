@@ -43,40 +43,66 @@ fn entries(folder: &Path) -> Vec<PathBuf> {
     paths
 }
 
-async fn check_group(group: &str) {
+fn cases_of(group: &str) -> Vec<PathBuf> {
     let mut cases = entries(&Path::new(ROOT).join("cases").join(group));
     cases.retain(|path| {
         path.to_str().is_some_and(|p| p.ends_with(".sql") && !p.ends_with(".flink.sql"))
     });
     assert!(!cases.is_empty());
+    cases
+}
+
+async fn check_group(group: &str) {
     let mut faults = Vec::new();
-    for path in cases {
-        let name = format!("{group}/{}", path.file_stem().unwrap().display());
-        faults.extend(fault_of(&path).await.map(|fault| format!("{name}: {fault}")));
+    for case in cases_of(group) {
+        for settings in SETTINGS {
+            let set =
+                |session: &mut Session| settings.iter().try_for_each(|it| session.set(it.0, it.1));
+            if let Some(fault) = fault_of(&case, set).await {
+                faults.push(format!("{}: {fault} (settings {settings:?})", case.display()));
+                break;
+            }
+        }
     }
     assert!(faults.is_empty(), "\n{}", faults.join("\n"));
 }
 
-async fn fault_of(case: &Path) -> Option<String> {
+/// All the cases but those that generate their rows.
+#[cfg(feature = "ballista")]
+pub async fn check_on_cluster(scheduler: &str) {
+    let mut cases: Vec<_> = GROUPS.iter().flat_map(|group| cases_of(group)).collect();
+    cases.retain(|case| !fs::read_to_string(case).unwrap().contains("'datagen'"));
+    let mut faults = Vec::new();
+    for case in &cases {
+        let join = |session: &mut Session| {
+            session.set("parallelism.default", "3")?;
+            session.use_cluster(scheduler)
+        };
+        faults.extend(fault_of(case, join).await.map(|it| format!("{}: {it}", case.display())));
+    }
+    assert!(cases.len() > 150 && faults.is_empty(), "\n{}", faults.join("\n"));
+}
+
+async fn fault_of(
+    case: &Path,
+    prepare: impl FnOnce(&mut Session) -> windrow::Result<()>,
+) -> Option<String> {
     let text = fs::read_to_string(case).unwrap();
     let words = text.lines().find_map(|line| line.strip_prefix("-- error: "));
-    for settings in SETTINGS {
-        let scratch = tempfile::tempdir().unwrap();
-        // The cases' paths start at their own folder, but all tests share a working directory.
-        let out = format!("'{}/", scratch.path().display());
-        let sql = text.replace("'data/", &format!("'{ROOT}/data/")).replace("'out/", &out);
-        let script = Script::new("case", &sql);
-        let fault = match (run(&script, settings, scratch.path()).await, words) {
-            (Ok(_), Some(_)) => Some("it ran, and should have been refused".to_owned()),
-            (Ok(answer), None) => answer.difference(&Answer::recorded(case)),
-            (Err(error), Some(words)) if mentions(&script, &error, words) => None,
-            (Err(error), _) => Some(format!("failed: {error}")),
-        };
-        if let Some(fault) = fault {
-            return Some(format!("{fault} (settings {settings:?})"));
-        }
+    let scratch = tempfile::tempdir().unwrap();
+    // The cases' paths start at their own folder, but all tests share a working directory.
+    let out = format!("'{}/", scratch.path().display());
+    let sql = text.replace("'data/", &format!("'{ROOT}/data/")).replace("'out/", &out);
+    let script = Script::new("case", &sql);
+    let mut session =
+        Session::with_warehouse(scratch.path().join("warehouse").to_str().unwrap()).unwrap();
+    prepare(&mut session).unwrap();
+    match (run(&script, session).await, words) {
+        (Ok(_), Some(_)) => Some("it ran, and should have been refused".to_owned()),
+        (Ok(answer), None) => answer.difference(&Answer::recorded(case)),
+        (Err(error), Some(words)) if mentions(&script, &error, words) => None,
+        (Err(error), _) => Some(format!("failed: {error}")),
     }
-    None
 }
 
 /// Whether an error is about the script's mistake, and has all the `words` outside what it quotes.
@@ -89,13 +115,7 @@ fn mentions(script: &Script, error: &Error, words: &str) -> bool {
 }
 
 /// The result of the script's last query.
-async fn run(
-    script: &Script,
-    settings: &[(&str, &str)],
-    scratch: &Path,
-) -> windrow::Result<Answer> {
-    let mut session = Session::with_warehouse(scratch.join("warehouse").to_str().unwrap())?;
-    settings.iter().try_for_each(|(key, value)| session.set(key, value))?;
+async fn run(script: &Script, mut session: Session) -> windrow::Result<Answer> {
     let mut answer = Answer::default();
     for statement in script.parse()? {
         match session.execute(&statement).await? {

@@ -6,6 +6,8 @@ mod changelog;
 mod check;
 mod checkpoints;
 mod cli;
+#[cfg(feature = "ballista")]
+mod cluster;
 mod conformance;
 mod datagen;
 #[cfg(unix)]

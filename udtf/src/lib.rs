@@ -3,7 +3,8 @@
 //! [`register`] teaches a session the window functions. A [`StreamTable`] declares a watermark on
 //! a table; its windows then come out as the watermark closes them, and late rows are dropped.
 //! [`Steps`] runs a query one micro-batch at a time, and accounts for its rows. A [`StepSet`] runs
-//! several together, and can save and restore their state.
+//! several together, and can save and restore their state. [`Stages`] cuts one that ends into tasks
+//! for several machines.
 //!
 //! ```
 //! use std::sync::Arc;
@@ -55,7 +56,10 @@ mod step;
 mod time;
 
 pub use aggregate::flink_aggregates;
-pub use job::{Query, Recovery, Saved, StepOptions, StepSet, Steps};
+pub use job::{
+    Query, Recovery, Router, RunningTask, Saved, Shipment, Stage, Stages, StepOptions, StepSet,
+    Steps, Task,
+};
 pub use planner::{
     ResultShape, parse_table_argument, register, result_shape, rewrite_group_windows,
 };

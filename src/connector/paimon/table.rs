@@ -10,6 +10,7 @@ use windrow_udtf::{LookupTable, StreamTable};
 use super::alter::{self, Alteration};
 use super::handle::Handle;
 use super::partitions::PartitionValues;
+use super::pins::Pins;
 use super::upkeep::{self, Effort, Expiry};
 use super::write::PaimonSink;
 use super::{definition, options, read};
@@ -51,9 +52,13 @@ impl PaimonTable {
         Ok(Self { handle: self.handle.with_overrides(overrides) })
     }
 
-    /// The rows of one snapshot: the latest, unless `options` travel in time.
-    pub(crate) async fn rows(&self, options: Options) -> Result<Arc<dyn TableProvider>> {
-        read::rows(&self.handle, options).await
+    /// The rows of one snapshot: the latest, unless `options` travel in time or `pins` have one.
+    pub(crate) async fn rows(
+        &self,
+        options: Options,
+        pins: Option<&Pins>,
+    ) -> Result<Arc<dyn TableProvider>> {
+        read::rows(&self.handle, options, pins).await
     }
 
     /// The rows of every snapshot as it comes.

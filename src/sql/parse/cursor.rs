@@ -22,6 +22,8 @@ pub(super) struct Cursor<'a> {
     text: &'a Text<'a>,
     /// The parser's tokens: no blanks or comments.
     tokens: Vec<TokenWithSpan>,
+    /// The place of the last token before any semicolon, which may be a hint.
+    end: Option<Span>,
     hints: Hints,
     functions: Functions,
 }
@@ -44,10 +46,11 @@ impl<'a> Cursor<'a> {
         tokens: &[TokenWithSpan],
         functions: Functions,
     ) -> Result<Self> {
+        let end = tokens.iter().rfind(|it| it.token != Token::SemiColon).and_then(span_of);
         let mut tokens = tokens.to_vec();
         let hints = Hints::collect(text, &mut tokens)?;
         tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
-        Ok(Self { parser: parser(dialect, &tokens), text, tokens, hints, functions })
+        Ok(Self { parser: parser(dialect, &tokens), text, tokens, end, hints, functions })
     }
 
     pub(super) fn peek(&self, ahead: usize) -> &Token {
@@ -264,7 +267,8 @@ impl<'a> Cursor<'a> {
         if !self.at_end() {
             return Err(self.trailing());
         }
-        Query::new(ast, &mut self.hints, &self.tokens, &self.functions)
+        let text = self.text.slice(start.map(|start| start.union_opt(&self.end)));
+        Query::new(ast, text, &mut self.hints, &self.tokens, &self.functions)
             .map_err(|error| error.at(start))
     }
 

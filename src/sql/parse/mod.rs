@@ -20,7 +20,7 @@ use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 
 use self::cursor::Cursor;
 pub(super) use self::hint::Hints;
-pub(crate) use self::script::{Parsed, Unparsed, parse_script};
+pub(crate) use self::script::{Parsed, Unparsed, parse_one, parse_script};
 pub(crate) use self::text::Text;
 use super::dialect::FlinkDialect;
 use super::statement::{

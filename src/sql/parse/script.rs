@@ -1,13 +1,15 @@
 //! Cutting a script into statements, each of which is parsed whatever becomes of the others.
 
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::cursor::Cursor;
 use super::set::OpenSet;
 use super::{Text, depth, object, statement};
 use crate::error::{Error, Result};
 use crate::sql::dialect::FlinkDialect;
-use crate::sql::{Functions, Statement, TableName};
+use crate::sql::{Command, Functions, Query, Statement, TableName, Work};
 
 pub(crate) struct Parsed {
     pub(crate) statements: Vec<Result<Statement, Unparsed>>,
@@ -62,6 +64,28 @@ pub(crate) fn parse_script(script: &str, functions: &Functions) -> Parsed {
     let is_complete = open.is_none() && last.is_none_or(is_blank);
     statements.extend(open.map(|set| Err(Unparsed { error: set.unended(), defines: None })));
     Parsed { statements, is_complete }
+}
+
+/// A statement that has parsed before, in another process.
+pub(crate) fn parse_one(text: &str) -> Result<Command> {
+    let parsed = parse_script(text, &Functions::default()).all();
+    let statement = parsed.map_err(|error| error.moved_to(None))?.pop();
+    Ok(statement.ok_or_else(|| Error::internal("a statement is empty"))?.command)
+}
+
+impl Serialize for Query {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        to.serialize_str(&self.text)
+    }
+}
+
+impl<'a> Deserialize<'a> for Query {
+    fn deserialize<D: Deserializer<'a>>(from: D) -> Result<Self, D::Error> {
+        match parse_one(&String::deserialize(from)?).map_err(D::Error::custom)? {
+            Command::Run(Work::Query(query)) => Ok(query),
+            _ => Err(D::Error::custom("it is no query")),
+        }
+    }
 }
 
 /// What lies between two semicolons: a statement, or a part of the set that is `open`.

@@ -33,6 +33,8 @@ enum Form {
 pub struct Files {
     folder: TempDir,
     ddl: String,
+    #[cfg(feature = "ballista")]
+    scheduler: Option<String>,
 }
 
 impl Files {
@@ -40,7 +42,17 @@ impl Files {
         let folder = tempfile::tempdir().unwrap();
         let events = folder.path().join("events");
         input.write(&events);
-        Self { ddl: input.ddl(&events), folder }
+        Self {
+            ddl: input.ddl(&events),
+            folder,
+            #[cfg(feature = "ballista")]
+            scheduler: None,
+        }
+    }
+
+    #[cfg(feature = "ballista")]
+    pub fn on_cluster(self, scheduler: &str) -> Self {
+        Self { scheduler: Some(scheduler.to_owned()), ..self }
     }
 
     /// Runs `sql` in a new session that has the table `events`. Gives the rows of its queries and
@@ -74,6 +86,10 @@ impl Files {
         }
         if let Some(limit) = settings.memory_kb {
             session.set("windrow.memory-limit", &format!("{limit} kb"))?;
+        }
+        #[cfg(feature = "ballista")]
+        if let Some(scheduler) = &self.scheduler {
+            session.use_cluster(scheduler)?;
         }
         Ok(session)
     }

@@ -49,7 +49,7 @@ fn punctual() -> impl Strategy<Value = Input> {
     input(DISORDER_S * 1000 + 1)
 }
 
-fn with_late_rows() -> impl Strategy<Value = Input> {
+pub fn with_late_rows() -> impl Strategy<Value = Input> {
     input(1000)
 }
 
@@ -158,13 +158,17 @@ fn applied(changes: Answer) -> Result<Answer, TestCaseError> {
     Ok(Answer { rows, ..changes })
 }
 
+pub fn any_query() -> impl Strategy<Value = String> {
+    prop_oneof![1 => windowed(), 2 => without_window()]
+}
+
 proptest! {
     #![proptest_config(cases(60))]
 
     #[test]
     fn with_no_late_row_a_stream_ends_as_a_batch_does(
         input in punctual(),
-        sql in prop_oneof![1 => windowed(), 2 => without_window()],
+        sql in any_query(),
         settings in settings(1..20),
     ) {
         let files = Files::new(&input);
@@ -194,7 +198,7 @@ proptest! {
     #[test]
     fn with_late_rows_the_settings_change_nothing(
         input in with_late_rows(),
-        sql in prop_oneof![1 => windowed(), 2 => without_window()],
+        sql in any_query(),
         settings in [settings(1..4), settings(4..40)],
     ) {
         let files = Files::new(&input);
@@ -205,7 +209,7 @@ proptest! {
     #[test]
     fn a_job_that_is_stopped_goes_on(
         input in with_late_rows(),
-        sql in prop_oneof![1 => windowed(), 2 => without_window()],
+        sql in any_query(),
         runs in runs(),
     ) {
         resumes(input, &sql, &runs)?;

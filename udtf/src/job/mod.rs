@@ -3,6 +3,7 @@
 mod query;
 mod saved;
 mod set;
+mod stages;
 
 use datafusion::common::Result;
 use datafusion::execution::{SendableRecordBatchStream, SessionState};
@@ -11,6 +12,7 @@ use datafusion::logical_expr::LogicalPlan;
 pub use self::query::{Query, StepOptions};
 pub use self::saved::{Recovery, Saved};
 pub use self::set::StepSet;
+pub use self::stages::{Router, RunningTask, Shipment, Stage, Stages, Task};
 use crate::step::Monitor;
 
 /// A planned query, to be run step by step.

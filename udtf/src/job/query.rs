@@ -31,6 +31,21 @@ pub struct StepOptions {
     pub keeps_dropped_rows: Option<RecordWriter>,
 }
 
+impl Settings {
+    pub(super) fn for_queries(
+        state: &SessionState,
+        queries: &[(LogicalPlan, StepOptions)],
+    ) -> Self {
+        let (usual, options) = (Self::new(state.config()), queries.iter().map(|it| &it.1));
+        let step_rows = options.clone().filter_map(|it| it.step_rows).min();
+        Self {
+            step_rows: step_rows.map_or(usual.step_rows, |rows| rows.max(1)),
+            monitor: Monitor::new(options.clone().find_map(|it| it.keeps_dropped_rows)),
+            ..usual
+        }
+    }
+}
+
 /// A planned query.
 pub struct Query {
     logical: LogicalPlan,

@@ -39,12 +39,8 @@ impl StepSet {
         state: &SessionState,
         queries: &[(LogicalPlan, StepOptions)],
     ) -> Result<Self> {
-        let mut settings = Settings::new(state.config());
-        let step_rows = queries.iter().filter_map(|(_, options)| options.step_rows).min();
-        settings.step_rows = step_rows.map_or(settings.step_rows, |rows| rows.max(1));
-        let monitor =
-            Monitor::new(queries.iter().find_map(|(_, options)| options.keeps_dropped_rows));
-        settings.monitor = monitor.clone();
+        let settings = Settings::for_queries(state, queries);
+        let monitor = settings.monitor.clone();
         let queries = Query::plan_all(state, queries, settings).await?;
 
         let waiting = (0..queries.len()).filter(|at| queries[*at].runs_once()).collect();

@@ -1,18 +1,19 @@
 //! The leaf of a step's plan: it hands out the rows of the current chunk.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
-use datafusion::common::{Result, internal_err};
+use datafusion::common::{Result, exec_err, internal_err};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 use parking_lot::Mutex;
 
 use super::feed::{Chunk, FeedPlan};
-use super::{Traits, step_properties};
+use super::{RowOrder, Traits, step_properties};
 use crate::time::{Watermark, WatermarkCell};
 
 /// The feed that some plans share, until the job starts and takes it.
@@ -30,6 +31,10 @@ pub(crate) struct StepInput {
     pub(super) is_resumable: bool,
     /// Whether an operator takes event time from it.
     pub(super) is_timed: bool,
+    /// The order that the plan needs, and whether each row comes with its watermark on arrival.
+    pub(crate) order: RowOrder,
+    pub(crate) is_exact: bool,
+    pub(crate) has_watermark: bool,
     /// A share for each thread. One after another, they hold the chunk's rows in order.
     shares: Vec<Mutex<Vec<RecordBatch>>>,
     pub(super) watermark: WatermarkCell,
@@ -44,6 +49,9 @@ impl StepInput {
             is_bounded: plan.is_bounded,
             is_resumable: true,
             is_timed: false,
+            order: RowOrder::Defined,
+            is_exact: false,
+            has_watermark: plan.columns.watermark.is_some(),
             shares: (0..plan.settings.threads).map(|_| Mutex::default()).collect(),
             watermark: WatermarkCell::new(Watermark::START),
         }
@@ -51,6 +59,23 @@ impl StepInput {
 
     pub(crate) fn shares_feed(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.intake, &other.intake)
+    }
+
+    /// Only before the job starts.
+    pub(crate) fn partition_names(&self) -> Vec<String> {
+        let plan = self.intake.lock();
+        plan.iter().flat_map(|plan| &plan.partitions).map(|it| it.name().to_owned()).collect()
+    }
+
+    /// Has the job read only the partitions of these names.
+    pub(crate) fn keep_partitions(&self, names: &[String]) -> Result<()> {
+        let mut missing: BTreeSet<_> = names.iter().map(String::as_str).collect();
+        if let Some(plan) = &mut *self.intake.lock() {
+            plan.partitions.retain(|partition| missing.remove(partition.name()));
+        }
+        missing
+            .first()
+            .map_or(Ok(()), |name| exec_err!("{name} is gone, or cannot be seen from here"))
     }
 
     pub(super) fn put(&self, chunk: &Chunk) -> Result<()> {
@@ -79,7 +104,7 @@ impl fmt::Debug for StepInput {
 
 #[derive(Debug)]
 pub(crate) struct ChunkExec {
-    pub(super) input: Arc<StepInput>,
+    pub(crate) input: Arc<StepInput>,
     description: String,
     properties: Arc<PlanProperties>,
 }

@@ -11,6 +11,7 @@ use futures::FutureExt;
 use futures::future::select_all;
 
 use super::{Driver, Pipeline, StepInput};
+use crate::time::Watermark;
 
 pub(crate) struct Drivers {
     /// In the order in which the plans first name their tables.
@@ -43,6 +44,11 @@ impl Drivers {
 
     pub(crate) fn have_ended(&self) -> bool {
         self.all.iter().all(Driver::has_ended)
+    }
+
+    /// The lowest of any table.
+    pub(crate) fn watermark(&self) -> Watermark {
+        self.all.iter().map(Driver::watermark).min().unwrap_or(Watermark::END)
     }
 
     /// The tables of `pool` that have not ended.

@@ -88,7 +88,7 @@ pub(crate) struct LateRow {
     pub(crate) times_ms: Option<(i64, i64)>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(super) enum Fate {
     Late,
     Rejected,
@@ -124,9 +124,13 @@ impl Bin {
         self.rows.is_empty()
     }
 
+    pub(super) fn take_rows(&mut self) -> Vec<(DroppedRow, Fate, String)> {
+        std::mem::take(&mut self.rows)
+    }
+
     /// Empties it, in the order of the rows' origins.
     pub(super) fn take(&mut self) -> Result<RecordBatch> {
-        let mut rows = std::mem::take(&mut self.rows);
+        let mut rows = self.take_rows();
         rows.sort();
         let text = |part: fn(&(DroppedRow, Fate, String)) -> Option<&str>| {
             Arc::new(rows.iter().map(part).collect::<StringArray>()) as ArrayRef

@@ -10,7 +10,7 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, Int64Array, StructArray};
-use arrow::datatypes::{DataType, Field, FieldRef, Fields};
+use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema};
 
 use super::Monitor;
 use super::dropped::{LateRow, Origin};
@@ -32,6 +32,10 @@ impl<'a> Marks<'a> {
     /// Whether `field` is the hidden column of a job that keeps its dropped rows.
     pub(crate) fn hold_records(field: &Field) -> bool {
         field.name() == NAME && *field.data_type() == DataType::Struct(parts(&DataType::Binary))
+    }
+
+    pub(crate) fn position(schema: &Schema) -> Option<usize> {
+        schema.fields().iter().rposition(|field| field.name() == NAME)
     }
 
     pub(crate) fn of(column: &'a ArrayRef) -> Self {

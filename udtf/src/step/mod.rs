@@ -6,11 +6,13 @@
 //!           ahead     watermark watermark   plans         rows               the steps
 //! ```
 
+mod account;
 mod assemble;
 mod board;
 mod change;
 mod chunk;
 mod cursor;
+mod cut;
 mod dimension;
 mod disorder;
 mod driver;
@@ -18,6 +20,7 @@ mod drivers;
 mod dropped;
 mod feed;
 mod follow;
+mod inbox;
 mod leads;
 mod marks;
 mod open;
@@ -39,6 +42,7 @@ mod timing;
 pub use board::{Activity, PartitionStatus, TableStatus};
 pub use change::Change;
 pub(crate) use chunk::{ChunkExec, StepInput};
+pub(crate) use cut::{Cut, Cuts, Dealer};
 pub use dimension::{Dimension, Finder, Lookup, LookupTable};
 pub use disorder::Disorder;
 pub(crate) use driver::{Driver, Receipt};
@@ -46,6 +50,7 @@ pub(crate) use drivers::Drivers;
 pub use dropped::RecordWriter;
 pub(crate) use dropped::{LateRow, Origin};
 pub use follow::{Bookmark, Follower};
+pub(crate) use inbox::{Inbox, InboxExec, Postmark};
 pub(crate) use marks::Marks;
 pub(crate) use open::{Lateness, Request, SharedScans};
 pub(crate) use pipeline::{Pipeline, StepPlan};

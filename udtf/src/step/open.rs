@@ -112,6 +112,8 @@ impl StreamTable {
         let mut input = StepInput::new(Arc::clone(&intake), read, &feed);
         input.traits.push(("table", self.name.clone()));
         (input.is_resumable, input.is_timed) = (self.is_resumable, is_marked);
+        input.order = request.order;
+        input.is_exact = request.lateness == Lateness::Exact && input.has_watermark;
         *intake.lock() = Some(feed);
         Ok(ChunkExec::new(input, Arc::new(Schema::new(fields)), description))
     }

@@ -8,7 +8,7 @@ use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::physical_plan::ExecutionPlan;
 use parking_lot::Mutex;
 
-use super::{ChunkExec, State, Stateful, StepInput, Traits};
+use super::{ChunkExec, Cuts, Dealer, RowOrder, State, Stateful, StepInput, Traits};
 use crate::state::{Budget, Disk};
 use crate::time::{Watermark, WatermarkCell};
 
@@ -21,10 +21,26 @@ pub(crate) struct StepPlan {
     pub(crate) watermark: WatermarkCell,
 }
 
+impl StepPlan {
+    /// Whether the plan that it is part of runs in stages.
+    pub(crate) fn is_cut(&self) -> bool {
+        self.pipeline.cuts.is_some()
+    }
+
+    /// Its rows beyond a cut, if the plan has cuts. `order` is what is asked of their taker.
+    pub(crate) fn dealt(self, dealer: Arc<dyn Dealer>, order: RowOrder) -> Self {
+        match self.pipeline.cuts.clone() {
+            Some(cuts) => cuts.beneath(self, dealer, order),
+            None => self,
+        }
+    }
+}
+
 /// It is filled while the plan is made, from the leaves up and from left to right.
 pub(crate) struct Pipeline {
     threads: usize,
     runtime: Arc<RuntimeEnv>,
+    cuts: Option<Arc<Cuts>>,
     tables: Mutex<Vec<Arc<StepInput>>>,
     /// Sets of tables whose watermarks one operator waits for.
     pools: Mutex<Vec<Vec<Arc<StepInput>>>>,
@@ -37,9 +53,18 @@ pub(crate) struct Pipeline {
 
 impl Pipeline {
     pub(crate) fn new(threads: usize, runtime: &Arc<RuntimeEnv>) -> Arc<Self> {
+        Self::with_cuts(threads, runtime, None)
+    }
+
+    pub(crate) fn with_cuts(
+        threads: usize,
+        runtime: &Arc<RuntimeEnv>,
+        cuts: Option<Arc<Cuts>>,
+    ) -> Arc<Self> {
         Arc::new(Self {
             threads,
             runtime: Arc::clone(runtime),
+            cuts,
             tables: Mutex::default(),
             pools: Mutex::default(),
             states: Mutex::default(),

@@ -105,7 +105,7 @@ impl Monitor {
         if rows.peek().is_none() {
             return;
         }
-        let (mut bin, mut board, mut count) = (self.0.bin.lock(), self.board(), 0);
+        let (mut bin, mut board, mut count) = (self.bin(), self.board(), 0);
         for LateRow { origin, times_ms } in rows {
             if !bin.is_news(origin.ticket) {
                 continue;
@@ -137,7 +137,7 @@ impl Monitor {
             progress.rows_rejected += count;
         });
         self.board().partitions[partition].status.rows_rejected += count;
-        let mut bin = self.0.bin.lock();
+        let mut bin = self.bin();
         for Rejection { place, reason, record } in rejections {
             if self.0.record_writer.is_some() {
                 let row = DroppedRow { place: Some(place), record: Some(record), ..of.clone() };
@@ -147,15 +147,15 @@ impl Monitor {
     }
 
     pub(crate) fn has_dropped_rows(&self) -> bool {
-        !self.0.bin.lock().is_empty()
+        !self.bin().is_empty()
     }
 
     pub(crate) fn take_dropped_rows(&self) -> Result<RecordBatch> {
-        self.0.bin.lock().take()
+        self.bin().take()
     }
 
-    pub(super) fn begin_step(&self) {
-        self.0.bin.lock().begin_step();
+    pub(crate) fn begin_step(&self) {
+        self.bin().begin_step();
     }
 
     /// The first of so many serials for tickets.
@@ -165,6 +165,10 @@ impl Monitor {
 
     pub(crate) fn record_writer(&self) -> Option<RecordWriter> {
         self.0.record_writer
+    }
+
+    pub(super) fn bin(&self) -> MutexGuard<'_, Bin> {
+        self.0.bin.lock()
     }
 
     pub(super) fn board(&self) -> MutexGuard<'_, Board> {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use datafusion::prelude::SessionConfig;
 
-use super::Monitor;
+use super::{Cuts, Monitor};
 use crate::time::TimeOptions;
 
 /// The rows that each thread gets in a full step: enough to dwarf the step's fixed cost, and few
@@ -30,6 +30,9 @@ pub(crate) struct Settings {
     pub(crate) step_rows: usize,
     pub(crate) time: TimeOptions,
     pub(crate) monitor: Monitor,
+    /// Set if the plan is cut into stages, which have up to `tasks` tasks for each table.
+    pub(crate) cuts: Option<Arc<Cuts>>,
+    pub(crate) tasks: usize,
 }
 
 impl Settings {
@@ -41,6 +44,8 @@ impl Settings {
             step_rows: STEP_ROWS_PER_THREAD * threads,
             time: TimeOptions::of(config.options()),
             monitor: Monitor::new(None),
+            cuts: None,
+            tasks: 1,
         }
     }
 

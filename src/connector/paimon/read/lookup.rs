@@ -39,6 +39,6 @@ impl Versions for Handle {
     }
 
     async fn table(&self) -> Result<Arc<dyn TableProvider>> {
-        rows(self, Options::default()).await
+        rows(self, Options::default(), None).await
     }
 }

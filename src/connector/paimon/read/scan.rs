@@ -8,6 +8,8 @@ use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::{Column, Statistics};
+use datafusion::config::ConfigOptions;
+use datafusion::datasource::empty::EmptyTable;
 use datafusion::error::Result as DataFusionResult;
 use datafusion::execution::{SendableRecordBatchStream, SessionStateBuilder, TaskContext};
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
@@ -26,6 +28,7 @@ use paimon_datafusion::PaimonTableProvider;
 use crate::connector::ROWS_READ;
 use crate::connector::paimon::error::from_datafusion;
 use crate::connector::paimon::handle::Handle;
+use crate::connector::paimon::pins::Pins;
 use crate::connector::paimon::rows::BATCH_ROWS;
 use crate::connector::paimon::{definition, types};
 use crate::error::{Error, Result};
@@ -38,8 +41,19 @@ pub(super) const TIME_TRAVEL: [&str; 4] =
 const READ_AHEAD_BATCHES: usize = 32;
 
 /// The table's rows: the latest, or those of the snapshot that `options` select.
-pub(crate) async fn rows(handle: &Handle, options: Options) -> Result<Arc<dyn TableProvider>> {
-    let table = travel(handle, options).await?;
+pub(crate) async fn rows(
+    handle: &Handle,
+    options: Options,
+    pins: Option<&Pins>,
+) -> Result<Arc<dyn TableProvider>> {
+    let pins = pins.filter(|_| TIME_TRAVEL.iter().all(|key| options.get(key).is_none()));
+    let mut table = travel(handle, options).await?;
+    if let Some(pins) = pins {
+        match pins.table(handle).await? {
+            Some(pinned) => table = pinned,
+            None => return Ok(Arc::new(EmptyTable::new(definition::to_spec(&table)?.schema()))),
+        }
+    }
     let table = table
         .copy_with_options(HashMap::from([("read.batch-size".into(), BATCH_ROWS.to_string())]));
     let (name, schema) = (table.identifier().to_string(), definition::to_spec(&table)?.schema());
@@ -137,7 +151,7 @@ impl TableProvider for Converted {
 /// Gives the rows of one split after another, while the next splits are read on other threads.
 ///
 /// To the optimizer it is a leaf, since repartitioning beneath it would undo the order.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 struct InOrderExec {
     name: String,
     splits: Arc<dyn ExecutionPlan>,
@@ -165,6 +179,19 @@ impl ExecutionPlan for InOrderExec {
         Ok(self)
     }
 
+    /// Each partition then has a run of the splits, so that they are in order one after another.
+    fn repartitioned(
+        &self,
+        count: usize,
+        _: &ConfigOptions,
+    ) -> DataFusionResult<Option<Arc<dyn ExecutionPlan>>> {
+        let count = count.min(self.splits.output_partitioning().partition_count());
+        let properties = PlanProperties::clone(&self.properties);
+        let properties = properties.with_partitioning(Partitioning::UnknownPartitioning(count));
+        Ok((count > 1)
+            .then(|| Arc::new(Self { properties: properties.into(), ..self.clone() }) as _))
+    }
+
     fn metrics(&self) -> Option<MetricsSet> {
         Some(self.metrics.clone_inner())
     }
@@ -176,13 +203,15 @@ impl ExecutionPlan for InOrderExec {
 
     fn execute(
         &self,
-        _: usize,
+        run: usize,
         context: Arc<TaskContext>,
     ) -> DataFusionResult<SendableRecordBatchStream> {
         let (name, splits, schema) = (self.name.clone(), self.splits.clone(), self.schema());
         let threads = context.session_config().target_partitions();
         let rows_read = MetricBuilder::new(&self.metrics).global_counter(ROWS_READ);
-        let rows = stream::iter(0..splits.output_partitioning().partition_count())
+        let (all, runs) = (splits.output_partitioning(), &self.properties.partitioning);
+        let first_of = |run| run * all.partition_count() / runs.partition_count();
+        let rows = stream::iter(first_of(run)..first_of(run + 1))
             .map(move |split| {
                 let rows = splits.execute(split, context.clone());
                 future::ready(rows.map(|rows| read_ahead(rows, schema.clone())))

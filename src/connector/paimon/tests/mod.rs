@@ -122,7 +122,7 @@ impl Fixture {
             Some((_, system)) => {
                 self.table().await.system_table(system, to_options(options)).await?
             }
-            None => self.table().await.rows(to_options(options)).await?,
+            None => self.table().await.rows(to_options(options), None).await?,
         };
         let context = SessionContext::new();
         context.register_table("t", provider)?;

@@ -65,7 +65,7 @@ async fn filters_and_projections_reach_the_scan() {
     let fixture = Fixture::with(&partitioned(&["p", "k"], &[])).await;
     fixture.insert("VALUES ('x', 1, 'a'), ('y', 2, 'b'), ('z', 3, 'c')").await;
     let context = SessionContext::new();
-    let table = fixture.table().await.rows(Options::default()).await.unwrap();
+    let table = fixture.table().await.rows(Options::default(), None).await.unwrap();
     context.register_table("t", table).unwrap();
     let query = context.sql("SELECT v FROM t WHERE p = 'y'").await.unwrap();
     let plan = query.create_physical_plan().await.unwrap();
@@ -82,7 +82,7 @@ async fn rows_come_in_the_same_order_on_every_run() {
         fixture.insert("SELECT value % 5, value, 'b' FROM range(300, 500)").await;
         let context =
             SessionContext::new_with_config(SessionConfig::new().with_target_partitions(threads));
-        let table = fixture.table().await.rows(Options::default()).await;
+        let table = fixture.table().await.rows(Options::default(), None).await;
         orders.push(lines(&context.read_table(table.unwrap()).unwrap().collect().await.unwrap()));
     }
     assert_eq!(orders[0].len(), 500);

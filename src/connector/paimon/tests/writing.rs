@@ -198,7 +198,7 @@ async fn extreme_values_come_back_unchanged() {
 /// Statistics and bucket hashes of the values in `v` must not prune a row that a filter keeps.
 async fn assert_filters_agree(fixture: &Fixture, rows: RecordBatch) {
     let context = SessionContext::new();
-    let table = fixture.table().await.rows(Options::default()).await;
+    let table = fixture.table().await.rows(Options::default(), None).await;
     let stored = context.read_table(table.unwrap()).unwrap();
     let values = rows.column(1);
     for row in 0..rows.num_rows() {

@@ -7,6 +7,7 @@
 mod commit;
 mod prepared;
 mod recovery;
+mod router;
 mod sink;
 mod writer;
 

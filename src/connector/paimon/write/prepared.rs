@@ -39,6 +39,18 @@ impl Prepared {
         })
     }
 
+    /// Adds the files of another writer, which has written other buckets.
+    pub(super) fn join(&mut self, other: Self) -> Result<()> {
+        if other.table_created_ms != self.table_created_ms {
+            return Err(Error::data("the table was dropped and created again while the job ran"));
+        }
+        self.base_snapshot = self.base_snapshot.min(other.base_snapshot);
+        self.is_stale |= other.is_stale;
+        self.messages.extend(other.messages);
+        self.messages.sort_by_cached_key(bucket_of);
+        Ok(())
+    }
+
     pub(super) fn encode(&self) -> Result<PendingCommit> {
         let mut bytes = vec![ENCODING_VERSION];
         bytes.put_i32(COMMIT_MESSAGE_SERIALIZER_VERSION);

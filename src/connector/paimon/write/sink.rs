@@ -3,10 +3,12 @@
 use arrow::array::{Int8Array, RecordBatch};
 use async_trait::async_trait;
 use uuid::Uuid;
+use windrow_udtf::Router;
 
 use super::commit::{Committer, Overwrite};
 use super::prepared::{Prepared, bucket_of};
 use super::recovery::{self, Pin};
+use super::router::router;
 use super::writer::{Writer, Written};
 use crate::connector::paimon::handle::Handle;
 use crate::connector::paimon::log::{Failure, Ledger};
@@ -28,6 +30,8 @@ pub(crate) struct PaimonSink {
     /// Held while any file is written and not committed.
     lock: Option<Lock>,
     writer: Writer,
+    /// What sinks in other processes have prepared for its next commit.
+    adopted: Vec<Prepared>,
     ledger: Ledger,
     watermark_ms: Option<i64>,
     /// What `prepare` gave out and `commit` has not published.
@@ -64,6 +68,7 @@ impl PaimonSink {
             user,
             overwrite,
             lock: None,
+            adopted: Vec::new(),
             ledger: Ledger::default(),
             watermark_ms: None,
             uncommitted: Vec::new(),
@@ -120,7 +125,7 @@ impl PaimonSink {
             self.lock().await?;
         }
         let Written { messages, base_snapshot, is_stale } = self.writer.prepare().await?;
-        let prepared = Prepared {
+        let mut prepared = Prepared {
             table_created_ms: self.handle.created_ms().await?,
             number: number as i64,
             base_snapshot,
@@ -128,6 +133,7 @@ impl PaimonSink {
             is_stale,
             watermark_ms: self.watermark_ms,
         };
+        self.adopted.drain(..).try_for_each(|other| prepared.join(other))?;
         let pending = prepared.encode()?;
         if self.has_effect(&prepared) {
             self.uncommitted.push(pending.clone());
@@ -191,6 +197,15 @@ impl Sink for PaimonSink {
         self.write_rows(&rows, Some(changes)).await.map_err(|error| failed(&self.handle, error))
     }
 
+    fn router(&self) -> Option<Router> {
+        Some(router(&self.handle))
+    }
+
+    async fn adopt(&mut self, pending: PendingCommit) -> Result<()> {
+        self.adopted.push(Prepared::decode(&pending)?);
+        self.lock().await.map_err(|error| failed(&self.handle, error))
+    }
+
     fn note_watermark(&mut self, watermark_ms: i64) {
         self.watermark_ms = Some(watermark_ms);
     }
@@ -219,7 +234,8 @@ impl Sink for PaimonSink {
 
     async fn abort(&mut self) {
         let unnamed = self.uncommitted.drain(..).filter(|_| self.checkpoints.is_none());
-        for prepared in unnamed.flat_map(|pending| Prepared::decode(&pending)).collect::<Vec<_>>() {
+        let unnamed = unnamed.flat_map(|pending| Prepared::decode(&pending));
+        for prepared in Vec::from_iter(unnamed.chain(self.adopted.drain(..))) {
             self.handle.discard(&prepared.messages).await;
         }
         self.writer.abort().await;

@@ -13,6 +13,7 @@ use futures::future::{BoxFuture, Shared};
 use futures::{FutureExt, TryStreamExt, stream};
 
 use super::aggregation::Aggregation;
+use super::dealer::Reducing;
 use super::operator::{Firing, Operator};
 use crate::operator::Output;
 use crate::step::{Pipeline, RowOrder, StepPlan, Traits, in_batches, step_properties};
@@ -36,8 +37,10 @@ impl WindowAggregateExec {
         order: RowOrder,
         traits: Traits,
     ) -> StepPlan {
+        let (aggregation, is_cut) = (Arc::new(aggregation), input.is_cut());
+        let input = input.dealt(Arc::new(Reducing(Arc::clone(&aggregation))), order);
         let StepPlan { step: input, pipeline, watermark } = input;
-        let operator = Arc::new(Operator::new(aggregation, order, watermark, &pipeline));
+        let operator = Arc::new(Operator::new(aggregation, is_cut, order, watermark, &pipeline));
         let (aggregation, shard_count) = (&operator.aggregation, operator.shard_count());
         let schema = Arc::clone(&aggregation.schema);
         let ordering = LexOrdering::new(aggregation.order_columns().into_iter().map(|column| {

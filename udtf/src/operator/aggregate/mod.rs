@@ -16,6 +16,7 @@
 //! can be shared with a checkpoint, or moved to disk, as they are.
 
 mod aggregation;
+mod dealer;
 mod exec;
 mod live_values;
 mod operator;

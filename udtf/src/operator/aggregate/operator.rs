@@ -16,6 +16,7 @@ use futures::{StreamExt, TryStreamExt};
 use parking_lot::{Mutex, MutexGuard};
 
 use super::aggregation::Aggregation;
+use super::dealer::received;
 use super::partial::Partial;
 use super::reduce::{Reducer, Sharded};
 use super::round::Round;
@@ -39,6 +40,8 @@ const SHOWN_WINDOWS: usize = 24;
 
 pub(super) struct Operator {
     pub(super) aggregation: Arc<Aggregation>,
+    /// Whether other tasks have reduced its rows already.
+    takes_partials: bool,
     order: RowOrder,
     /// That of the input.
     watermark: WatermarkCell,
@@ -88,13 +91,13 @@ impl ShardState {
 
 impl Operator {
     pub(super) fn new(
-        aggregation: Aggregation,
+        aggregation: Arc<Aggregation>,
+        takes_partials: bool,
         order: RowOrder,
         watermark: WatermarkCell,
         pipeline: &Pipeline,
     ) -> Self {
         let count = if aggregation.key_types.is_empty() { 1 } else { pipeline.threads() };
-        let aggregation = Arc::new(aggregation);
         let shard =
             |_| ShardState { shard: Shard::new(Arc::clone(&aggregation)), inbox: Vec::new() };
         let overflow = Overflow {
@@ -111,6 +114,7 @@ impl Operator {
             overflow: Mutex::new(overflow),
             disk: pipeline.disk(),
             aggregation,
+            takes_partials,
             order,
             watermark,
         }
@@ -154,6 +158,10 @@ impl Operator {
     ) -> Result<Sharded> {
         let (mut reducer, mut reduced_rows) = (None, 0);
         while let Some(rows) = input.try_next().await? {
+            if self.takes_partials {
+                self.deliver(received(&self.aggregation, rows, &self.hashes)?);
+                continue;
+            }
             let mut open =
                 reducer.map_or_else(|| Reducer::new(Arc::clone(&self.aggregation)), Ok)?;
             reduced_rows += rows.num_rows();

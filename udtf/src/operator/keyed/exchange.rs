@@ -13,17 +13,20 @@ use datafusion::physical_plan::PhysicalExpr;
 use super::Arrivals;
 use crate::aggregate::{GroupingSet, copy_for_sets, evaluate};
 use crate::state::{HashRange, deal, key_hashes, take_all};
-use crate::step::batch;
+use crate::step::{Dealer, batch};
 
 /// Some rows on their way: their columns, their keys, and last their numbers.
 pub(super) type Parcel = Vec<ArrayRef>;
 
+#[derive(Clone)]
 pub(crate) struct Exchange {
     input: SchemaRef,
     keys: Vec<Arc<dyn PhysicalExpr>>,
     /// If there are any, a row is sent once for each, and the set's number is a last key.
     sets: Vec<GroupingSet>,
     pub(in crate::operator) key_types: Vec<DataType>,
+    /// Whether its rows may cross a cut, and so come in other steps than they were given in.
+    pub(super) may_cut: bool,
 }
 
 impl Exchange {
@@ -34,7 +37,12 @@ impl Exchange {
     ) -> Result<Self> {
         let mut key_types = keys.iter().map(|k| k.data_type(&input)).collect::<Result<Vec<_>>>()?;
         key_types.extend(sets.first().map(|_| DataType::UInt64));
-        Ok(Self { input, keys, sets, key_types })
+        Ok(Self { input, keys, sets, key_types, may_cut: true })
+    }
+
+    /// For an operator that stays in the stage of its input.
+    pub(crate) fn uncut(self) -> Self {
+        Self { may_cut: false, ..self }
     }
 
     /// `earlier_rows` have come before these.
@@ -100,6 +108,21 @@ impl Exchange {
         let numbers = last.as_primitive::<Int64Type>().values().clone();
         let keys = columns.split_off(self.input.fields().len());
         Ok(Arrivals { rows: batch(&self.input, columns, numbers.len())?, keys, numbers })
+    }
+}
+
+impl Dealer for Exchange {
+    /// With grouping sets, a row has several keys.
+    fn has_keys(&self) -> bool {
+        !self.keys.is_empty() && self.sets.is_empty()
+    }
+
+    fn prepare(&self, rows: Vec<RecordBatch>) -> Result<Vec<(Vec<ArrayRef>, Vec<u32>)>> {
+        let prepare = |rows: RecordBatch| {
+            let hashes = key_hashes(&evaluate(&self.keys, &rows)?, rows.num_rows())?;
+            Ok((rows.into_parts().1, hashes))
+        };
+        rows.into_iter().map(prepare).collect()
     }
 }
 

@@ -45,6 +45,8 @@ impl KeyedExec {
         let fields = input.step.schema().fields().clone();
         let has_records = fields.iter().chain(schema.fields()).any(|it| Marks::hold_records(it));
         traits.push(("dropped rows", if has_records { "kept" } else { "counted" }.to_owned()));
+        let input =
+            if exchange.may_cut { input.dealt(Arc::new(exchange.clone()), order) } else { input };
         let state = State::new(operator, exchange, &input.pipeline, order)?;
         let watermark = if K::KEEPS_WATERMARK { &state.reached } else { &state.settled }.clone();
         let pipeline = Arc::clone(&input.pipeline);

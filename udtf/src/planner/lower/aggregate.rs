@@ -103,6 +103,7 @@ impl<'a> Lowering<'a> {
         };
         let keys = self.exprs(&groups.keys, input)?;
         let exchange = Exchange::new(beneath.step.schema(), keys, groups.sets.clone())?;
+        let exchange = if is_of_sessions { exchange.uncut() } else { exchange };
         traits.push(("input", if grouping.changes.is_some() { "changes" } else { "rows" }.into()));
         let steps = KeyedExec::plan(
             grouping,

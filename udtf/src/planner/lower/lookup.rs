@@ -4,11 +4,10 @@ use std::sync::Arc;
 
 use arrow::datatypes::DataType;
 use datafusion::common::{NullEquality, Result};
-use datafusion::execution::context::QueryPlanner;
 use datafusion::logical_expr::{Expr, Join, LogicalPlan};
 
 use super::join::{describe, keys};
-use super::{Lowering, Needs, StepPlanner, hidden, scanned_columns, with_hidden};
+use super::{Lowering, Needs, hidden, scanned_columns, with_hidden};
 use crate::operator::{LookupJoin, LookupJoinExec, ReadOnce, Stage};
 use crate::planner::joins::sides;
 use crate::planner::role::passed_column;
@@ -51,7 +50,7 @@ impl<'a> Lowering<'a> {
                 found.dimension.open(Lookup { columns, key, is_bounded: !is_unbounded(stream) })?
             }
             None => {
-                let rows = StepPlanner.create_physical_plan(table, self.state).await?;
+                let rows = self.whole(table).await?;
                 Box::new(ReadOnce(Some((rows, self.state.task_ctx()))))
             }
         };

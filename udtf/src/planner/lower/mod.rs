@@ -18,7 +18,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::{FieldRef, Schema, SchemaRef};
 use async_trait::async_trait;
-use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Result, internal_err};
 use datafusion::execution::SessionState;
 use datafusion::execution::context::QueryPlanner;
@@ -26,7 +26,7 @@ use datafusion::logical_expr::{Expr, LogicalPlan, TableScan, UserDefinedLogicalN
 use datafusion::physical_expr::create_physical_expr;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
-use datafusion::physical_plan::{ExecutionPlan, PhysicalExpr};
+use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, PhysicalExpr};
 use datafusion::physical_planner::{DefaultPhysicalPlanner, ExtensionPlanner, PhysicalPlanner};
 use futures::FutureExt;
 use futures::future::BoxFuture;
@@ -99,11 +99,18 @@ async fn plan_steps(
 ) -> Result<Arc<dyn ExecutionPlan>> {
     let settings = Settings::of(state.config());
     let needs = Needs { order, ..Needs::in_order(Late::Ignored) };
-    let pipeline = &Pipeline::new(settings.threads, state.runtime_env());
+    let pipeline =
+        &Pipeline::with_cuts(settings.threads, state.runtime_env(), settings.cuts.clone());
+    // Each mention of a table has tasks of its own.
+    let unshared = SharedScans::default();
+    let shared = if settings.cuts.is_some() { &unshared } else { shared };
     let steps =
         Lowering { state, settings: &settings, shared, pipeline }.lower(plan, needs).await?;
     let schema = with_hidden(plan, changes(&steps, plan).map(|_| Change::field()));
-    Ok(Arc::new(StepsExec::new(steps, schema, order)))
+    Ok(match &settings.cuts {
+        Some(cuts) => cuts.above(steps, schema),
+        None => Arc::new(StepsExec::new(steps, schema, order)),
+    })
 }
 
 struct LowerSteps;
@@ -255,10 +262,34 @@ impl<'a> Lowering<'a> {
             let message = format!("a window over {operator} of a stream is not supported");
             return Err(unsupported(message, None, KEEPS_TIME));
         }
-        let rows = StepPlanner.create_physical_plan(plan, self.state).await?;
-        let source = PlanSource::Plan(Arc::new(CoalescePartitionsExec::new(rows)));
+        let rows = self.whole(plan).await?;
+        let is_scan = matches!(first_to_run_once(plan), LogicalPlan::TableScan(_));
+        let source = PlanSource::Plan(match self.settings.tasks {
+            2.. if is_scan && rows.output_partitioning().partition_count() == 1 => {
+                self.divide(rows)?
+            }
+            _ => Arc::new(CoalescePartitionsExec::new(rows)),
+        });
         let columns = (0..plan.schema().fields().len()).collect();
         self.scan(&StreamTable::from_plan("(query)", source), columns, needs).await
+    }
+
+    /// A plan with no cuts, which runs within whichever task reads it.
+    async fn whole(self, plan: &LogicalPlan) -> Result<Arc<dyn ExecutionPlan>> {
+        let mut state = self.state.clone();
+        let settings = Settings { cuts: None, tasks: 1, ..self.settings.clone() };
+        state.config_mut().set_extension(Arc::new(settings));
+        StepPlanner.create_physical_plan(plan, &state).await
+    }
+
+    /// `rows`, which a scan gives row by row, with a partition for each task if the scan can do that.
+    fn divide(self, rows: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>> {
+        let divided = rows.transform_up(|plan| {
+            let (tasks, config) = (self.settings.tasks, self.state.config_options());
+            let parts = plan.children().is_empty().then(|| plan.repartitioned(tasks, config));
+            Ok(parts.transpose()?.flatten().map_or(Transformed::no(plan), Transformed::yes))
+        });
+        Ok(divided?.data)
     }
 }
 

@@ -42,7 +42,7 @@ impl<'a> Lowering<'a> {
         let frames = frames.collect::<Result<Vec<_>>>()?;
         // A key that is forgotten by the watermark is so at an exact row.
         let forgets = frames.iter().all(|frame| frame.reach_ms().is_some());
-        let late = if forgets { Late::Exact } else { Late::Marked };
+        let late = if forgets { Late::Exact } else { self.marked() };
         let (mut beneath, time) =
             self.timed(input, position, is_by_clock, Needs::in_order(late)).await?;
         if is_by_clock && frames.iter().all(|frame| frame.unit == Unit::Rows) {

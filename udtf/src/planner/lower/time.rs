@@ -80,6 +80,11 @@ impl<'a> Lowering<'a> {
         Ok(StepPlan { step, watermark: beneath.pipeline.follow_clock().lagging(1), ..beneath })
     }
 
+    /// For rows that are needed in order of arrival. Beyond a cut, their watermarks restore it.
+    pub(super) fn marked(self) -> Late {
+        if self.settings.cuts.is_some() { Late::Exact } else { Late::Marked }
+    }
+
     pub(super) fn marks_field(self) -> FieldRef {
         Marks::field(&self.settings.monitor)
     }

@@ -40,7 +40,7 @@ impl<'a> Lowering<'a> {
             Keeping::Best => {
                 // Equal event times go by the order of arrival, which partitions must wait for.
                 let is_timed = roles_of(&order, input).first() == Some(&Role::EventTime);
-                let late = if is_timed { Late::Marked } else { Late::Ignored };
+                let late = if is_timed { self.marked() } else { Late::Ignored };
                 (self.lower(input, Needs::in_order(late)).await?, showing(top, needs.order)?)
             }
         };
@@ -77,7 +77,7 @@ impl<'a> Lowering<'a> {
             }
             Some(order) => {
                 let (time, marked) =
-                    (column_of(&order.expr, input)?, Needs::in_order(Late::Marked));
+                    (column_of(&order.expr, input)?, Needs::in_order(self.marked()));
                 let (beneath, time) = self.timed(input, time, false, marked).await?;
                 (beneath, Some(time), (needs.late != Late::Ignored).then(|| self.marks_field()))
             }

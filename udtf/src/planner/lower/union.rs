@@ -145,8 +145,7 @@ impl<'a> Lowering<'a> {
         kept: String,
     ) -> Result<StepPlan> {
         let about = (format!("time={}", interleave.time.name), vec![("united columns", kept)]);
-        let exchange = Exchange::new(united.step.schema(), Vec::new(), Vec::new())?;
-
+        let exchange = Exchange::new(united.step.schema(), Vec::new(), Vec::new())?.uncut();
         KeyedExec::plan(interleave, about, united, exchange, schema, RowOrder::Defined)
     }
 }
