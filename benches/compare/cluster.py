@@ -23,6 +23,7 @@ from .table import typical
 HOST = "127.0.0.1"
 TASKS = 4
 FILES = 8
+JOIN_S = 1
 KEYS = {
     Query.TUMBLE: "window_start, city",
     Query.USERS: "window_start, user_id",
@@ -113,9 +114,12 @@ def started(windrow: Windrow, executors: int, scratch: Path) -> Iterator[str]:
             if scheduler.poll() is not None:
                 raise BenchmarkError("no scheduler: is the binary built with --features ballista?")
             time.sleep(0.01)
-        for core in cores[:executors]:
-            executor = ["executor", f"--scheduler={HOST}:{port}", f"-Dio.tmp.dirs={scratch}"]
-            start("taskset", f"--cpu-list={core}", windrow.binary, "cluster", *executor)
+        executor = ["cluster", "executor", f"--scheduler={HOST}:{port}", f"-Dio.tmp.dirs={scratch}"]
+        held = [("taskset", "--cpu-list", str(core)) for core in cores[:executors]]
+        processes = [start(*on_core, windrow.binary, *executor) for on_core in held]
+        time.sleep(JOIN_S)
+        if len(processes) < executors or any(it.poll() is not None for it in processes):
+            raise BenchmarkError(f"cannot start {executors} executors, each on a core of its own")
         yield f"{HOST}:{port}"
 
 

@@ -23,6 +23,7 @@ use uuid::Uuid;
 use windrow_udtf::Stage;
 
 use super::codec::Codec;
+use super::post::Receiver;
 use super::{failure, host_and_port, stage};
 use crate::error::{Error, Result};
 use crate::job::{Brief, Cluster, Delivery};
@@ -31,7 +32,7 @@ use crate::session::Session;
 /// For a plan, which names every file, and for a packet, which holds at least one row.
 pub(super) const MAX_MESSAGE_BYTES: usize = 256 << 20;
 
-/// Ballista repeats lost tasks, but gives a job up if an executor is lost at its very end.
+/// Ballista repeats lost tasks, but not those of an executor that is lost after the job has ended.
 const ATTEMPTS: usize = 3;
 
 const POLL: Duration = Duration::from_millis(20);
@@ -62,12 +63,19 @@ enum Setback {
 
 impl Cluster for Scheduler {
     fn run(&self, brief: Brief, stages: Vec<Stage>) -> BoxStream<'static, Result<Delivery>> {
-        let scheduler = self.clone();
+        let (scheduler, receiver) =
+            (self.clone(), Receiver::new(stages[stages.len() - 1].tasks.len()));
         let rows = stream::once(async move { scheduler.results(brief, stages).await });
-        let deliveries = rows.try_flatten().map_ok(|rows| {
+        let open = Some((rows.try_flatten().boxed(), receiver));
+        let deliveries = stream::try_unfold(open, |open| async move {
+            let Some((mut rows, mut receiver)) = open else { return Result::<_>::Ok(None) };
+            let Some(batch) = rows.try_next().await? else {
+                let shuffled = receiver.finish().map(Delivery::Shuffled).map_err(Error::io);
+                return Ok(Some((stream::iter(vec![shuffled]), None)));
+            };
             let decode = |packet| postcard::from_bytes(packet).map_err(Error::internal);
-            let shuffled = Ok(Delivery::Shuffled(stage::sent_bytes(&rows)));
-            stream::iter(Vec::from_iter(stage::packets(&rows).map(decode).chain([shuffled])))
+            let new = Vec::from_iter(receiver.take(&batch).into_iter().map(decode));
+            Ok(Some((stream::iter(new), Some((rows, receiver)))))
         });
         deliveries.try_flatten().boxed()
     }
@@ -98,7 +106,9 @@ impl Scheduler {
                 Err(Setback::Lost(report)) if attempt == ATTEMPTS => {
                     return Err(Error::io(format!("the cluster gave the job up: {report}")));
                 }
-                Err(Setback::Lost(report)) => tracing::warn!("the job starts over: {report}"),
+                Err(Setback::Lost(report)) => {
+                    tracing::warn!("the job starts over: {}", report.trim())
+                }
             }
             attempt += 1;
         }

@@ -8,6 +8,8 @@
 mod client;
 mod codec;
 mod failure;
+mod post;
+mod recovery;
 mod servers;
 mod stage;
 mod worker;

@@ -11,7 +11,8 @@ use tokio::runtime::Handle;
 use tokio::sync::mpsc::{Sender, channel};
 
 use super::failure;
-use super::stage::{self, Order, Runner, SCHEMA};
+use super::post::{self, Receiver, SCHEMA};
+use super::stage::{Order, Runner};
 use crate::error::Error;
 use crate::job::Output;
 use crate::session::Session;
@@ -44,18 +45,18 @@ async fn run(
     let mut assignment = Box::pin(Session::assignment(brief, &settings)).await.map_err(failed)?;
 
     let mut sent_bytes = 0;
-    for mut input in inputs {
-        // Ballista must get its own error back, to know that an input was lost.
-        while let Some(rows) = input.try_next().await? {
-            sent_bytes += stage::sent_bytes(&rows);
-            let mut packets = stage::packets(&rows);
-            packets
-                .try_for_each(|it| assignment.stages.receive(it))
-                .map_err(|it| failed(it.into()))?;
+    for (mut input, (from, _)) in inputs.into_iter().zip(&order.stage.tasks[task].inputs) {
+        let mut receiver = Receiver::new(order.senders[*from]);
+        while let Some(rows) = input.try_next().await.map_err(unfetched)? {
+            for packet in receiver.take(&rows) {
+                assignment.stages.receive(packet).map_err(|error| failed(error.into()))?;
+            }
         }
+        sent_bytes += receiver.finish()?;
     }
 
-    let (labels, (outputs, mut made)) = (stage::labels(order.stage.shares)?, channel(QUEUE));
+    let (mut sender, (outputs, mut made)) =
+        (post::Sender::new(task, order.stage.shares)?, channel(QUEUE));
     let work = async move {
         assignment.run(&order.stage.tasks[task], order.is_last, &outputs).await.map_err(failed)
     };
@@ -64,11 +65,11 @@ async fn run(
             let row = match output {
                 Output::Packet(share, packet) => {
                     sent_bytes += packet.len() as u64;
-                    stage::row(labels[share], Some(&packet), 0)
+                    sender.send(share, &packet)
                 }
                 Output::Delivery(delivery) => {
                     let packet = postcard::to_stdvec(&delivery).map_err(Error::internal)?;
-                    stage::row(labels[0], Some(&packet), 0)
+                    sender.send(0, &packet)
                 }
             };
             if rows.send(row).await.is_err() {
@@ -78,9 +79,16 @@ async fn run(
         Ok::<_, DataFusionError>(())
     };
     tokio::try_join!(work, post)?;
-    // If nobody takes it, the task has been cancelled.
-    let _ = rows.send(stage::row(labels[0], None, sent_bytes)).await;
+    for row in sender.close(sent_bytes) {
+        // If nobody takes it, the task has been cancelled.
+        let _ = rows.send(row).await;
+    }
     Ok(())
+}
+
+/// The task is tried again. The scheduler needs Ballista's own words, to tell which input is lost.
+fn unfetched(error: DataFusionError) -> DataFusionError {
+    std::io::Error::other(format!("{error:?}")).into()
 }
 
 fn failed(error: Error) -> DataFusionError {

@@ -6,6 +6,7 @@ use std::fmt::Write;
 use std::process::Stdio;
 
 pub use self::processes::Cluster;
+use self::processes::until;
 use crate::conformance;
 use crate::sandbox::{Run, Sandbox};
 
@@ -236,13 +237,15 @@ fn an_executor_that_is_killed_changes_nothing() {
     for (place, words) in [("reading", "of a stage"), ("writing", "of the last stage")] {
         let mut cluster = Cluster::start();
         let args = ["run", "backfill.sql", "--cluster", &cluster.address, "--warehouse", place];
-        let job = sandbox.command(&args).stderr(Stdio::piped()).spawn().unwrap();
+        let mut job = sandbox.command(&args).stderr(Stdio::piped()).spawn().unwrap();
         cluster.wait_for(1, words, 2);
         cluster.kill(1);
+        until(|| job.try_wait().unwrap());
         let there = Run::from(job.wait_with_output().unwrap());
         assert_eq!((there.status, account(&there)), (Some(0), account(&here)), "{}", there.err);
         let tasks = [1, 2].map(|it| cluster.log(it).matches("running task").count());
         assert!(tasks[0] + tasks[1] > 3 * 7, "no task was repeated: {tasks:?}");
+        assert!(!there.err.contains("starts over"), "{}", there.err);
         assert!(rows(place).out == expected, "{place}");
     }
 }

@@ -20,11 +20,11 @@ impl Cluster {
             Self { address: String::new(), folder: Sandbox::new(), processes: vec![] };
         cluster.spawn(&["scheduler", "--port", "0"]);
         let log = cluster.wait_for(0, "listens at ", 1);
-        let address = log.split_once("listens at ").unwrap().1.trim().to_owned();
-        until(|| std::net::TcpStream::connect(&address).ok());
+        let address = log.split_once("listens at ").unwrap().1.lines().next().unwrap().to_owned();
         for threads in ["-Dparallelism.default=1", "-Dparallelism.default=3"] {
             cluster.spawn(&["executor", "--scheduler", &address, threads, "-Dio.tmp.dirs=."]);
         }
+        cluster.wait_for(0, "has joined", 2);
         cluster.address = address;
         cluster
     }
@@ -61,7 +61,7 @@ impl Drop for Cluster {
 
 /// The limit is only there to end a test that hangs.
 #[track_caller]
-fn until<T>(find: impl Fn() -> Option<T>) -> T {
+pub fn until<T>(mut find: impl FnMut() -> Option<T>) -> T {
     let began = Instant::now();
     loop {
         if let Some(found) = find() {
