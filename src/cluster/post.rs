@@ -31,7 +31,10 @@ pub(super) fn label_column() -> Vec<Arc<dyn PhysicalExpr>> {
 fn labels(shares: usize) -> Result<Vec<u64>> {
     let mut hash =
         BatchPartitioner::new_hash_partitioner(label_column(), shares, Default::default())?;
-    let candidates = Arc::new(UInt64Array::from_iter_values(0..64 * shares as u64)) as _;
+    // That hash sends consecutive numbers to only some of the shares.
+    let mut random = fastrand::Rng::with_seed(0);
+    let candidates = (0..64 * shares).map(|_| random.u64(..));
+    let candidates = Arc::new(UInt64Array::from_iter_values(candidates)) as _;
     let mut labels = vec![None; shares];
     hash.partition(RecordBatch::try_from_iter([(NUMBERS[0], candidates)])?, |share, rows| {
         labels[share] = rows.column(0).as_primitive::<UInt64Type>().values().first().copied();
@@ -140,7 +143,7 @@ mod tests {
 
     #[test]
     fn every_number_of_shares_has_its_labels() {
-        for shares in (1..70).chain([1000, 1024]) {
+        for shares in (1..70).chain([128, 256, 512, 1000, 1024]) {
             let labels = std::collections::BTreeSet::from_iter(labels(shares).unwrap());
             assert_eq!(labels.len(), shares);
         }

@@ -180,15 +180,16 @@ impl ExecutionPlan for InOrderExec {
     }
 
     /// Each partition then has a run of the splits, so that they are in order one after another.
+    /// Only a caller that asks for the existing order keeps them so; the optimizer would mix them.
     fn repartitioned(
         &self,
         count: usize,
-        _: &ConfigOptions,
+        config: &ConfigOptions,
     ) -> DataFusionResult<Option<Arc<dyn ExecutionPlan>>> {
         let count = count.min(self.splits.output_partitioning().partition_count());
         let properties = PlanProperties::clone(&self.properties);
         let properties = properties.with_partitioning(Partitioning::UnknownPartitioning(count));
-        Ok((count > 1)
+        Ok((count > 1 && config.optimizer.prefer_existing_sort)
             .then(|| Arc::new(Self { properties: properties.into(), ..self.clone() }) as _))
     }
 

@@ -284,9 +284,11 @@ impl<'a> Lowering<'a> {
 
     /// `rows`, which a scan gives row by row, with a partition for each task if the scan can do that.
     fn divide(self, rows: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>> {
+        let (tasks, mut config) =
+            (self.settings.tasks, self.state.config_options().as_ref().clone());
+        config.optimizer.prefer_existing_sort = true;
         let divided = rows.transform_up(|plan| {
-            let (tasks, config) = (self.settings.tasks, self.state.config_options());
-            let parts = plan.children().is_empty().then(|| plan.repartitioned(tasks, config));
+            let parts = plan.children().is_empty().then(|| plan.repartitioned(tasks, &config));
             Ok(parts.transpose()?.flatten().map_or(Transformed::no(plan), Transformed::yes))
         });
         Ok(divided?.data)
