@@ -95,6 +95,7 @@ impl Plan {
         let mut options = StepOptions::default();
         options.order = order;
         options.step_rows = self.step_rows;
+        options.may_update = self.shape.updates;
         options.changes = wanted == Wanted::Changes && self.shape.updates;
         options
     }

@@ -15,6 +15,7 @@ mod parse;
 mod plan;
 mod query;
 mod statement;
+mod subquery;
 mod ttl;
 mod unnest;
 
@@ -26,7 +27,7 @@ pub(crate) use parse::{
     Parsed, Text, Unparsed, parse_one, parse_script, parse_stored_expression, parse_table_name,
 };
 pub(crate) use plan::{new_context, plan_expression, plan_query, rename_columns, zone_of};
-pub(crate) use query::{MAX_COLUMNS, Query, Relation, TableUse};
+pub(crate) use query::{Query, Relation, TableUse};
 pub(crate) use statement::{
     Alter, Call, Change, ColumnDefinition, ColumnKind, Command, CreateTable, CreateView,
     DatabaseName, DropObject, Expression, Insert, Lifetime, Like, Listing, Merge, Metadata, Name,

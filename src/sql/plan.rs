@@ -15,11 +15,13 @@ use datafusion::logical_expr::planner::{
     PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning,
 };
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
+use datafusion::optimizer::Analyzer;
 use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast::{self, ExprWithAlias, Spanned, TableFactor, Visit};
 
 use super::query::{Mention, mention};
+use super::subquery::SubqueriesToJoins;
 use super::{Expression, Functions, Query, unnest};
 use crate::error::{Error, Result};
 use crate::options::nearest;
@@ -38,9 +40,12 @@ pub(crate) fn new_context(
     parser.collect_spans = true;
     parser.map_string_types_to_utf8view = false;
     parser.default_null_ordering = "nulls_min".to_owned();
+    let subqueries = Arc::new(SubqueriesToJoins) as _;
+    let analyzer_rules = [subqueries].into_iter().chain(Analyzer::new().rules);
     let state = SessionStateBuilder::new_with_default_features()
         .with_config(config)
         .with_runtime_env(runtime)
+        .with_analyzer_rules(analyzer_rules.collect())
         .with_optimizer_rules(unnest::optimizer_rules());
     let context = SessionContext::new_with_state(state.build());
     windrow_udtf::register(&context)?;

@@ -20,7 +20,7 @@ use super::statement::{Name, TableName};
 use super::{Functions, lookup, names, unnest};
 use crate::error::{Error, Result};
 use crate::options::{Options, nearest};
-use crate::types::SqlType;
+use crate::types::{MAX_COLUMNS, SqlType};
 
 const SOURCE_WATERMARK: &str = "SOURCE_WATERMARK";
 
@@ -29,9 +29,6 @@ const MAX_NESTED_WITH: usize = 12;
 
 /// The most SELECTs in a statement, counting those of a `WITH` query at each use.
 const MAX_SELECTS: usize = 1000;
-
-/// The most columns of a SELECT or a table. DataFusion's planning time grows with their square.
-pub(crate) const MAX_COLUMNS: usize = 4096;
 
 /// The most sets that a GROUP BY may stand for. Each row is aggregated once for each.
 const MAX_GROUPING_SETS: usize = 4096;

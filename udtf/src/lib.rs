@@ -56,13 +56,14 @@ mod step;
 mod time;
 
 pub use aggregate::flink_aggregates;
-pub use expr::TimeExpr;
+pub use expr::{TimeExpr, physical_condition};
 pub use job::{
     Query, Recovery, Router, RunningTask, Saved, Shipment, SourceWatermark, Stage, Stages,
     StepOptions, StepSet, Steps, Task, Watermarks,
 };
 pub use planner::{
-    ResultShape, parse_table_argument, register, result_shape, rewrite_group_windows,
+    ResultShape, optimizer_rules, parse_table_argument, register, result_shape,
+    rewrite_group_windows,
 };
 pub use state::Extent;
 pub use step::{

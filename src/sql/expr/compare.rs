@@ -11,6 +11,7 @@ use super::decimal::{MAX_PRECISION, Shape};
 use super::interval;
 use super::rows::Cell;
 use super::site::Site;
+use super::size;
 use crate::error::{Error, Result};
 use crate::types::UTC;
 
@@ -66,8 +67,15 @@ pub(super) fn overlaps(call: Call) -> Result<Typed> {
 
 pub(super) fn in_list(call: Call) -> Result<Typed> {
     let mut list = comparable(call.args, call.site)?;
-    let value = list.remove(0);
+    let (value, mut others) = (list.remove(0), Vec::new());
     if value.of.is_floating() {
+        // DataFusion would take NaN to equal NaN.
+        let is_computed = |item: &mut Typed| item.constant().is_none();
+        let computed: Vec<_> = list.extract_if(.., is_computed).collect();
+        size::check_copies(&value.expr, computed.len())?;
+        for item in computed {
+            others.push(floats(value.clone(), Operator::Eq, item, call.site)?.expr);
+        }
         // -0.0 equals 0.0, although DataFusion tells them apart.
         let zero = ScalarValue::new_zero(&value.of)?;
         if list.iter().any(|item| item.constant() == Some(&zero)) {
@@ -75,7 +83,7 @@ pub(super) fn in_list(call: Call) -> Result<Typed> {
         }
     }
     let list = list.into_iter().map(|item| item.expr).collect();
-    Ok(Typed::boolean(value.expr.in_list(list, false)))
+    Ok(Typed::boolean(others.into_iter().fold(value.expr.in_list(list, false), Expr::or)))
 }
 
 pub(super) fn compare(left: Typed, op: Operator, right: Typed, site: &Site) -> Result<Typed> {

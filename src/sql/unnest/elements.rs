@@ -14,7 +14,6 @@ use datafusion::logical_expr::execution_props::ExecutionProps;
 use datafusion::logical_expr::{
     ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
-use datafusion::physical_expr::create_physical_expr;
 
 /// Turns an ARRAY or a MAP into the list of the rows that it joins, or NULL if there is none.
 ///
@@ -88,7 +87,8 @@ impl Condition {
         let mut props = ExecutionProps::new();
         props.mark_start_execution(Arc::clone(&call.config_options));
         let rows = RecordBatch::try_new(Arc::clone(self.schema.inner()), columns)?;
-        let holds = create_physical_expr(&self.expr, &self.schema, &props)?.evaluate(&rows)?;
+        let holds =
+            windrow_udtf::physical_condition(&self.expr, &self.schema, &props)?.evaluate(&rows)?;
         Ok(holds.into_array(rows.num_rows())?.as_boolean().clone())
     }
 }

@@ -6,11 +6,14 @@ use std::sync::Arc;
 use datafusion::common::tree_node::Transformed;
 use datafusion::common::{FunctionalDependencies, Result};
 use datafusion::logical_expr::LogicalPlan;
-use datafusion::optimizer::{Optimizer, OptimizerConfig, OptimizerRule};
+use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
 
-/// DataFusion's rules, each after [`forget`], since any that rebuilds a node restores the belief.
+/// The optimizer's rules, each after [`forget`], since any that rebuilds a node restores the belief.
 pub(in crate::sql) fn optimizer_rules() -> Vec<Arc<dyn OptimizerRule + Send + Sync>> {
-    Optimizer::new().rules.into_iter().flat_map(|rule| [Arc::new(Forget) as _, rule]).collect()
+    windrow_udtf::optimizer_rules()
+        .into_iter()
+        .flat_map(|rule| [Arc::new(Forget) as _, rule])
+        .collect()
 }
 
 /// Takes the keys from every `Unnest`, and from the nodes that have them from one.

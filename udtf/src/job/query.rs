@@ -4,9 +4,8 @@ use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 use datafusion::common::Result;
-use datafusion::common::tree_node::{Transformed, TransformedResult};
 use datafusion::execution::{SessionState, TaskContext};
-use datafusion::logical_expr::{Expr, LogicalPlan, Sort};
+use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::ExecutionPlan;
 
 use super::Watermarks;
@@ -25,6 +24,9 @@ pub struct StepOptions {
     pub step_rows: Option<usize>,
     /// Whether a bounded query gives a changelog, as one that never ends does, or only final rows.
     pub changes: bool,
+    /// Whether its final rows must be those that its changes would leave, as in Flink's streaming mode.
+    /// That matters to LISTAGG, LAST_VALUE and the like over rows that update.
+    pub may_update: bool,
     /// What its saved state calls the query. [`StepSet::save`](crate::StepSet::save) needs one.
     pub saved_as: Option<String>,
     /// The positions of the columns by which its destination replaces rows, if it does. Saved
@@ -45,6 +47,7 @@ impl Settings {
         Self {
             step_rows: step_rows.map_or(usual.step_rows, |rows| rows.max(1)),
             monitor: Monitor::new(options.clone().find_map(|it| it.keeps_dropped_rows)),
+            is_saved: options.clone().all(|it| it.saved_as.is_some()),
             ..usual
         }
     }
@@ -70,20 +73,26 @@ impl Query {
         queries: &[(LogicalPlan, StepOptions)],
         settings: Settings,
     ) -> Result<Vec<Self>> {
-        let is_saved = queries.iter().all(|(_, options)| options.saved_as.is_some());
-        let settings = Arc::new(settings);
+        let (is_saved, settings) = (settings.is_saved, Arc::new(settings));
         let mut optimized = Vec::new();
         for (plan, options) in queries {
             let mut state = state.clone();
             state.config_mut().set_extension(Arc::clone(&settings));
             let config = state.config_mut().options_mut();
             let wants_changes = options.changes || is_unbounded(plan);
-            config.extensions.insert(TimeOptions { wants_changes, ..TimeOptions::of(config) });
-            // On one thread, what runs once gives its rows in the same order on every run.
+            let time = TimeOptions {
+                wants_changes,
+                may_update: options.may_update,
+                ..TimeOptions::of(config)
+            };
+            config.extensions.insert(time);
+            // On one thread, DataFusion's operators give their rows in the same order on every run.
             config.execution.target_partitions = 1;
             config.optimizer.enable_dynamic_filter_pushdown = false;
             config.optimizer.enable_topk_aggregation = false;
-            optimized.push((break_ties(fuse_windows(state.optimize(plan)?)?)?, state, options));
+            // Its two planners disagree on whether IS TRUE and the like can be NULL.
+            config.execution.skip_physical_aggregate_schema_check = true;
+            optimized.push((fuse_windows(state.optimize(plan)?)?, state, options));
         }
         let shared = shared_scans(optimized.iter().map(|(logical, ..)| logical));
         let mut planned = Vec::new();
@@ -170,24 +179,4 @@ impl Query {
     pub fn physical_plan(&self) -> &Arc<dyn ExecutionPlan> {
         &self.physical
     }
-}
-
-/// Orders rows that tie in an ORDER BY by their other columns. DataFusion's sort is not stable, so
-/// which of them a LIMIT keeps would otherwise depend on the size of the batches.
-fn break_ties(plan: LogicalPlan) -> Result<LogicalPlan> {
-    plan.transform_up_with_subqueries(|plan| {
-        let LogicalPlan::Sort(Sort { mut expr, input, fetch }) = plan else {
-            return Ok(Transformed::no(plan));
-        };
-        for (table, field) in input.schema().iter() {
-            let column = Expr::from((table, field));
-            let sort_field = arrow::row::SortField::new(field.data_type().clone());
-            let is_sortable = arrow::row::RowConverter::supports_fields(&[sort_field]);
-            if is_sortable && expr.iter().all(|key| key.expr != column) {
-                expr.push(column.sort(true, true));
-            }
-        }
-        Ok(Transformed::yes(LogicalPlan::Sort(Sort { expr, input, fetch })))
-    })
-    .data()
 }

@@ -1,4 +1,5 @@
-//! The physical operators. Each runs once in every step, and keeps its state outside the plan.
+//! The physical operators. Most run once in every step, and keep their state outside the plan. The
+//! sort and the regular join run once, above the steps.
 
 mod aggregate;
 mod assign;
@@ -8,9 +9,11 @@ mod join;
 mod keyed;
 mod late_copies;
 mod over;
+mod parallel;
 mod rank;
 mod session;
 mod slicing;
+mod sort;
 mod spill;
 
 pub(crate) use aggregate::{Aggregation, WindowAggregateExec};
@@ -18,13 +21,15 @@ pub(crate) use assign::WindowAssignExec;
 pub(crate) use group::{Firing, Grouping, Trigger};
 pub(crate) use interleave::Interleave;
 pub(crate) use join::{
-    IntervalJoin, LookupJoin, LookupJoinExec, Pairing, ReadOnce, Stage, WindowJoin,
+    IntervalJoin, LookupJoin, LookupJoinExec, Matching, Pairing, ReadOnce, RegularJoin,
+    RegularJoinExec, Stage, WindowJoin,
 };
 pub(crate) use keyed::{Exchange, KeyedExec, TimeColumn};
 pub(crate) use over::{Frame, Function, Over, SortedOver, Sorting, Unit};
 pub(crate) use rank::{KeepFirst, Showing, TopN};
 pub(crate) use session::{Content, Sessions};
 pub(crate) use slicing::{Membership, Slicing};
+pub(crate) use sort::{ExternalSortExec, Sort, Ties};
 
 use crate::time::Bound;
 

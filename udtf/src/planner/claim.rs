@@ -34,14 +34,15 @@ impl AnalyzerRule for ClaimAggregates {
         if time.wants_changes {
             plan = claim_changes(plan, &time)?.data;
         }
-        // Which of two equal rows ranks first depends on when each last changed.
-        let ranks_changes = |plan: LogicalPlan| match node_of::<TopN>(&plan) {
+        let takes_changes = |plan: LogicalPlan| match node_of::<TopN>(&plan) {
+            // Which of two equal rows ranks first depends on when each last changed.
             Some(top) if top.ranking.keeping == Keeping::Best => {
                 plan.map_children(|input| claim_changes(input, &time))
             }
+            _ if time.may_update => claim_ordered(plan, &time),
             _ => Ok(Transformed::no(plan)),
         };
-        plan = plan.transform_down_with_subqueries(ranks_changes)?.data;
+        plan = plan.transform_down_with_subqueries(takes_changes)?.data;
         plan.transform_up_with_subqueries(|plan| {
             Ok(claim_window(&plan, &time)?.map_or(Transformed::no(plan), Transformed::yes))
         })
@@ -89,7 +90,26 @@ fn claim_changes(plan: LogicalPlan, time: &TimeOptions) -> Result<Transformed<Lo
         }
     };
     let schema = schema_of(&plan)?;
-    Ok(Transformed::yes(plan_of(GroupAggregate { input, groups, window, ttl_ms, schema })))
+    let node = GroupAggregate { input, groups, window, ttl_ms, gives_changes: true, schema };
+    Ok(Transformed::yes(plan_of(node)))
+}
+
+/// Gives a GROUP BY the changes of its input, if its final rows depend on their order.
+fn claim_ordered(plan: LogicalPlan, time: &TimeOptions) -> Result<Transformed<LogicalPlan>> {
+    let is_plain = |groups: &Groups| window_of(&key_roles(groups, plan.inputs()[0])).is_none();
+    let Some(groups) = Groups::of(&plan)?.filter(|it| it.needs_arrival_order() && is_plain(it))
+    else {
+        return Ok(Transformed::no(plan));
+    };
+    let keeps_keys = TimeOptions { state_ttl: None, ..time.clone() };
+    let changes = claim_changes(plan.inputs()[0].clone(), &keeps_keys)?;
+    if !changes.transformed {
+        return Ok(Transformed::no(plan));
+    }
+    let (input, schema) = (changes.data, schema_of(&plan)?);
+    let node =
+        GroupAggregate { input, groups, window: None, ttl_ms: None, gives_changes: false, schema };
+    Ok(Transformed::yes(plan_of(node)))
 }
 
 fn hinted_ttl_ms(input: &LogicalPlan) -> Option<i64> {
@@ -152,6 +172,7 @@ fn claim_window(plan: &LogicalPlan, time: &TimeOptions) -> Result<Option<Logical
             groups,
             window: Some((windows, end)),
             ttl_ms: None,
+            gives_changes: false,
             schema,
         })
     })))

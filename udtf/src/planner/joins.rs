@@ -29,12 +29,18 @@ pub(super) fn sides(join: &Join) -> [&LogicalPlan; 2] {
     [&join.left, &join.right]
 }
 
+/// Whether our operators know its kind.
+pub(super) fn is_ours(join: &Join) -> bool {
+    use JoinType::{RightAnti, RightMark, RightSemi};
+    !join.null_aware && !matches!(join.join_type, RightSemi | RightAnti | RightMark)
+}
+
 impl Joining {
     /// `roles` has those of each side.
     pub(super) fn of(join: &Join, roles: &[Vec<Role>; 2]) -> Self {
-        use JoinType::{Full, Inner, Left, LeftAnti, LeftSemi, Right};
+        use JoinType::{Full, Inner, LeftAnti, LeftMark, LeftSemi, Right};
         let (sides, kind) = (sides(join), join.join_type);
-        if join.null_aware || !matches!(kind, Inner | Left | Right | Full | LeftSemi | LeftAnti) {
+        if !is_ours(join) {
             return Self::Regular;
         }
         // A side that is looked up cannot have its own rows padded.
@@ -53,8 +59,9 @@ impl Joining {
             !is_unbounded(table)
                 && (is_unbounded(other) || (has_watermark(other) && !has_watermark(table)))
         };
-        let has_pairs = !matches!(kind, LeftSemi | LeftAnti);
+        let has_pairs = !matches!(kind, LeftSemi | LeftAnti | LeftMark);
         by_window(&comparisons, roles, are_streams)
+            .filter(|_| kind != LeftMark)
             .or_else(|| by_interval(&comparisons, roles, are_streams).filter(|_| has_pairs))
             .or_else(|| lookup(&is_table))
             .unwrap_or(Self::Regular)

@@ -7,7 +7,8 @@
 //! | before the optimizer | [`attach`] | so does a group window |
 //! | | [`conditions`], [`top_n`] | a WHERE moves into its joins, or makes a `TopN` of a ROW_NUMBER |
 //! | | [`claim`] | a GROUP BY becomes a `WindowAggregate` or a `GroupAggregate` |
-//! | after the optimizer | [`fuse`] | the former reads the rows beneath the `WindowAssign`, if it can |
+//! | optimizing | [`optimizer`] | DataFusion's rules run, apart from those that give wrong rows |
+//! | after the optimizer | [`fuse`] | a `WindowAggregate` reads the rows beneath the `WindowAssign`, if it can |
 //! | | [`split`], [`over`], [`joins`] | what runs in steps is set apart from what runs once |
 //! | | [`lags`] | each time column of the result gets a watermark of its own |
 //! | physical planning | [`lower`] | the former becomes operators, with the hidden column |
@@ -22,6 +23,7 @@ mod lags;
 mod lower;
 mod markers;
 mod nodes;
+mod optimizer;
 mod over;
 mod relation;
 mod repeatable;
@@ -46,6 +48,7 @@ use datafusion::prelude::SessionContext;
 pub(crate) use fuse::fuse_windows;
 pub(crate) use lags::{ColumnLag, Lag, LagInputs, Lags};
 pub(crate) use lower::{CHANGE_CONDITIONS, change_traits, plan_job, shared_scans};
+pub use optimizer::optimizer_rules;
 pub use shape::{ResultShape, result_shape};
 pub(crate) use sources::source_identities;
 pub use syntax::{parse_table_argument, rewrite_group_windows};

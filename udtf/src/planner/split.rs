@@ -1,21 +1,28 @@
 //! Setting what runs in steps apart from what runs once.
 //!
 //! Scans of a `StreamTable`, our own nodes, OVER on a stream, joins whose state has an end, and
-//! row-wise operators above them run in steps. Any other operator stays DataFusion's, and sees the
-//! final rows as one stream. Where that would not give Flink's answer, or any, it is refused.
+//! row-wise operators above them run in steps. Any other operator runs once, and sees the final
+//! rows as one stream. Where that would not give Flink's answer, or any, it is refused.
+
+use std::sync::Arc;
 
 use datafusion::common::Result;
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNodeRecursion};
-use datafusion::logical_expr::LogicalPlan;
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
+use datafusion::logical_expr::execution_props::ExecutionProps;
+use datafusion::logical_expr::expr_rewriter::NamePreserver;
+use datafusion::logical_expr::{Expr, LogicalPlan};
 
-use super::joins::Joining;
+use super::groups::Groups;
+use super::joins::{self, Joining};
 use super::nodes::{
-    GroupAggregate, InSteps, OverOnce, TopN, WindowAggregate, WindowAssign, node_of, plan_of,
+    GroupAggregate, InSteps, Once, TopN, WindowAggregate, WindowAssign, node_of, plan_of,
 };
 use super::over::{check_unordered, followed_time, is_ranking};
 use super::roles::{functions, joining};
-use super::tables::{has_watermark, is_unbounded, stream_table};
+use super::tables::{has_watermark, is_unbounded, lookup_table, stream_table};
+use crate::expr::{Usage, short_circuit};
 use crate::report::{refusal, unsupported};
+use crate::step::{RowOrder, Settings};
 
 /// Whether the root of `plan` runs in steps.
 pub(super) fn runs_in_steps(plan: &LogicalPlan) -> bool {
@@ -50,11 +57,38 @@ fn has_subquery(plan: &LogicalPlan) -> bool {
     found
 }
 
-/// Wraps each largest part of `plan` that runs in steps in an [`InSteps`].
-pub(super) fn split(plan: LogicalPlan) -> Result<LogicalPlan> {
-    plan.transform_down_with_subqueries(|plan| {
-        if runs_in_steps(&plan) {
-            return Ok(Transformed::new(plan_of(InSteps(plan)), true, TreeNodeRecursion::Jump));
+/// What is known of the query that is split.
+#[derive(Clone, Copy)]
+pub(super) struct Splitter<'a> {
+    /// `None` for a query of a plain session, which keeps DataFusion's joins and sorts.
+    job: Option<&'a Settings>,
+    props: &'a ExecutionProps,
+}
+
+impl<'a> Splitter<'a> {
+    pub(super) fn new(job: Option<&'a Settings>, props: &'a ExecutionProps) -> Self {
+        Self { job, props }
+    }
+
+    /// As [`runs_in_steps`], if nothing above `plan` does. A lookup holds its table in memory. Where
+    /// that table is just a query, and nothing needs steps, a regular join can spill instead.
+    pub(super) fn runs_in_steps(self, plan: &LogicalPlan) -> bool {
+        let may_spill = match first_to_run_once(plan) {
+            LogicalPlan::Join(join) if self.job.is_some_and(|job| !job.is_saved) => {
+                matches!(joining(join), Joining::Lookup { .. })
+                    && !is_unbounded(plan)
+                    && !plan.exists(|it| Ok(needs_steps(it))).unwrap_or(true)
+            }
+            _ => false,
+        };
+        runs_in_steps(plan) && !may_spill
+    }
+
+    /// Wraps each largest part of `plan` that runs in steps in an [`InSteps`], and each other operator
+    /// of ours in a [`Once`]. `order` is what is asked of its rows.
+    pub(super) fn split(self, plan: LogicalPlan, order: RowOrder) -> Result<LogicalPlan> {
+        if self.runs_in_steps(&plan) {
+            return Ok(plan_of(InSteps(plan)));
         }
         if let LogicalPlan::Window(window) = &plan
             && has_watermark(&plan)
@@ -62,14 +96,53 @@ pub(super) fn split(plan: LogicalPlan) -> Result<LogicalPlan> {
             check_unordered(window)?;
         }
         check_input_ends(&plan)?;
-        Ok(match plan {
-            LogicalPlan::Window(window) if !functions(&window).all(is_ranking) => {
-                Transformed::yes(plan_of(OverOnce(window)))
-            }
-            stock => Transformed::no(stock),
+        let is_ours = match &plan {
+            LogicalPlan::Window(window) => !functions(window).all(is_ranking),
+            _ if self.job.is_none() || has_subquery(&plan) => false,
+            LogicalPlan::Join(join) => joins::is_ours(join),
+            other => matches!(other, LogicalPlan::Sort(_)),
+        };
+        let of_inputs = match &plan {
+            LogicalPlan::Sort(_) => RowOrder::Any,
+            LogicalPlan::Limit(_) | LogicalPlan::Window(_) => RowOrder::Defined,
+            _ => match Groups::of(&plan)? {
+                Some(groups) if groups.needs_arrival_order() => RowOrder::Defined,
+                Some(_) => RowOrder::Any,
+                None => order,
+            },
+        };
+        let split = |order| move |input| self.split(input, order).map(Transformed::yes);
+        let plan = self.short_circuited(plan)?.map_subqueries(split(RowOrder::Defined))?;
+        let plan = plan.data.map_children(split(of_inputs))?.data;
+        Ok(if is_ours { plan_of(Once { plan, order }) } else { plan })
+    }
+
+    /// Prepares the expressions at the root of `plan` for DataFusion's planner.
+    fn short_circuited(self, plan: LogicalPlan) -> Result<LogicalPlan> {
+        use LogicalPlan::{Aggregate, Filter, Projection, Sort, Window};
+        let usage = match &plan {
+            Filter(_) => Usage::Condition,
+            Projection(_) | Aggregate(_) | Window(_) | Sort(_) => Usage::Value,
+            _ => return Ok(plan),
+        };
+        let (schema, names) = (Arc::clone(plan.inputs()[0].schema()), NamePreserver::new(&plan));
+        let prepare = |expr: Expr| {
+            let name = names.save(&expr);
+            Ok(Transformed::yes(name.restore(short_circuit(expr, usage, &schema, self.props)?)))
+        };
+        plan.map_expressions(|expr| match expr {
+            Expr::GroupingSet(_) => expr.map_children(prepare),
+            other => prepare(other),
         })
-    })
-    .data()
+        .data()
+    }
+}
+
+/// Whether the root of `plan` gives changes or is looked up by key.
+fn needs_steps(plan: &LogicalPlan) -> bool {
+    node_of::<GroupAggregate>(plan).is_some_and(|it| it.gives_changes)
+        || node_of::<TopN>(plan).is_some_and(|it| it.ranking.gives_changes)
+        || lookup_table(plan).is_some()
 }
 
 /// What messages call an operator that runs once.

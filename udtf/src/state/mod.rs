@@ -9,6 +9,7 @@ mod packing;
 mod pairs;
 mod prefetch;
 mod queue;
+mod row_format;
 mod slots;
 mod sorter;
 mod store;
@@ -26,6 +27,7 @@ pub(crate) use packing::{
 pub(crate) use pairs::PairTable;
 pub(crate) use prefetch::prefetch;
 pub(crate) use queue::Queue;
+pub(crate) use row_format::RowFormat;
 pub(crate) use slots::Slots;
 pub(crate) use sorter::{ORDER_COLUMNS, Sorter, order_columns, sort_rows};
 pub(crate) use store::{Place, Store, own_bytes, size_bytes, take_all};

@@ -19,6 +19,7 @@ mod driver;
 mod drivers;
 mod dropped;
 mod feed;
+mod filter;
 mod finished;
 mod follow;
 mod inbox;

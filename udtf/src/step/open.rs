@@ -12,12 +12,13 @@ use parking_lot::Mutex;
 use super::board::TimeOfTable;
 use super::chunk::Intake;
 use super::feed::{FeedPlan, Pace};
+use super::filter::{Filters, plan_filter};
 use super::leads::Guard;
 use super::timing::{Columns, Proposal};
 use super::{
     ChunkExec, EventTime, Marks, Positions, RowOrder, Scan, Settings, StepInput, StreamTable,
 };
-use crate::expr::TimeExpr;
+use crate::expr::{TimeExpr, is_immutable, only_where};
 use crate::report::refusal;
 use crate::time::{Interval, Zone, duration_millis};
 
@@ -34,6 +35,8 @@ pub(crate) enum Lateness {
 /// What a plan needs of a [`StreamTable`].
 pub(crate) struct Request {
     pub(crate) columns: Vec<usize>,
+    /// Conditions over the table's columns, which the plan tests itself too.
+    pub(crate) filters: Vec<Expr>,
     /// The positions in `columns` of those that are only grouped by, and so may stay encoded.
     pub(crate) keys: Positions,
     pub(crate) lateness: Lateness,
@@ -48,24 +51,32 @@ struct SharedScan {
     table: Arc<StreamTable>,
     /// All that any of the queries reads.
     columns: BTreeSet<usize>,
-    readers: usize,
+    /// The filters of each query.
+    readers: Vec<Vec<Expr>>,
     intake: Intake,
 }
 
 impl SharedScans {
-    pub(crate) fn expect(&mut self, table: Arc<StreamTable>, columns: Vec<usize>) {
+    pub(crate) fn expect(
+        &mut self,
+        table: Arc<StreamTable>,
+        columns: Vec<usize>,
+        filters: &[Expr],
+    ) {
         let at = self.0.iter().position(|scan| Arc::ptr_eq(&scan.table, &table));
         let at = at.unwrap_or_else(|| {
             let (columns, intake) = Default::default();
-            self.0.push(SharedScan { table, columns, readers: 0, intake });
+            self.0.push(SharedScan { table, columns, readers: Vec::new(), intake });
             self.0.len() - 1
         });
         self.0[at].columns.extend(columns);
-        self.0[at].readers += 1;
+        self.0[at].readers.push(filters.to_vec());
     }
 
     fn of(&self, table: &StreamTable) -> Option<&SharedScan> {
-        self.0.iter().find(|scan| std::ptr::eq(scan.table.as_ref(), table) && scan.readers > 1)
+        self.0
+            .iter()
+            .find(|scan| std::ptr::eq(scan.table.as_ref(), table) && scan.readers.len() > 1)
     }
 }
 
@@ -86,7 +97,13 @@ impl StreamTable {
         let planned = intake.lock().take();
         let mut feed = match planned {
             Some(feed) => feed,
-            None => self.plan_feed(&columns, keys, session).await?,
+            None => {
+                let own = std::slice::from_ref(&request.filters);
+                let readers = shared.of(self).map_or(own, |scan| &scan.readers);
+                let is_timed = request.lateness != Lateness::Ignored || readers.len() > 1;
+                self.plan_feed(&columns, (self.filters_of(readers), is_timed), keys, session)
+                    .await?
+            }
         };
         let is_marked = request.lateness != Lateness::Ignored;
         if is_marked && !feed.is_bounded && self.watermark.is_none() {
@@ -121,9 +138,11 @@ impl StreamTable {
         Ok(ChunkExec::new(input, Arc::new(Schema::new(fields)), description))
     }
 
+    /// The feed `is_timed` if an operator may take its watermark.
     async fn plan_feed(
         &self,
         requested: &[usize],
+        (filters, is_timed): (Filters, bool),
         keys: Positions,
         session: &dyn Session,
     ) -> Result<FeedPlan> {
@@ -132,7 +151,16 @@ impl StreamTable {
         let idle_timeout =
             self.idle_timeout.or(settings.time.idle_timeout).filter(|it| !it.is_zero());
         let event_time = self.describe_event_time(session)?;
-        let scan = Scan { event_time, idle_timeout, ..self.scan_for(&needed, keys, &settings)? };
+        let stored = DFSchema::try_from(self.source.schema())?;
+        let may_skip_partitions = !settings.is_saved && self.source.is_bounded();
+        let scan = Scan {
+            event_time,
+            idle_timeout,
+            filter: filters.all.map(|it| plan_filter(&it, &stored, session)).transpose()?,
+            may_skip_partitions,
+            may_skip_rows: may_skip_partitions && !(is_timed && self.watermark.is_some()),
+            ..self.scan_for(&needed, keys, &settings)?
+        };
         let follower = self.source.follower(&scan, session)?;
         let partitions = match follower {
             Some(_) => Vec::new(),
@@ -144,7 +172,8 @@ impl StreamTable {
             progress.bytes_total = progress.bytes_total.zip(size_bytes).map(|(a, b)| a + b);
         });
         let is_bounded = self.source.is_bounded() && partitions.iter().all(|p| p.is_bounded());
-        let columns = self.plan_columns(&needed, &scan, !is_bounded, &settings, session)?;
+        let columns =
+            self.plan_columns(&needed, (&scan, filters.guard), !is_bounded, &settings, session)?;
         Ok(FeedPlan {
             name: self.name.clone(),
             guards: self.guards,
@@ -240,15 +269,24 @@ impl StreamTable {
     fn plan_columns(
         &self,
         needed: &[usize],
-        scan: &Scan,
+        (scan, guard): (&Scan, Option<Expr>),
         is_endless: bool,
         settings: &Settings,
         session: &dyn Session,
     ) -> Result<Columns> {
         let scanned = DFSchema::try_from(Arc::clone(&scan.schema))?;
         let (mut fields, mut exprs) = (Vec::new(), Vec::new());
+        // A computed column must not fail for a row that the query discards, unless the watermark reads it.
+        let guard = guard.filter(|it| it.column_refs().iter().all(|it| scanned.has_column(it)));
+        let timing = self.needed_columns(&[])?;
         for column in needed {
-            let expr = crate::expr::plan_expr(self.columns[*column].clone(), &scanned, session)?;
+            let expr = match (&guard, self.columns[*column].clone()) {
+                (Some(guard), expr) if !timing.contains(column) && is_immutable(&expr) => {
+                    only_where(guard, expr)?
+                }
+                (_, expr) => expr,
+            };
+            let expr = crate::expr::plan_expr(expr, &scanned, session)?;
             let name = self.schema.field(*column).name();
             fields.push(Field::new(name, expr.data_type(&scan.schema)?, true));
             exprs.push(expr);

@@ -1,9 +1,10 @@
 //! DataFusion's own tables and plans, as sources.
 
+use std::collections::HashSet;
 use std::fmt;
 use std::sync::Arc;
 
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{Field, FieldRef, Fields, Schema, SchemaRef};
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::Result;
@@ -34,7 +35,18 @@ impl Source for PlanSource {
     fn schema(&self) -> SchemaRef {
         match self {
             Self::Table(table) => table.schema(),
-            Self::Plan(plan) => plan.schema(),
+            // The columns of a join may have equal names, and a table's go by name.
+            Self::Plan(plan) => {
+                let mut seen = HashSet::new();
+                let unique = |field: &FieldRef| {
+                    let mut name = field.name().clone();
+                    while !seen.insert(name.clone()) {
+                        name.push('_');
+                    }
+                    Field::clone(field).with_name(name)
+                };
+                Arc::new(Schema::new(Fields::from_iter(plan.schema().fields().iter().map(unique))))
+            }
         }
     }
 

@@ -12,7 +12,7 @@ use crate::time::TimeOptions;
 const STEP_ROWS_PER_THREAD: usize = 128 * 1024;
 
 /// Whether the order of a job's rows matters to whoever takes them.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub enum RowOrder {
     /// The same on every run: windows by their ends, the rows of OVER by time, and other rows by
     /// arrival. A changelog has the change that each row makes.
@@ -33,6 +33,8 @@ pub(crate) struct Settings {
     /// Set if the plan is cut into stages, which have up to `tasks` tasks for each table.
     pub(crate) cuts: Option<Arc<Cuts>>,
     pub(crate) tasks: usize,
+    /// Whether the job may be saved, and go on from there.
+    pub(crate) is_saved: bool,
 }
 
 impl Settings {
@@ -46,6 +48,7 @@ impl Settings {
             monitor: Monitor::new(None),
             cuts: None,
             tasks: 1,
+            is_saved: false,
         }
     }
 

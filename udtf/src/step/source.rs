@@ -19,6 +19,7 @@ use arrow::record_batch::RecordBatch;
 use async_trait::async_trait;
 use datafusion::catalog::Session;
 use datafusion::error::Result;
+use datafusion::physical_plan::PhysicalExpr;
 use futures::stream::BoxStream;
 
 use super::{EventTime, Follower, Writer};
@@ -73,6 +74,13 @@ pub struct Scan {
     pub event_time: Option<EventTime>,
     /// After how long a silent partition, or a silent [`Writer`], stops holding the watermark back.
     pub idle_timeout: Option<Duration>,
+    /// A condition over [`Source::schema`], whose ANDs and ORs are DataFusion's own. The query keeps no
+    /// row that fails it, and tests each row again. A partition of which all rows fail may give none.
+    pub filter: Option<Arc<dyn PhysicalExpr>>,
+    /// Whether such a partition need not even be listed. A checkpoint may know it otherwise.
+    pub may_skip_partitions: bool,
+    /// Whether any row that fails may be left out. A watermark or a checkpoint counts on it otherwise.
+    pub may_skip_rows: bool,
 }
 
 impl Scan {
@@ -85,6 +93,9 @@ impl Scan {
             wants_places: false,
             event_time: None,
             idle_timeout: None,
+            filter: None,
+            may_skip_partitions: false,
+            may_skip_rows: false,
         }
     }
 }

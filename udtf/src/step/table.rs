@@ -7,7 +7,9 @@ use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::{DFSchema, Result, plan_err};
-use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, Operator, TableType};
+use datafusion::logical_expr::{
+    BinaryExpr, Expr, ExprSchemable, Operator, TableProviderFilterPushDown, TableType,
+};
 use datafusion::physical_plan::ExecutionPlan;
 
 use super::rejections::Guards;
@@ -19,7 +21,7 @@ use crate::time::{duration_millis, interval_millis};
 
 /// A table that is read in steps, with a watermark for each partition if one is declared.
 ///
-/// No filter is pushed into it, so rows that a query discards still move the watermark.
+/// Rows that a query discards still move the watermark of their partition.
 #[derive(Debug, Clone)]
 pub struct StreamTable {
     pub(crate) name: String,
@@ -189,18 +191,29 @@ impl TableProvider for StreamTable {
         TableType::Base
     }
 
+    fn supports_filters_pushdown(
+        &self,
+        filters: &[&Expr],
+    ) -> Result<Vec<TableProviderFilterPushDown>> {
+        let support = |filter: &&Expr| match self.over_stored(filter) {
+            Some(_) => TableProviderFilterPushDown::Inexact,
+            None => TableProviderFilterPushDown::Unsupported,
+        };
+        Ok(filters.iter().map(support).collect())
+    }
+
     async fn scan(
         &self,
         session: &dyn Session,
         projection: Option<&Vec<usize>>,
-        _: &[Expr],
+        filters: &[Expr],
         _: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let columns = projection.cloned().unwrap_or_else(|| (0..self.columns.len()).collect());
         let schema = Arc::new(self.schema.project(&columns)?);
         let order = RowOrder::Defined;
-        let request =
-            Request { columns, keys: super::Positions::NONE, lateness: Lateness::Ignored, order };
+        let (filters, keys) = (filters.to_vec(), super::Positions::NONE);
+        let request = Request { columns, filters, keys, lateness: Lateness::Ignored, order };
         let chunks = self.open(request, &SharedScans::default(), session).await?;
         let plan = Pipeline::new(Settings::of(session.config()).threads, session.runtime_env())
             .add_table(chunks);

@@ -32,6 +32,8 @@ pub struct TimeOptions {
     pub max_clock_lead: Duration,
     /// Whether the query being planned is to give a changelog. Analyzer rules see no other setting.
     pub(crate) wants_changes: bool,
+    /// Whether its final rows must be those that its changes would leave.
+    pub(crate) may_update: bool,
 }
 
 impl Default for TimeOptions {
@@ -45,6 +47,7 @@ impl Default for TimeOptions {
             idle_timeout: None,
             max_clock_lead: Duration::from_secs(3600),
             wants_changes: false,
+            may_update: false,
         }
     }
 }

@@ -27,7 +27,7 @@ pub(crate) enum Firing {
     EachRow,
     /// At the end of the first step that is so many milliseconds later, by the clock.
     After(i64),
-    /// When the watermark closes the window.
+    /// When the watermark closes the window. With no window, at the end of the input.
     OnTime,
 }
 

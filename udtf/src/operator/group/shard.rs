@@ -187,7 +187,12 @@ impl GroupShard {
                 expired.push(slot);
             }
         }
-        let now_ms = if moment.watermark == Watermark::END { i64::MAX } else { moment.now_ms };
+        let is_last = moment.watermark == Watermark::END;
+        if is_last && self.grouping.trigger.is_none() && self.grouping.firing == Firing::OnTime {
+            let slots = Vec::from_iter(self.groups.iter().map(|(slot, _)| slot));
+            slots.into_iter().for_each(|slot| self.give_now(slot));
+        }
+        let now_ms = if is_last { i64::MAX } else { moment.now_ms };
         while let Some((alarm_ms, _, slot)) = self.alarms.pop_due(now_ms) {
             if self.groups[slot].alarm_ms == Some(alarm_ms) {
                 self.give_now(slot);

@@ -4,7 +4,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch, UInt32Array};
+use arrow::array::{ArrayRef, RecordBatch};
 use arrow::compute::{cast, concat_batches, filter_record_batch, take};
 use arrow::datatypes::{DataType, SchemaRef};
 use async_trait::async_trait;
@@ -20,8 +20,7 @@ use datafusion::physical_plan::{
 use futures::{TryStreamExt, stream};
 use tokio::sync::Mutex;
 
-use super::Pairing;
-use super::index::{Index, hashes};
+use super::table::{JoinTable, Matching, picks_of};
 use crate::aggregate::evaluate;
 use crate::step::{Finder, batch, step_properties};
 
@@ -57,12 +56,10 @@ impl Finder for ReadOnce {
 }
 
 pub(crate) struct LookupJoin {
-    pub(crate) pairing: Pairing,
+    pub(crate) matching: Arc<Matching>,
     /// Which side the stream is.
     pub(crate) side: usize,
-    /// Those of each side.
-    pub(crate) keys: [Exprs; 2],
-    /// The keys that the finder takes, by their position in `keys`, and their types there.
+    /// The keys that the finder takes, by their position among all keys, and their types there.
     pub(crate) asked: Vec<(usize, DataType)>,
     pub(crate) stages: Vec<Stage>,
     pub(crate) description: String,
@@ -70,8 +67,7 @@ pub(crate) struct LookupJoin {
 
 /// What the finder gave last.
 struct Found {
-    rows: RecordBatch,
-    index: Index,
+    table: JoinTable,
     _memory: MemoryReservation,
 }
 
@@ -102,7 +98,7 @@ impl LookupJoinExec {
     }
 
     async fn find(&self, keys: &[ArrayRef], context: &TaskContext) -> Result<Arc<Found>> {
-        let LookupJoin { pairing, side, asked, stages, .. } = self.join.as_ref();
+        let LookupJoin { matching, side, asked, stages, .. } = self.join.as_ref();
         // A value that the column's type cannot hold becomes NULL, and so finds nothing.
         let asked = asked.iter().map(|(key, of)| cast(&keys[*key], of));
         let asked = asked.collect::<Result<Vec<_>, _>>()?;
@@ -110,11 +106,10 @@ impl LookupJoinExec {
         if let Some(rows) = table.finder.find(&asked).await? {
             table.found = None;
             let rows = stages.iter().try_fold(rows, |rows, stage| stage.apply(&rows))?;
-            let keys = evaluate(&self.join.keys[1 - side], &rows)?;
-            let index = Index::new(&hashes(pairing, &keys, rows.num_rows())?);
+            let found = JoinTable::new(Arc::clone(matching), 1 - side, rows)?;
             let memory = MemoryConsumer::new(self.name()).register(context.memory_pool());
-            memory.try_grow(rows.get_array_memory_size() + index.size_bytes())?;
-            table.found = Some(Arc::new(Found { rows, index, _memory: memory }));
+            memory.try_grow(found.size_bytes())?;
+            table.found = Some(Arc::new(Found { table: found, _memory: memory }));
         }
         table.found.clone().ok_or_else(|| internal_datafusion_err!("a first lookup gave no rows"))
     }
@@ -123,27 +118,21 @@ impl LookupJoinExec {
         if rows.num_rows() == 0 {
             return Ok(Vec::new());
         }
-        let LookupJoin { pairing, side, .. } = self.join.as_ref();
-        let keys = evaluate(&self.join.keys[*side], &rows)?;
-        let found = self.find(&keys, context).await?;
-        let values = |column: usize, own: &UInt32Array, theirs: &UInt32Array| {
-            let of = pairing.side_of(column);
-            let (from, picks) = if of == *side { (&rows, own) } else { (&found.rows, theirs) };
-            Ok(take(from.column(column - pairing.columns_of(of).start), picks, None)?)
-        };
-        let probes: Vec<_> = (0..).zip(hashes(pairing, &keys, rows.num_rows())?).collect();
-        let pairs = found.index.join(pairing, (*side, &probes), |own, theirs| {
-            pairing.test(own.len(), |column| values(column, own, theirs))
-        })?;
-        let result = |pairs: &[(u32, Option<u32>)]| {
-            let own = UInt32Array::from_iter_values(pairs.iter().map(|pair| pair.0));
-            let theirs = pairs.iter().map(|pair| pair.1).collect();
-            let hidden = rows.columns()[pairing.widths[*side]..].iter();
-            let columns = pairing.outputs().map(|column| values(column, &own, &theirs));
-            let columns = columns.chain(hidden.map(|column| Ok(take(column, &own, None)?)));
-            batch(&self.schema(), columns.collect::<Result<_>>()?, pairs.len())
-        };
-        pairs.chunks(context.session_config().batch_size()).map(result).collect()
+        let LookupJoin { matching, side, .. } = self.join.as_ref();
+        let keys = matching.keys_of(*side, &rows)?;
+        let Found { table, .. } = &*self.find(&keys, context).await?;
+        let (mut search, mut results) = (table.search(&rows, &keys)?, Vec::new());
+        while let Some(pairs) = table.next(&mut search, &rows)? {
+            for pairs in pairs.chunks(context.session_config().batch_size()) {
+                let [own, theirs] = picks_of(pairs);
+                let mut columns = table.results(&rows, [&own, &theirs])?;
+                for hidden in &rows.columns()[matching.pairing.widths[*side]..] {
+                    columns.push(take(hidden, &own, None)?);
+                }
+                results.push(batch(&self.schema(), columns, pairs.len())?);
+            }
+        }
+        Ok(results)
     }
 }
 

@@ -1,4 +1,4 @@
-//! Joins whose state has an end: in windows, within an interval, and with a table that is looked up.
+//! Joins: in windows, within an interval, with a table that is looked up, and of two inputs that end.
 //!
 //! Each finds candidate pairs by its keys, and tests many at once against the whole condition.
 //! The two sides of a window or interval join come through a union, as *wide* rows:
@@ -15,6 +15,8 @@
 mod index;
 mod interval;
 mod lookup;
+mod regular;
+mod table;
 mod window;
 
 use std::ops::Range;
@@ -28,6 +30,8 @@ use datafusion::physical_plan::PhysicalExpr;
 
 pub(crate) use self::interval::IntervalJoin;
 pub(crate) use self::lookup::{LookupJoin, LookupJoinExec, ReadOnce, Stage};
+pub(crate) use self::regular::{RegularJoin, RegularJoinExec};
+pub(crate) use self::table::Matching;
 pub(crate) use self::window::WindowJoin;
 use crate::step::batch;
 
@@ -44,7 +48,8 @@ pub(crate) struct Pairing {
     pub(crate) condition: Arc<dyn PhysicalExpr>,
     /// The columns that it reads, and their positions among those of both sides.
     pub(crate) operands: (SchemaRef, Vec<usize>),
-    pub(crate) nulls_match: bool,
+    /// For each key, whether NULL equals NULL.
+    pub(crate) nulls_match: Vec<bool>,
 }
 
 impl Pairing {
@@ -68,7 +73,7 @@ impl Pairing {
 
     /// Whether only left rows are given, by whether they have a partner.
     fn is_filter(&self) -> bool {
-        matches!(self.kind, JoinType::LeftSemi | JoinType::LeftAnti)
+        matches!(self.kind, JoinType::LeftSemi | JoinType::LeftAnti | JoinType::LeftMark)
     }
 
     /// The columns of its results, among those of both sides.
@@ -91,7 +96,7 @@ impl Pairing {
 
     /// Tells whether a row's key can equal any other.
     fn can_match(&self, keys: &[ArrayRef]) -> impl Fn(usize) -> bool + use<> {
-        let keys = keys.iter().filter(|_| !self.nulls_match);
+        let keys = keys.iter().zip(&self.nulls_match).filter(|it| !it.1).map(|it| it.0);
         let nulls = keys
             .fold(None, |all, key| NullBuffer::union(all.as_ref(), key.logical_nulls().as_ref()));
         move |row| nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row))

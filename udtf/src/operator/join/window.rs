@@ -6,7 +6,7 @@ use arrow::array::{Int64Array, RecordBatch, UInt32Array};
 use arrow::compute::take;
 use datafusion::common::Result;
 
-use super::index::{Index, hashes};
+use super::index::{Bounds, Index, Search, hashes};
 use super::{Pairing, sides};
 use crate::operator::keyed::{
     Arrivals, Exchange, Keyed, Moment, Restoring, Results, Saving, Shard, ranked,
@@ -52,9 +52,16 @@ impl WindowShard {
         let values = |column: usize, pair: [&UInt32Array; 2]| {
             Ok(take(rows.column(column), pair[pairing.side_of(column)], None)?)
         };
-        let found = Index::new(&hashes).join(pairing, (0, &probes), |left, right| {
+        let test = |left: &UInt32Array, right: &UInt32Array| {
             pairing.test(left.len(), |column| values(column, [left, right]))
-        })?;
+        };
+        let (index, unbounded) = (Index::new(&hashes, Bounds::default()), Bounds::default());
+        let probe = |(row, hash)| index.probe(row, hash, &unbounded, false);
+        let mut search = Search::new(0, probes.into_iter().map(probe).collect());
+        let mut found = Vec::new();
+        while let Some(more) = search.next(&index, pairing, test)? {
+            found.extend(more);
+        }
 
         let mut pairs: Vec<_> = found.iter().map(|(l, r)| [*l, r.unwrap_or(*l)]).collect();
         if pairing.pads(1) {

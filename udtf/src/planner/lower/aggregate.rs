@@ -12,6 +12,7 @@ use datafusion::physical_expr::aggregate::LoweredAggregateBuilder;
 use super::traits::group_traits;
 use super::{Late, Lowering, Needs, changes, with_hidden};
 use crate::aggregate::Call;
+use crate::expr::{Usage, short_circuit};
 use crate::operator::{Exchange, Firing, Grouping, KeyedExec, Output, Trigger};
 use crate::planner::nodes::GroupAggregate;
 use crate::planner::role::passed_column;
@@ -36,8 +37,9 @@ impl<'a> Lowering<'a> {
         let name = unnormalize_col(Expr::AggregateFunction(function.clone()));
         let name = name.human_display().to_string();
         let is_distinct = std::mem::take(&mut function.params.distinct);
-        let plain = Expr::AggregateFunction(function);
         let props = self.state.execution_props();
+        let plain = Expr::AggregateFunction(function);
+        let plain = short_circuit(plain, Usage::Value, input.schema(), props)?;
         let lowered = LoweredAggregateBuilder::new(&plain, input.schema(), rows, props)
             .with_name(name)
             .build()?;
@@ -50,7 +52,7 @@ impl<'a> Lowering<'a> {
         node: &'a GroupAggregate,
         needs: Needs,
     ) -> Result<StepPlan> {
-        let GroupAggregate { input, groups, window, ttl_ms, .. } = node;
+        let GroupAggregate { input, groups, window, ttl_ms, gives_changes, .. } = node;
         let order = if groups.needs_arrival_order() { RowOrder::Defined } else { needs.order };
         let firing = |delay: Duration| match duration_millis(delay) {
             0 if needs.order == RowOrder::Defined => Firing::EachRow,
@@ -62,7 +64,8 @@ impl<'a> Lowering<'a> {
         let (mut beneath, trigger, firing) = match window {
             None => {
                 let needs = Needs { order, ..Needs::in_order(Late::Ignored) };
-                (self.lower(input, needs).await?, None, firing(Duration::ZERO))
+                let firing = if *gives_changes { firing(Duration::ZERO) } else { Firing::OnTime };
+                (self.lower(input, needs).await?, None, firing)
             }
             Some((windows, end)) => {
                 let end = passed_column(&groups.keys[*end], input);
@@ -92,7 +95,7 @@ impl<'a> Lowering<'a> {
         }
         // A window that has fired can still change, for as long as it takes late rows.
         let lateness_ms = trigger.as_ref().map_or(0, |trigger| trigger.lateness_ms);
-        let schema = with_hidden(plan, (!is_of_sessions).then(Change::field));
+        let schema = with_hidden(plan, gives_changes.then(Change::field));
         let keys = (0..groups.key_columns()).map(Output::Key);
         let grouping = Grouping {
             calls: self.calls(&groups.calls, input, &beneath)?,

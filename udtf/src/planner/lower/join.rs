@@ -6,11 +6,12 @@ use arrow::datatypes::{DataType, Field, FieldRef};
 use datafusion::common::{DFSchema, NullEquality, Result, ScalarValue, internal_err};
 use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{Expr, ExprSchemable, Join, LogicalPlan, Operator, binary_expr};
-use datafusion::physical_expr::create_physical_expr;
 use datafusion::physical_expr::expressions::lit;
 
+use super::matching::guarded_keys;
 use super::union::{Exprs, columns, input_field};
 use super::{Late, Lowering, Needs, traits, with_hidden};
+use crate::expr::physical_condition;
 use crate::operator::{
     Exchange, Interleave, IntervalJoin, KeyedExec, Pairing, TimeColumn, WindowJoin,
 };
@@ -74,9 +75,9 @@ impl<'a> Lowering<'a> {
         Ok(Pairing {
             kind: join.join_type,
             widths: sides(join).map(|side| side.schema().fields().len()),
-            condition: create_physical_expr(&condition, &operands, self.state.execution_props())?,
+            condition: physical_condition(&condition, &operands, self.state.execution_props())?,
             operands: (Arc::clone(operands.inner()), read),
-            nulls_match: join.null_equality == NullEquality::NullEqualsNull,
+            nulls_match: vec![join.null_equality == NullEquality::NullEqualsNull; join.on.len()],
         })
     }
 
@@ -174,7 +175,8 @@ impl<'a> Lowering<'a> {
             let last =
                 vec![Arc::clone(&own[time.position]), self.marks(&rows, input), lit(side as i64)];
             let both = if side == 0 { [own, absent] } else { [absent, own] };
-            let exprs = [both.concat(), self.exprs(&keys(join, side), input)?, last].concat();
+            let keys = self.exprs(&guarded_keys(join, side, keys(join, side))?, input)?;
+            let exprs = [both.concat(), keys, last].concat();
             branches.push((rows, exprs));
         }
         let time = TimeColumn { position, name, marks: Some(position + 1) };

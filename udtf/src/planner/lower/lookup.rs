@@ -8,6 +8,7 @@ use datafusion::logical_expr::{Expr, Join, LogicalPlan};
 
 use super::join::{describe, keys};
 use super::{Lowering, Needs, hidden, scanned_columns, with_hidden};
+use crate::expr::physical_condition;
 use crate::operator::{LookupJoin, LookupJoinExec, ReadOnce, Stage};
 use crate::planner::joins::sides;
 use crate::planner::role::passed_column;
@@ -24,11 +25,9 @@ impl<'a> Lowering<'a> {
     ) -> Result<StepPlan> {
         let (stream, table) = (sides(join)[side], sides(join)[1 - side]);
         let beneath = self.lower(stream, needs.decoded()).await?;
-        let [left, right] = [0, 1].map(|at| self.exprs(&keys(join, at), sides(join)[at]));
         let mut lookup = LookupJoin {
-            pairing: self.pairing(join)?,
+            matching: self.matching(join)?,
             side,
-            keys: [left?, right?],
             asked: Vec::new(),
             stages: Vec::new(),
             description: describe(join),
@@ -64,7 +63,10 @@ impl<'a> Lowering<'a> {
         let Some(input) = table.inputs().pop() else { return Ok(Vec::new()) };
         let mut stages = self.stages(input)?;
         stages.extend(match table {
-            LogicalPlan::Filter(it) => Some(Stage::Filter(self.expr(&it.predicate, input)?)),
+            LogicalPlan::Filter(it) => {
+                let props = self.state.execution_props();
+                Some(Stage::Filter(physical_condition(&it.predicate, input.schema(), props)?))
+            }
             LogicalPlan::Projection(it) => {
                 Some(Stage::Project(self.exprs(&it.expr, input)?, Arc::clone(it.schema.inner())))
             }

@@ -6,6 +6,8 @@
 mod aggregate;
 mod join;
 mod lookup;
+mod matching;
+mod once;
 mod over;
 mod rows;
 mod time;
@@ -23,7 +25,6 @@ use datafusion::common::{Result, internal_err};
 use datafusion::execution::SessionState;
 use datafusion::execution::context::QueryPlanner;
 use datafusion::logical_expr::{Expr, LogicalPlan, TableScan, UserDefinedLogicalNode};
-use datafusion::physical_expr::create_physical_expr;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, PhysicalExpr};
@@ -33,9 +34,10 @@ use futures::future::BoxFuture;
 
 pub(crate) use self::traits::{CHANGE_CONDITIONS, change_traits};
 use super::fuse::fuse_windows;
-use super::nodes::{InSteps, OverOnce, node_of};
-use super::split::{first_to_run_once, operator_name, runs_in_steps, split};
+use super::nodes::{InSteps, Once, node_of};
+use super::split::{Splitter, first_to_run_once, operator_name, runs_in_steps};
 use super::tables::{has_watermark, stream_table};
+use crate::expr::{Usage, physical_expr};
 use crate::report::{KEEPS_TIME, unsupported};
 use crate::step::{
     Change, Lateness, Pipeline, PlanSource, Positions, Request, RevealSteps, RowOrder, Settings,
@@ -52,10 +54,22 @@ impl QueryPlanner for StepPlanner {
         plan: &LogicalPlan,
         state: &SessionState,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        DefaultPhysicalPlanner::with_extension_planners(vec![Arc::new(LowerSteps)])
-            .create_physical_plan(&split(fuse_windows(plan.clone())?)?, state)
-            .await
+        plan_once(plan, state, RowOrder::Defined).await
     }
+}
+
+/// The operators that give all the rows of `plan` as one stream.
+async fn plan_once(
+    plan: &LogicalPlan,
+    state: &SessionState,
+    order: RowOrder,
+) -> Result<Arc<dyn ExecutionPlan>> {
+    let job = state.config().get_extension::<Settings>();
+    let splitter = Splitter::new(job.as_deref(), state.execution_props());
+    let plan = splitter.split(fuse_windows(plan.clone())?, order)?;
+    DefaultPhysicalPlanner::with_extension_planners(vec![Arc::new(LowerSteps)])
+        .create_physical_plan(&plan, state)
+        .await
 }
 
 /// The tables that `plans` read in steps, which may name one more than once.
@@ -66,7 +80,7 @@ pub(crate) fn shared_scans<'a>(plans: impl Iterator<Item = &'a LogicalPlan>) -> 
             if let LogicalPlan::TableScan(scan) = plan
                 && let Some(table) = stream_table(scan)
             {
-                shared.expect(table, scanned_columns(scan));
+                shared.expect(table, scanned_columns(scan), &scan.filters);
             }
             Ok(TreeNodeRecursion::Continue)
         });
@@ -85,8 +99,9 @@ pub(crate) async fn plan_job(
     order: RowOrder,
     shared: &SharedScans,
 ) -> Result<Arc<dyn ExecutionPlan>> {
-    if !runs_in_steps(plan) {
-        return state.query_planner().create_physical_plan(plan, state).await;
+    let settings = Settings::of(state.config());
+    if !Splitter::new(Some(&settings), state.execution_props()).runs_in_steps(plan) {
+        return plan_once(plan, state, order).await;
     }
     let steps = plan_steps(plan, state, order, shared).await?;
     RevealSteps.optimize(steps, state.config_options())
@@ -126,7 +141,7 @@ impl ExtensionPlanner for LowerSteps {
         inputs: &[Arc<dyn ExecutionPlan>],
         state: &SessionState,
     ) -> Result<Option<Arc<dyn ExecutionPlan>>> {
-        if let (Some(OverOnce(window)), [rows]) = (node.as_any().downcast_ref(), inputs) {
+        if let Some(once) = node.as_any().downcast_ref::<Once>() {
             let (settings, shared) = (&Settings::of(state.config()), &SharedScans::default());
             let lowering = Lowering {
                 state,
@@ -134,7 +149,7 @@ impl ExtensionPlanner for LowerSteps {
                 shared,
                 pipeline: &Pipeline::new(1, state.runtime_env()),
             };
-            return lowering.sorted_over(window, Arc::clone(rows)).map(Some);
+            return lowering.once(once, inputs).map(Some);
         }
         let Some(InSteps(plan)) = node.as_any().downcast_ref() else { return Ok(None) };
         // An operator that runs once, such as LIMIT, may depend on the order of its rows.
@@ -214,7 +229,7 @@ impl<'a> Lowering<'a> {
             }
             match plan {
                 LogicalPlan::TableScan(scan) if let Some(table) = stream_table(scan) => {
-                    self.scan(&table, scanned_columns(scan), needs).await
+                    self.scan(&table, scanned_columns(scan), &scan.filters, needs).await
                 }
                 LogicalPlan::SubqueryAlias(alias) => self.lower(&alias.input, needs).await,
                 LogicalPlan::Filter(filter) => self.filter(filter, needs).await,
@@ -234,7 +249,7 @@ impl<'a> Lowering<'a> {
     }
 
     fn expr(self, expr: &Expr, input: &LogicalPlan) -> Result<Arc<dyn PhysicalExpr>> {
-        create_physical_expr(expr, input.schema(), self.state.execution_props())
+        physical_expr(expr, Usage::Value, input.schema(), self.state.execution_props())
     }
 
     fn exprs(self, exprs: &[Expr], input: &LogicalPlan) -> Result<Vec<Arc<dyn PhysicalExpr>>> {
@@ -245,6 +260,7 @@ impl<'a> Lowering<'a> {
         self,
         table: &StreamTable,
         columns: Vec<usize>,
+        filters: &[Expr],
         needs: Needs,
     ) -> Result<StepPlan> {
         let lateness = match needs.late {
@@ -252,7 +268,13 @@ impl<'a> Lowering<'a> {
             Late::Marked | Late::Tagged => Lateness::Marked,
             Late::Exact | Late::Dropped | Late::Closed => Lateness::Exact,
         };
-        let request = Request { columns, keys: needs.keys, lateness, order: needs.order };
+        let request = Request {
+            columns,
+            filters: filters.to_vec(),
+            keys: needs.keys,
+            lateness,
+            order: needs.order,
+        };
         Ok(self.pipeline.add_table(table.open(request, self.shared, self.state).await?))
     }
 
@@ -272,7 +294,7 @@ impl<'a> Lowering<'a> {
             _ => Arc::new(CoalescePartitionsExec::new(rows)),
         });
         let columns = (0..plan.schema().fields().len()).collect();
-        self.scan(&StreamTable::from_plan("(query)", source), columns, needs).await
+        self.scan(&StreamTable::from_plan("(query)", source), columns, &[], needs).await
     }
 
     /// A plan with no cuts, which runs within whichever task reads it.
@@ -280,7 +302,7 @@ impl<'a> Lowering<'a> {
         let mut state = self.state.clone();
         let settings = Settings { cuts: None, tasks: 1, ..self.settings.clone() };
         state.config_mut().set_extension(Arc::new(settings));
-        StepPlanner.create_physical_plan(plan, &state).await
+        plan_once(plan, &state, RowOrder::Defined).await
     }
 
     /// `rows`, which a scan gives row by row, with a partition for each task if the scan can do that.

@@ -5,13 +5,14 @@ use std::sync::Arc;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, DFSchema, Result};
 use datafusion::logical_expr::{Expr, Filter, LogicalPlan, Projection, Unnest};
-use datafusion::physical_expr::{PhysicalExpr, create_physical_expr, expressions};
+use datafusion::physical_expr::{PhysicalExpr, expressions};
 use datafusion::physical_plan::filter::FilterExecBuilder;
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::unnest::{ListUnnest, UnnestExec};
 
 use super::time::reads_table;
 use super::{Late, Lowering, Needs, hidden, readers, with_hidden};
+use crate::expr::{Usage, physical_expr};
 use crate::planner::markers::Marker;
 use crate::planner::nodes::{TopN, node_of};
 use crate::planner::role::{Role, passed_column};
@@ -25,7 +26,8 @@ impl<'a> Lowering<'a> {
         let keys = needs.keys.iter().filter(|key| readers(*key, [predicate], input) == 0).collect();
         let late = late_for(std::slice::from_ref(predicate), input, needs.late)?;
         let beneath = self.lower(input, Needs { keys, late, ..needs }).await?;
-        let filter = FilterExecBuilder::new(self.with_watermark(predicate, input)?, beneath.step);
+        let condition = self.with_watermark(predicate, Usage::Condition, input)?;
+        let filter = FilterExecBuilder::new(condition, beneath.step);
         let step = Arc::new(filter.with_batch_size(self.settings.batch_rows).build()?);
         Ok(StepPlan { step, ..beneath })
     }
@@ -50,7 +52,7 @@ impl<'a> Lowering<'a> {
 
         let mut columns = Vec::new();
         for (expr, field) in exprs.iter().zip(schema.fields()) {
-            columns.push((self.with_watermark(expr, input)?, field.name().clone()));
+            columns.push((self.with_watermark(expr, Usage::Value, input)?, field.name().clone()));
         }
         if let Some((at, field)) = hidden(&beneath, input) {
             columns
@@ -76,7 +78,12 @@ impl<'a> Lowering<'a> {
     }
 
     /// Plans `expr` with the hidden column given to each CURRENT_WATERMARK in it.
-    fn with_watermark(self, expr: &Expr, input: &LogicalPlan) -> Result<Arc<dyn PhysicalExpr>> {
+    fn with_watermark(
+        self,
+        expr: &Expr,
+        usage: Usage,
+        input: &LogicalPlan,
+    ) -> Result<Arc<dyn PhysicalExpr>> {
         let field = self.marks_field();
         let bound = expr.clone().transform_up(|mut expr| {
             let is_call = Marker::CurrentWatermark.is_called_by(&expr);
@@ -87,15 +94,12 @@ impl<'a> Lowering<'a> {
             }
             Ok(Transformed::new_transformed(expr, is_call))
         })?;
+        let props = self.state.execution_props();
         if !bound.transformed {
-            return self.expr(expr, input);
+            return physical_expr(expr, usage, input.schema(), props);
         }
         let hidden = DFSchema::from_unqualified_fields(vec![field].into(), Default::default())?;
-        create_physical_expr(
-            &bound.data,
-            &input.schema().join(&hidden)?,
-            self.state.execution_props(),
-        )
+        physical_expr(&bound.data, usage, &input.schema().join(&hidden)?, props)
     }
 }
 

@@ -20,7 +20,7 @@ use crate::planner::nodes::{GroupAggregate, TopN, WindowAggregate, WindowAssign,
 use crate::planner::tables::stream_table;
 use crate::report::sql_name;
 use crate::step::Traits;
-use crate::time::{Interval, WindowKind, Windows};
+use crate::time::{Interval, Windows};
 
 /// The first of the [`change_traits`], which close the traits of a query.
 pub(crate) const CHANGE_CONDITIONS: &str = "conditions on rows that update";
@@ -109,7 +109,7 @@ fn find_conditions(plan: &LogicalPlan, producers: &mut usize, found: &mut Vec<St
         found.extend(conditions(plan).into_iter().chain(joined).map(place));
     }
     let makes_changes = match (node_of::<GroupAggregate>(plan), node_of::<TopN>(plan)) {
-        (Some(groups), _) => groups.window.is_none_or(|(it, _)| it.kind() != WindowKind::Session),
+        (Some(groups), _) => groups.gives_changes,
         (_, top) => top.is_some_and(|top| top.ranking.gives_changes),
     };
     *producers += usize::from(makes_changes);
@@ -148,7 +148,9 @@ fn joined_rows(plan: &LogicalPlan) -> Vec<String> {
     let mut found = match plan {
         LogicalPlan::TableScan(scan) => {
             let stored = DFSchema::try_from(scan.source.schema()).unwrap_or(DFSchema::empty());
-            let filters = scan.filters.iter().map(|filter| text(filter, Scope::Stored(&stored)));
+            // Those of a `StreamTable` only repeat the filter above it.
+            let filters = scan.filters.iter().filter(|_| stream_table(scan).is_none());
+            let filters = filters.map(|filter| text(filter, Scope::Stored(&stored)));
             filters.chain([format!("rows of {}", scan.table_name)]).collect()
         }
         LogicalPlan::Values(values) => {

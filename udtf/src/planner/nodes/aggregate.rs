@@ -60,7 +60,7 @@ impl UserDefinedLogicalNodeCore for WindowAggregate {
     }
 }
 
-/// A GROUP BY that keeps a row for each key. It gives a changelog, unless it groups sessions.
+/// A GROUP BY that keeps a row for each key. Its input may be a changelog.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(in crate::planner) struct GroupAggregate {
     pub(in crate::planner) input: LogicalPlan,
@@ -68,6 +68,8 @@ pub(in crate::planner) struct GroupAggregate {
     /// The windows that it groups by, and which key is their end.
     pub(in crate::planner) window: Option<(Windows, usize)>,
     pub(in crate::planner) ttl_ms: Option<i64>,
+    /// Whether it gives a changelog, or each group once: as its session or its input ends.
+    pub(in crate::planner) gives_changes: bool,
     pub(in crate::planner) schema: DFSchemaRef,
 }
 

@@ -8,12 +8,14 @@ use std::cmp::Ordering;
 use std::fmt;
 use std::sync::Arc;
 
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Column, DFSchemaRef, Result, internal_err};
-use datafusion::logical_expr::{Expr, Extension, LogicalPlan, UserDefinedLogicalNodeCore, Window};
+use datafusion::logical_expr::{Expr, Extension, LogicalPlan, UserDefinedLogicalNodeCore};
 
 pub(super) use self::aggregate::{GroupAggregate, WindowAggregate};
 pub(super) use self::assign::{Form, WindowAssign};
 pub(super) use self::top_n::{Keeping, Ranking, TopN};
+use crate::step::RowOrder;
 
 /// The node of type `T` at the root of `plan`.
 pub(super) fn node_of<T: 'static>(plan: &LogicalPlan) -> Option<&T> {
@@ -49,7 +51,7 @@ macro_rules! unordered {
         }
     )*};
 }
-unordered!(WindowAssign, WindowAggregate, GroupAggregate, TopN);
+unordered!(WindowAssign, WindowAggregate, GroupAggregate, TopN, Once);
 
 /// A part of a plan that runs in steps. It is a leaf, so that the stock planner leaves it alone.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Hash)]
@@ -83,21 +85,26 @@ impl UserDefinedLogicalNodeCore for InSteps {
     }
 }
 
-/// OVER that runs once, on sorted rows. It is made after the optimizer has run.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Hash)]
-pub(super) struct OverOnce(pub(super) Window);
+/// A join, a sort or an OVER that runs once, by an operator of ours. It is made after the optimizer
+/// has run.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(super) struct Once {
+    pub(super) plan: LogicalPlan,
+    /// What is asked of its rows.
+    pub(super) order: RowOrder,
+}
 
-impl UserDefinedLogicalNodeCore for OverOnce {
+impl UserDefinedLogicalNodeCore for Once {
     fn name(&self) -> &str {
-        "Over"
+        "Once"
     }
 
     fn inputs(&self) -> Vec<&LogicalPlan> {
-        vec![&self.0.input]
+        self.plan.inputs()
     }
 
     fn schema(&self) -> &DFSchemaRef {
-        &self.0.schema
+        self.plan.schema()
     }
 
     fn expressions(&self) -> Vec<Expr> {
@@ -105,10 +112,12 @@ impl UserDefinedLogicalNodeCore for OverOnce {
     }
 
     fn fmt_for_explain(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "Over")
+        write!(f, "{}", self.plan.display())
     }
 
     fn with_exprs_and_inputs(&self, _: Vec<Expr>, inputs: Vec<LogicalPlan>) -> Result<Self> {
-        Ok(Self(Window { input: Arc::new(only(inputs)?), ..self.0.clone() }))
+        let mut inputs = inputs.into_iter();
+        let replace = |old| Ok(Transformed::yes(inputs.next().unwrap_or(old)));
+        Ok(Self { plan: self.plan.clone().map_children(replace)?.data, ..*self })
     }
 }

@@ -1,19 +1,27 @@
-//! Expressions that stand outside a query, and so have not been through its optimizer.
+//! Planning expressions, where DataFusion by itself would get them wrong or not plan them at all.
+
+mod barrier;
+mod short_circuit;
 
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, SchemaRef};
 use datafusion::catalog::Session;
+use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::logical_expr::simplify::SimplifyContext;
-use datafusion::logical_expr::{Expr, ExprSchemable};
+use datafusion::logical_expr::{Expr, ExprSchemable, Volatility};
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::physical_plan::PhysicalExpr;
 
+pub(crate) use self::barrier::{keep_guarded, remove_barriers, separate_lists};
+pub use self::short_circuit::physical_condition;
+pub(crate) use self::short_circuit::{Usage, only_where, physical_expr, short_circuit};
 use crate::time::Watermark;
 
-/// Some functions, COALESCE among them, can only be evaluated once they are simplified.
+/// Plans an expression that stands outside a query, and so has not been through its optimizer. Some
+/// functions, COALESCE among them, can only be evaluated once they are simplified.
 pub(crate) fn plan_expr(
     expr: Expr,
     schema: &DFSchema,
@@ -25,7 +33,17 @@ pub(crate) fn plan_expr(
         .with_query_execution_start_time(session.execution_props().query_execution_start_time)
         .build();
     let simplifier = ExprSimplifier::new(context);
-    session.create_physical_expr(simplifier.simplify(simplifier.coerce(expr, schema)?)?, schema)
+    let expr = simplifier.simplify(separate_lists(simplifier.coerce(expr, schema)?)?.data)?;
+    physical_expr(&remove_barriers(expr)?.data, Usage::Value, schema, session.execution_props())
+}
+
+/// Whether `expr` always gives the same value for the same row.
+pub(crate) fn is_immutable(expr: &Expr) -> bool {
+    let may_vary = |part: &Expr| match part {
+        Expr::ScalarFunction(call) => call.func.signature().volatility != Volatility::Immutable,
+        _ => matches!(part, Expr::ScalarSubquery(_) | Expr::InSubquery(_) | Expr::Exists(_)),
+    };
+    !expr.exists(|part| Ok(may_vary(part))).unwrap_or(true)
 }
 
 /// The value of an expression that reads no column.

@@ -1,0 +1,104 @@
+//! DataFusion's optimizer, without the rewrites that change a query's rows or make it fail.
+
+use std::sync::Arc;
+
+use datafusion::common::tree_node::Transformed;
+use datafusion::common::{JoinType, NullEquality, Result};
+use datafusion::logical_expr::utils::conjunction;
+use datafusion::logical_expr::{Expr, Join, LogicalPlan, Operator, binary_expr};
+use datafusion::optimizer::extract_equijoin_predicate::ExtractEquijoinPredicate;
+use datafusion::optimizer::{ApplyOrder, Optimizer, OptimizerConfig, OptimizerRule};
+
+use crate::expr::{keep_guarded, remove_barriers, separate_lists};
+
+type Rule = Arc<dyn OptimizerRule + Send + Sync>;
+
+/// The rules of DataFusion's optimizer, with those that give wrong rows mended or left out. Its
+/// rules for subqueries are still among them, and lose NULLs and empty groups in some forms.
+pub fn optimizer_rules() -> Vec<Rule> {
+    let mended = |rule: Rule| -> Vec<Rule> {
+        let remove = of_exprs("remove_barriers", remove_barriers);
+        let null_safe = Arc::new(NullSafeKeysToFilter);
+        match rule.name() {
+            "simplify_expressions" => {
+                vec![of_exprs("separate_lists", separate_lists), rule, remove]
+            }
+            "common_sub_expression_eliminate" => {
+                vec![of_exprs("keep_guarded", keep_guarded), rule, remove]
+            }
+            // Without its constant key, a GROUP BY gives a row even if it gets none.
+            "eliminate_group_by_constant" => Vec::new(),
+            "extract_equijoin_predicate" | "eliminate_cross_join" => vec![null_safe, rule],
+            "push_down_filter" => vec![rule, Arc::new(ExtractEquijoinPredicate::new())],
+            _ => vec![rule],
+        }
+    };
+    Optimizer::new().rules.into_iter().flat_map(mended).collect()
+}
+
+fn of_exprs(name: &'static str, rewrite: fn(Expr) -> Result<Transformed<Expr>>) -> Rule {
+    Arc::new(ExprRule { name, rewrite })
+}
+
+/// Rewrites every expression in a way that changes neither its name nor its type.
+#[derive(Debug)]
+struct ExprRule {
+    name: &'static str,
+    rewrite: fn(Expr) -> Result<Transformed<Expr>>,
+}
+
+impl OptimizerRule for ExprRule {
+    fn name(&self) -> &str {
+        self.name
+    }
+
+    fn apply_order(&self) -> Option<ApplyOrder> {
+        Some(ApplyOrder::BottomUp)
+    }
+
+    fn rewrite(
+        &self,
+        plan: LogicalPlan,
+        _: &dyn OptimizerConfig,
+    ) -> Result<Transformed<LogicalPlan>> {
+        plan.map_expressions(self.rewrite)
+    }
+}
+
+/// Writes the keys of an inner join as IS NOT DISTINCT FROM again, if they match NULL with NULL.
+///
+/// A join has one rule for NULL in all its keys. The rules that add keys to inner joins, or move
+/// them from one to another, pay no heed to it.
+#[derive(Debug)]
+struct NullSafeKeysToFilter;
+
+impl OptimizerRule for NullSafeKeysToFilter {
+    fn name(&self) -> &str {
+        "null_safe_keys_to_filter"
+    }
+
+    fn apply_order(&self) -> Option<ApplyOrder> {
+        Some(ApplyOrder::BottomUp)
+    }
+
+    fn rewrite(
+        &self,
+        plan: LogicalPlan,
+        _: &dyn OptimizerConfig,
+    ) -> Result<Transformed<LogicalPlan>> {
+        let LogicalPlan::Join(
+            mut join @ Join {
+                join_type: JoinType::Inner,
+                null_equality: NullEquality::NullEqualsNull,
+                ..
+            },
+        ) = plan
+        else {
+            return Ok(Transformed::no(plan));
+        };
+        let keys = join.on.drain(..).map(|(a, b)| binary_expr(a, Operator::IsNotDistinctFrom, b));
+        join.filter = conjunction(keys.chain(join.filter.take()));
+        join.null_equality = NullEquality::NullEqualsNothing;
+        Ok(Transformed::yes(LogicalPlan::Join(join)))
+    }
+}
