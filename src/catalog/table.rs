@@ -18,7 +18,7 @@ use super::{RuntimeMode, did_you_mean};
 use crate::connector::{MetadataColumn, StoredColumn, TableSpec};
 use crate::error::{Error, Result};
 use crate::sql::{self, ColumnDefinition, ColumnKind, CreateTable, Name, TableName, Watermark};
-use crate::types::type_name;
+use crate::types::{MAX_COLUMNS, type_name};
 
 #[derive(Debug)]
 pub(super) struct Table {
@@ -42,11 +42,8 @@ pub(crate) struct ColumnDescription {
 impl Table {
     /// Checks all of a definition but its options.
     pub(super) fn new(create: &CreateTable, state: &SessionState) -> Result<Self> {
-        if create.columns.len() > sql::MAX_COLUMNS {
-            return Err(Error::script(format!(
-                "a table has more than {} columns",
-                sql::MAX_COLUMNS
-            )));
+        if create.columns.len() > MAX_COLUMNS {
+            return Err(Error::script(format!("a table has more than {} columns", MAX_COLUMNS)));
         }
         check_distinct(create.columns.iter().map(|column| &column.name))?;
         let primary_key = stored_names(create, &create.primary_key, "a primary key")?;

@@ -1,7 +1,7 @@
 //! Columns as they were stored, turned into columns of the declared types.
 //!
-//! A value is kept, or rounded to the declared digits, or reported. It is never wrapped, and
-//! becomes NULL only on request. A column that already has its type is not touched.
+//! A value is kept, or rounded to the declared digits, or reported. It is never wrapped, is not rounded
+//! to digits that were only inferred, and becomes NULL only on request. A column that already has its type is not touched.
 
 use std::sync::Arc;
 
@@ -11,13 +11,15 @@ use arrow::array::{
 };
 use arrow::buffer::OffsetBuffer;
 use arrow::compute::cast;
+use arrow::compute::kernels::cmp::distinct;
 use arrow::datatypes::*;
 use arrow::error::ArrowError;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use chrono::DateTime;
 
 use super::parse::{self, Cause, Clock};
-use super::{excerpt, text};
+use super::uuid::spelled;
+use super::{exact, excerpt, text};
 use crate::error::Error;
 use crate::types::zone::Zone;
 use crate::types::{precision_of, type_name};
@@ -78,6 +80,8 @@ pub(crate) struct Converter {
     origin: Origin,
     /// Whether a bad value becomes NULL instead of an error.
     lenient: bool,
+    /// Whether a value that would change is a bad one.
+    is_exact: bool,
     /// The zone in which an instant becomes a local time, and a local time an instant.
     zone: Zone,
     pub(crate) nulled: u64,
@@ -85,7 +89,7 @@ pub(crate) struct Converter {
 
 impl Converter {
     pub(crate) fn new(origin: Origin) -> Self {
-        Self { origin, lenient: false, zone: Zone::UTC, nulled: 0 }
+        Self { origin, lenient: false, is_exact: false, zone: Zone::UTC, nulled: 0 }
     }
 
     /// For typed columns whose instants and local times are related by `zone`, and not by UTC.
@@ -95,6 +99,10 @@ impl Converter {
 
     pub(super) fn for_text(ignore_parse_errors: bool) -> Self {
         Self { lenient: ignore_parse_errors, ..Self::new(Origin::Text) }
+    }
+
+    pub(crate) fn exact_if(self, is_inferred: bool) -> Self {
+        Self { is_exact: is_inferred, ..self }
     }
 
     /// Converts each column to its field's type. Of several bad values, reports the first row's.
@@ -130,9 +138,11 @@ impl Converter {
             (LargeList(of) | FixedSizeList(of, _) | ListView(of) | LargeListView(of), _) => {
                 self.convert(&cast(array, &List(Arc::clone(of)))?, to)
             }
+            (RunEndEncoded(_, values), _) => self.convert(&cast(array, values.data_type())?, to),
             (List(_), List(element)) => self.list(array.as_list(), element),
             (Map(..), Map(entries, _)) => self.map(array.as_map(), entries),
             (Struct(_), Struct(fields)) => self.row(array.as_struct(), fields),
+            (_, Utf8) if from.is_nested() && self.is_exact => Ok(Arc::new(render(array)?)),
             _ if from.is_nested() || to.is_nested() => Err(mismatch(from, to)),
 
             (Binary, Utf8) => self.utf8(array.as_binary()),
@@ -150,9 +160,8 @@ impl Converter {
                 self.convert(&cast(array, &Timestamp(TimeUnit::Second, None))?, to)
             }
             (Date64, Date32 | Timestamp(..)) => self.convert(&cast(array, &Date32)?, to),
-            (Time32(_) | Time64(_), Time32(_)) | (Float16 | Float32, Float32 | Float64) => {
-                Ok(cast(array, to)?)
-            }
+            (Float16 | Float32, Float32 | Float64) => Ok(cast(array, to)?),
+            (Time32(_) | Time64(_), Time32(_)) => self.narrow(array, to),
             (_, Float32 | Float64 | Decimal128(..)) if is_exact(from) => self.narrow(array, to),
             (Decimal128(_, 0), _) if to.is_integer() => self.narrow(array, to),
             _ if from.is_integer() && to.is_integer() => self.narrow(array, to),
@@ -164,7 +173,8 @@ impl Converter {
     }
 
     fn list(&mut self, list: &ListArray, element: &FieldRef) -> Converted {
-        let (_, offsets, values, nulls) = list.clone().into_parts();
+        let (stored, offsets, values, nulls) = list.clone().into_parts();
+        let values = spelled(&values, &stored, element.data_type());
         let values = self.convert(&values, element.data_type()).map_err(|m| m.in_list(&offsets))?;
         Ok(Arc::new(ListArray::try_new(Arc::clone(element), offsets, values, nulls)?))
     }
@@ -175,9 +185,11 @@ impl Converter {
         };
         let (offsets, nulls) = (map.offsets().clone(), map.nulls().cloned());
         let in_list = |misfit: Misfit| misfit.in_list(&offsets);
+        let stored = map.entries();
+        let part = |at| spelled(stored.column(at), &stored.fields()[at], entry[at].data_type());
         // A key cannot become NULL.
-        let keys = Self { lenient: false, ..*self }.convert(map.keys(), entry[0].data_type());
-        let values = self.convert(map.values(), entry[1].data_type());
+        let keys = Self { lenient: false, ..*self }.convert(&part(0), entry[0].data_type());
+        let values = self.convert(&part(1), entry[1].data_type());
         let pairs = vec![keys.map_err(in_list)?, values.map_err(in_list)?];
         let pairs = StructArray::try_new(entry.clone(), pairs, None)?;
         Ok(Arc::new(MapArray::try_new(Arc::clone(entries), offsets, pairs, nulls, false)?))
@@ -186,11 +198,16 @@ impl Converter {
     fn row(&mut self, row: &StructArray, declared: &Fields) -> Converted {
         // Flattening hides whatever lies beneath a NULL row.
         let (stored, columns) = row.flatten();
-        let by_name = |field: &FieldRef| match position_of(field.name(), &stored) {
-            Some(position) => Ok(Arc::clone(&columns[position])),
-            None => Err(mismatch(row.data_type(), &DataType::Struct(declared.clone()))),
+        let position = |field: &FieldRef| position_of(field.name(), &stored);
+        // A field that was added later is NULL in older files. But if all are missing, it is another row.
+        if !self.is_exact && declared.iter().all(|field| position(field).is_none()) {
+            return Err(mismatch(row.data_type(), &DataType::Struct(declared.clone())));
+        }
+        let by_name = |field: &FieldRef| match position(field) {
+            Some(at) => spelled(&columns[at], &stored[at], field.data_type()),
+            None => new_null_array(field.data_type(), row.len()),
         };
-        let columns = declared.iter().map(by_name).collect::<Converted<Vec<_>>>()?;
+        let columns = Vec::from_iter(declared.iter().map(by_name));
         let columns = self.columns(&columns, declared)?;
         Ok(Arc::new(StructArray::try_new(declared.clone(), columns, row.nulls().cloned())?))
     }
@@ -253,6 +270,14 @@ impl Converter {
     fn narrow(&mut self, array: &ArrayRef, to: &DataType) -> Converted {
         let narrowed = cast(array, to)?;
         self.check_none_lost(array, &narrowed, to)?;
+        let may_round = !to.is_integer() && !(to.is_decimal() && array.data_type().is_integer());
+        if self.is_exact && may_round {
+            let has_changed = distinct(array, &cast(&narrowed, array.data_type())?)?;
+            if let Some(row) = has_changed.values().set_indices().next() {
+                let value = render(&array.slice(row, 1))?;
+                self.give_up(row, value.value(0).as_bytes(), to, Cause::LosesDigits)?;
+            }
+        }
         Ok(narrowed)
     }
 
@@ -343,6 +368,12 @@ impl Converter {
     ) -> Converted<Option<V>> {
         let Some(text) = text else { return Ok(None) };
         match parse(text) {
+            Ok(_)
+                if self.is_exact
+                    && let Some(cause) = exact::change(text, to) =>
+            {
+                self.give_up(row, text.as_bytes(), to, cause).map(|()| None)
+            }
             Ok(value) => Ok(Some(value)),
             Err(cause) => self.give_up(row, text.as_bytes(), to, cause).map(|()| None),
         }
@@ -357,7 +388,10 @@ impl Converter {
         }
         let (value, to, reason) = (excerpt(value), type_name(to), cause.reason());
         let error = Error::data(format!("{value} cannot be read as {to}{reason}"));
-        Err(Misfit::new(Some(row), cause.help().into_iter().fold(error, Error::with_help)))
+        let inferred =
+            Some(parse::INFERRED_HELP).filter(|_| self.is_exact && cause != Cause::NotUtf8);
+        let help = inferred.or(cause.help());
+        Err(Misfit::new(Some(row), help.into_iter().fold(error, Error::with_help)))
     }
 }
 

@@ -11,6 +11,7 @@
 
 pub(crate) mod convert;
 pub(crate) mod csv;
+mod exact;
 pub(crate) mod infer;
 pub(crate) mod json;
 mod message;
@@ -19,6 +20,7 @@ mod raw;
 #[cfg(test)]
 mod tests;
 pub(crate) mod text;
+pub(crate) mod uuid;
 pub(crate) mod zone;
 
 use arrow::array::{ArrayRef, RecordBatch};
@@ -54,6 +56,15 @@ impl TextFormat {
             "csv" => Some(Self::Csv(csv::CsvFormat::from_options(options)?)),
             _ => None,
         })
+    }
+
+    /// For columns that nobody has declared. No value may change to fit them, and CSV has a header.
+    pub(crate) fn with_inferred_columns(mut self) -> Self {
+        match &mut self {
+            Self::Json(format) => format.is_inferred = true,
+            Self::Csv(format) => format.is_inferred = true,
+        }
+        self
     }
 
     /// Refuses a column whose type the format cannot hold.
@@ -96,6 +107,14 @@ pub(crate) enum Decoder {
 }
 
 impl Decoder {
+    /// The wanted columns that a header lacks, each with what to say of that. They are read as NULL.
+    pub(crate) fn missing_columns(&self) -> &[(String, Fault)] {
+        match self {
+            Self::Json(_) => &[],
+            Self::Csv(decoder) => decoder.missing_columns(),
+        }
+    }
+
     /// Decodes records that each end with a line break.
     pub(crate) fn decode(&self, block: &[u8]) -> Result<Rows, Fault> {
         match self {

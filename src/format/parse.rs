@@ -8,6 +8,12 @@ use chrono::NaiveDate;
 
 const SECONDS_PER_DAY: i64 = 86_400;
 
+pub(super) const NOT_UTF8_HELP: &str =
+    "save the text as UTF-8, or name the code page of a file, as in 'windrow.encoding' = 'GBK'";
+
+pub(super) const INFERRED_HELP: &str =
+    "the type was inferred, from the files' beginnings: declare the columns with CREATE TABLE";
+
 /// Why a value cannot be read.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Cause {
@@ -24,6 +30,8 @@ pub(super) enum Cause {
     NoSuchTime,
     HasZone,
     LacksZone,
+    Code,
+    LosesDigits,
 }
 
 impl Cause {
@@ -43,6 +51,8 @@ impl Cause {
             Self::NoSuchTime => ": there is no such date or time",
             Self::HasZone => ": it has a zone offset",
             Self::LacksZone => ": it has no zone",
+            Self::Code => ": it would lose its first character",
+            Self::LosesDigits => ": it would lose digits",
         }
     }
 
@@ -53,7 +63,7 @@ impl Cause {
                 "write numbers like 1234.5, or declare the column as STRING and convert it with \
                  REPLACE and CAST"
             }
-            Self::NotUtf8 => "save the text as UTF-8",
+            Self::NotUtf8 => NOT_UTF8_HELP,
             Self::DateOrder | Self::NotATime => {
                 "declare the column as STRING and add one such as \
                  `ts AS TO_TIMESTAMP(column, 'dd/MM/yyyy HH:mm:ss')`"

@@ -1,6 +1,7 @@
 //! Values as text: for people to read, and as the raw material of JSON and CSV.
 
 use std::fmt::{self, LowerExp, Write};
+use std::sync::Arc;
 
 use arrow::array::timezone::Tz;
 use arrow::array::{Array, ArrayRef, AsArray, StringArray, StringBuilder};
@@ -262,7 +263,12 @@ impl Notation<'_> {
             }
             DataType::Map(..) => {
                 let map = array.as_map();
-                let keys = self.write(&used(map.keys(), map.offsets()), Role::Key, scalar)?;
+                let mut keys = used(map.keys(), map.offsets());
+                if keys.data_type().is_nested() {
+                    // A key of JSON is a string, whatever it spells.
+                    keys = Arc::new(self.write(&keys, role, scalar)?);
+                }
+                let keys = self.write(&keys, Role::Key, scalar)?;
                 let values = self.write(&used(map.values(), map.offsets()), role, scalar)?;
                 self.join(array, map.offsets(), self.map, |at, out| {
                     self.put(&keys, at, out)?;

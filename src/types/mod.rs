@@ -10,6 +10,9 @@ use arrow::datatypes::{DataType, Field, Fields, TimeUnit};
 /// The length of `STRING` and `BYTES`.
 pub(crate) const MAX_LENGTH: u32 = i32::MAX as u32;
 
+/// The most columns of a SELECT or a table. DataFusion's planning time grows with their square.
+pub(crate) const MAX_COLUMNS: usize = 4096;
+
 /// The zone in the Arrow type of every `TIMESTAMP_LTZ`.
 pub(crate) const UTC: &str = "UTC";
 

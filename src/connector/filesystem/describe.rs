@@ -1,48 +1,66 @@
 //! A path as a table with no DDL.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Field, Fields};
-use futures::TryStreamExt;
+use arrow::datatypes::Field;
+use futures::{StreamExt, stream};
 
+use super::blocks::{BLOCK_BYTES, compression};
 use super::file::DataFile;
-use super::settings::FileFormat;
-use super::{hive, ipc, listing, parquet, text};
+use super::settings::{FileFormat, INFERRED};
+use super::shape::{fold_of, shape_of};
+use super::{hive, listing};
 use crate::connector::{StoredColumn, TableSpec};
 use crate::error::{Error, Result};
-use crate::format::infer;
+use crate::format::TextFormat;
+use crate::format::infer::{self, Shape};
 use crate::options::Options;
-use crate::types::SqlType;
+use crate::types::{MAX_COLUMNS, SqlType};
 
 const DECLARE: &str = "declare the table with CREATE TABLE";
 
-/// The table at a path. The extension gives the format, the first file that has any gives the
-/// columns, and `key=value` folders give further ones.
-pub(crate) async fn describe(path: &str) -> Result<TableSpec> {
-    let files = listing::list(path).await?;
-    let mut options = Options::default();
-    options.insert("path", path, None);
-    options.insert("format", format_of(path, &files)?, None);
-    let format = FileFormat::from_options(&mut options.clone())?;
+/// The texts after the first share this much of a sample, but each gives at least the least.
+const SAMPLE_BYTES: usize = 8 << 20;
+const LEAST_SAMPLE_BYTES: usize = 16 << 10;
 
-    let mut stored = Fields::empty();
-    for file in &files {
-        stored = fields(&format, file, &mut options).await?;
-        if !stored.is_empty() {
-            break;
+/// How many files are examined at once.
+const OPEN_FILES: usize = 16;
+
+/// The table at a path, with the options of a `hint`. The extension gives the format, the files give
+/// the columns, and `key=value` folders give further ones.
+pub(crate) async fn describe(path: &str, hint: &Options) -> Result<TableSpec> {
+    let files = listing::list(path).await?;
+    let mut options = hint.clone();
+    options.insert("path", path, None);
+    options.insert(INFERRED, "true", None);
+    if options.get("format").is_none() {
+        options.insert("format", format_of(path, &files)?, None);
+    }
+    let shape = shape_of_all(&files, options.clone()).await?;
+    match shape.names().count() {
+        0 => {
+            let error = Error::data(format!("{path} is empty, so its columns are unknown"));
+            return Err(error.with_help(DECLARE));
+        }
+        count if count > MAX_COLUMNS => {
+            let error = format!("{path} has {count} columns, and a table at most {MAX_COLUMNS}");
+            return Err(
+                Error::data(error).with_help(format!("{DECLARE}, with those that you need"))
+            );
+        }
+        _ => {}
+    }
+    let mut columns = shape.into_columns();
+    for key in folder_fields(&files) {
+        if columns.iter().all(|(name, _)| name != key.name()) {
+            columns.extend(SqlType::from_arrow(key.data_type()).map(|of| (key.name().clone(), of)));
         }
     }
-    if stored.is_empty() {
-        return Err(
-            Error::data(format!("{path} is empty, so its columns are unknown")).with_help(DECLARE)
-        );
-    }
-    let keys = folder_fields(&files);
-    let keys = keys.iter().filter(|key| stored.find(key.name()).is_none());
-    let columns = stored.iter().map(AsRef::as_ref).chain(keys).map(|field| column(path, field));
+    let column = |(name, sql_type)| StoredColumn { name, sql_type, nullable: true, comment: None };
     Ok(TableSpec {
         name: path.to_owned(),
-        columns: columns.collect::<Result<_>>()?,
+        columns: columns.into_iter().map(column).collect(),
         metadata: Vec::new(),
         primary_key: Vec::new(),
         partition_keys: Vec::new(),
@@ -51,29 +69,41 @@ pub(crate) async fn describe(path: &str) -> Result<TableSpec> {
     })
 }
 
-/// The columns of a file, as it states them or as its first block suggests.
-pub(super) async fn stored_fields(format: &FileFormat, file: &Arc<DataFile>) -> Result<Fields> {
-    fields(format, file, &mut Options::default()).await
+/// A file that cannot be examined is left for the query to report, which may not need it.
+async fn shape_of_all(files: &[Arc<DataFile>], mut options: Options) -> Result<Shape> {
+    let format = FileFormat::from_options(&mut options)?;
+    let (encoding, fold) = (format.take_encoding(&mut options)?, fold_of(&format));
+    let share_bytes = (SAMPLE_BYTES / files.len().max(1)).clamp(LEAST_SAMPLE_BYTES, BLOCK_BYTES);
+    let examine = |(position, file): (usize, Arc<DataFile>)| {
+        let (format, sample_bytes) =
+            (format.clone(), if position == 0 { BLOCK_BYTES } else { share_bytes });
+        async move { shape_of(&format, encoding, &file, sample_bytes).await }
+    };
+    let mut shapes =
+        stream::iter(files.to_vec().into_iter().enumerate()).map(examine).buffered(OPEN_FILES);
+    let (mut all, mut first_error) = (Shape::Unknown, None);
+    while let Some(shape) = shapes.next().await {
+        match shape {
+            Ok(shape) if is_stranger(&format, &shape, &all) => {}
+            Ok(shape) => all.merge(shape, fold),
+            Err(error) => _ = first_error.get_or_insert(error),
+        }
+    }
+    first_error.filter(|_| all.names().next().is_none()).map_or(Ok(all), Err)
 }
 
-async fn fields(
-    format: &FileFormat,
-    file: &Arc<DataFile>,
-    options: &mut Options,
-) -> Result<Fields> {
-    match format {
-        FileFormat::Parquet(_) => parquet::fields(file).await,
-        FileFormat::Arrow => ipc::fields(file).await,
-        FileFormat::Text(format) => match text::blocks(format, file).try_next().await? {
-            Some(head) => format.infer(&head.bytes, options).map_err(|f| head.place(file, f)),
-            None => Ok(Fields::empty()),
-        },
-    }
+/// Whether the first line of a CSV file names none of the `known` columns, and so may be a row.
+fn is_stranger(format: &FileFormat, shape: &Shape, known: &Shape) -> bool {
+    let (FileFormat::Text(TextFormat::Csv(_)), Some(fold)) = (format, fold_of(format)) else {
+        return false;
+    };
+    let known: HashSet<_> = known.names().map(fold).collect();
+    !known.is_empty() && !shape.names().any(|name| known.contains(&fold(name)))
 }
 
 fn format_of(path: &str, files: &[Arc<DataFile>]) -> Result<&'static str> {
     let of = |file: &DataFile| {
-        let extension = text::compression(&file.name).1.rsplit_once('.').map(|(_, of)| of);
+        let extension = compression(&file.name).1.rsplit_once('.').map(|(_, of)| of);
         match extension.map(str::to_lowercase).as_deref() {
             Some("parquet" | "parq" | "pq") => Ok("parquet"),
             Some("arrow" | "arrows" | "feather" | "ipc") => Ok("arrow"),
@@ -115,17 +145,4 @@ fn folder_fields(files: &[Arc<DataFile>]) -> Vec<Field> {
         }
     }
     fields
-}
-
-fn column(path: &str, field: &Field) -> Result<StoredColumn> {
-    let (name, stored) = (field.name().clone(), field.data_type());
-    let sql_type =
-        SqlType::from_arrow(stored).or((*stored == DataType::Null).then_some(SqlType::STRING));
-    let sql_type = sql_type.ok_or_else(|| {
-        Error::unsupported(format!(
-            "{path}: the column `{name}` has the type {stored}, which SQL lacks"
-        ))
-        .with_help(format!("{DECLARE}, and leave it out"))
-    })?;
-    Ok(StoredColumn { name, sql_type, nullable: true, comment: None })
 }

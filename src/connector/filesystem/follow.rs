@@ -19,7 +19,8 @@ use windrow_udtf::{Bookmark, Follower, Partition, Piece, Scan};
 use super::file::DataFile;
 use super::listing;
 use super::location::Location;
-use super::table::FileTable;
+use super::scan::Checked;
+use super::table::{FileTable, partitions};
 use super::watch::{Depth, Watch};
 use crate::error::{Error, Result};
 
@@ -184,13 +185,18 @@ impl Search {
             }
             return Ok(Some(Vec::new()));
         };
-        let listing = listing::walk(&place, path, |name| match self.known.get_mut(name) {
-            Some(known) if known.is_taken && depth == Depth::Names => {
-                known.is_listed = true;
-                false
-            }
-            _ => true,
-        })?;
+        let listing = listing::walk(
+            &place,
+            path,
+            |_| true,
+            |name| match self.known.get_mut(name) {
+                Some(known) if known.is_taken && depth == Depth::Names => {
+                    known.is_listed = true;
+                    false
+                }
+                _ => true,
+            },
+        )?;
         self.watch.note(depth, listing.folders, (began, Instant::now()));
         for file in &listing.files {
             if let Some(known) = self.known.get_mut(&file.name) {
@@ -279,7 +285,8 @@ impl Search {
         }
         self.has_begun = true;
         let checked = std::mem::take(&mut self.must_check_columns).then_some(files);
-        Ok([self.table.partitions(&self.scan, due, checked), passed_over].concat())
+        let scan = self.table.scan(&self.scan, checked.map_or(Checked::Nothing, Checked::Files));
+        Ok([partitions(&scan, due), passed_over].concat())
     }
 }
 

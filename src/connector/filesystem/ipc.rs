@@ -92,7 +92,9 @@ impl Batches {
                 read_record_batch(&body, batch, schema, &dictionaries, columns, &header.version())
             })?;
             let zone = projection.scan.table.settings.zone;
-            let rows = file.guard(FORMAT, || projection.conform(&batch, earlier_rows, zone))??;
+            let rows = file.guard(FORMAT, || {
+                projection.conform(&batch, |row| earlier_rows + row as u64, zone)
+            })??;
             let mut decoded = Decoded::from(rows);
             decoded.stored_bytes = (message.header.len() + body.len()) as u64;
             Ok::<_, Error>(decoded)

@@ -34,11 +34,25 @@ pub(super) struct Listing {
 /// The files at `location`, sorted by path. A folder stands for all the files beneath it, apart
 /// from those with a hidden name or in a hidden folder.
 pub(super) async fn list(location: &str) -> Result<Vec<Arc<DataFile>>> {
+    list_some(location, |_| true).await
+}
+
+/// As [`list`], without the folders that `is_wanted` refuses. It is given their names from `location` on.
+pub(super) async fn list_some(
+    location: &str,
+    is_wanted: impl Fn(&[String]) -> bool + Send + 'static,
+) -> Result<Vec<Arc<DataFile>>> {
     let location = location.to_owned();
     let list = move || {
         let place = Location::resolve(&location)?;
-        let files = walk(&place, &location, |_| true)?.files;
-        if files.is_empty() && !place.glob.is_empty() {
+        let mut has_skipped = false;
+        let enters = |subfolders: &[String]| {
+            let is_entered = is_wanted(subfolders);
+            has_skipped |= !is_entered;
+            is_entered
+        };
+        let files = walk(&place, &location, enters, |_| true)?.files;
+        if files.is_empty() && !has_skipped && !place.glob.is_empty() {
             return Err(Error::io(format!("no file matches {location}")));
         }
         Ok(files)
@@ -51,11 +65,12 @@ pub(super) fn modified(folder: &LocalPath) -> Option<SystemTime> {
     fs::metadata(folder).and_then(|metadata| metadata.modified()).ok()
 }
 
-/// As [`list`], but it blocks, and a glob may match nothing. `is_needed` is asked about the name of
+/// As [`list_some`], but it blocks, and a glob may match nothing. `is_needed` is asked about the name of
 /// each file, and the files that it refuses are left out. What is removed meanwhile is no error.
 pub(super) fn walk(
     place: &Location,
     location: &str,
+    mut enters: impl FnMut(&[String]) -> bool,
     mut is_needed: impl FnMut(&str) -> bool,
 ) -> Result<Listing> {
     let (mut files, mut read) = (BTreeMap::new(), BTreeMap::new());
@@ -98,7 +113,8 @@ pub(super) fn walk(
             let last_part = last_part.to_string_lossy();
             match unless_gone(is_folder(&entry), &name)? {
                 Some(true) => {
-                    folders.push(([subfolders.clone(), vec![last_part.into()]].concat(), beneath));
+                    let deeper = [subfolders.clone(), vec![last_part.into()]].concat();
+                    folders.extend(enters(&deeper).then_some((deeper, beneath)));
                 }
                 Some(false) if beneath.is_empty() && is_needed(&name) => {
                     let Some(metadata) = unless_gone(fs::metadata(entry.path()), &name)? else {

@@ -7,6 +7,7 @@
 //! The source reads through `object_store`. The sink writes to the local disk itself, as it must
 //! sync what it writes.
 
+mod blocks;
 mod commit;
 mod describe;
 mod encoder;
@@ -18,8 +19,10 @@ mod listing;
 mod location;
 mod metadata;
 mod parquet;
+mod prune;
 mod scan;
 mod settings;
+mod shape;
 mod sink;
 mod source;
 mod staging;

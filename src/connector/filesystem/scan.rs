@@ -8,25 +8,39 @@ use arrow::array::{
     ArrayRef, RecordBatch, RecordBatchOptions, StringArray, UInt32Array, new_null_array,
 };
 use arrow::compute::{cast, take};
-use arrow::datatypes::{Field, Fields, SchemaRef};
+use arrow::datatypes::{Field, Fields, Schema, SchemaRef};
 use tokio::sync::OnceCell;
 use windrow_udtf::Scan;
 
 use super::file::DataFile;
 use super::metadata::Key;
+use super::parquet::Statistics;
+use super::prune::Filter;
 use super::settings::Settings;
-use super::{describe, hive};
+use super::shape::{fold_of, shape_of};
+use super::{hive, listing};
 use crate::connector::TableSpec;
 use crate::error::{Error, Result};
 use crate::format::convert::{Converter, Misfit, Origin, position_of};
+use crate::format::uuid::spelled;
 use crate::options::nearest;
 use crate::types::zone::Zone;
+
+/// The files of which at least one must have each column.
+pub(super) enum Checked {
+    Nothing,
+    Files(Vec<Arc<DataFile>>),
+    /// All the table's, whether they are read or not.
+    Table,
+}
 
 /// What the files of one scan share.
 pub(super) struct TableScan {
     pub(super) settings: Settings,
-    /// The files of which at least one must have each column. `None` if that is not required.
-    pub(super) files: Option<Vec<Arc<DataFile>>>,
+    checked: Checked,
+    filter: Option<Filter>,
+    /// Set if rows may be left out by the statistics of their file.
+    pub(super) statistics: Option<Statistics>,
     pub(super) batch_rows: usize,
     pub(super) wants_places: bool,
     /// All the table's stored columns.
@@ -37,7 +51,7 @@ pub(super) struct TableScan {
     /// The `NOT NULL` columns, by their position in `schema`.
     required: Vec<usize>,
     /// For each of `declared`, whether some file has it. Asked only when another lacks it.
-    is_stored_somewhere: Vec<OnceCell<Result<bool>>>,
+    is_stored_somewhere: Vec<OnceCell<bool>>,
 }
 
 impl TableScan {
@@ -46,13 +60,20 @@ impl TableScan {
         settings: &Settings,
         metadata: &[(Field, Key)],
         scan: &Scan,
-        files: Option<Vec<Arc<DataFile>>>,
+        checked: Checked,
     ) -> Self {
+        let all = spec.schema().fields().to_vec().into_iter();
+        let all = all
+            .chain(metadata.iter().map(|(field, _)| Arc::new(field.clone().with_nullable(true))));
+        let all = Arc::new(Schema::new(all.collect::<Fields>()));
+        let of_rows = scan.filter.as_ref().filter(|_| scan.may_skip_rows);
         let is_required =
             |at: &usize| spec.columns.get(scan.columns[*at]).is_some_and(|column| !column.nullable);
         Self {
             settings: settings.clone(),
-            files,
+            checked,
+            filter: scan.filter.as_ref().map(|filter| Filter::new(filter, &all)),
+            statistics: of_rows.and_then(|filter| Statistics::new(filter, &all)),
             batch_rows: scan.batch_rows.max(1),
             wants_places: scan.wants_places,
             declared: spec.schema().fields().clone(),
@@ -64,41 +85,85 @@ impl TableScan {
         }
     }
 
-    /// The value that a file's folders give a column, if they give one. A partition key may be
-    /// anywhere in the path; any other column only beneath the table's folder.
-    fn folder_value(&self, file: &DataFile, column: &str) -> Result<Option<Option<String>>> {
+    /// The value that the folders in the path `name` give a column, if they give one. A partition key
+    /// may be anywhere in the path; any other column only in the `subfolders` of the table's folder.
+    fn value_in_path(
+        &self,
+        name: &str,
+        subfolders: &[String],
+        column: &str,
+    ) -> Option<Option<String>> {
         let value_in = |folder: &str| {
             let (key, value) = hive::parse(folder, &self.settings.default_partition)?;
             (key == column).then_some(value)
         };
-        if !self.partition_keys.iter().any(|key| key == column) {
-            return Ok(file.subfolders.iter().rev().find_map(|folder| value_in(folder)));
+        match self.partition_keys.iter().any(|key| key == column) {
+            true => {
+                Path::new(name).iter().rev().skip(1).find_map(|folder| value_in(folder.to_str()?))
+            }
+            false => subfolders.iter().rev().find_map(|folder| value_in(folder)),
         }
-        let mut folders = Path::new(&file.name).iter().rev().skip(1);
-        folders.find_map(|folder| value_in(folder.to_str()?)).map(Some).ok_or_else(|| {
-            let name = &file.name;
-            Error::data(format!("{name} is in no folder `{column}=…`, as PARTITIONED BY requires"))
-        })
     }
 
-    async fn is_stored_somewhere(&self, column: &str) -> Result<bool> {
-        let Some((position, _)) = self.declared.find(column) else { return Ok(false) };
-        let Some(files) = &self.files else { return Ok(true) };
+    fn folder_value(&self, file: &DataFile, column: &str) -> Result<Option<Option<String>>> {
+        let (name, value) = (&file.name, self.value_in_path(&file.name, &file.subfolders, column));
+        if value.is_none() && self.partition_keys.iter().any(|key| key == column) {
+            let error = format!("{name} is in no folder `{column}=…`, as PARTITIONED BY requires");
+            return Err(Error::data(error));
+        }
+        Ok(value)
+    }
+
+    /// Whether the query may want rows from beneath these `subfolders` of the table's folder.
+    pub(super) fn wants_folder(&self, subfolders: &[String]) -> bool {
+        let name = subfolders.join("/") + "/file";
+        let known = |field: &Field| {
+            self.declared.find(field.name())?;
+            constant(field, self.value_in_path(&name, subfolders, field.name())?).ok()
+        };
+        self.filter.as_ref().is_none_or(|filter| filter.may_pass(&known))
+    }
+
+    pub(super) fn wants_file(&self, file: &DataFile) -> bool {
+        let known = |field: &Field| self.constant(file, field).ok()?;
+        self.filter.as_ref().is_none_or(|filter| filter.may_pass(&known))
+    }
+
+    /// The one value that the metadata or the folders of `file` give a column, if they give one.
+    fn constant(&self, file: &DataFile, field: &Field) -> Result<Option<ArrayRef>> {
+        if let Some((_, key)) = self.metadata.iter().find(|(of, _)| of.name() == field.name()) {
+            return Ok(Some(cast(&key.value(file), field.data_type())?));
+        }
+        let value = self.folder_value(file, field.name())?.map(|value| constant(field, value));
+        value.transpose().map_err(|error| error.context(format!("the folder of {}", file.name)))
+    }
+
+    /// Whether any file has a column that one lacks. If none has, its name is taken for a misspelling.
+    pub(super) async fn is_stored_somewhere(&self, column: &str) -> bool {
+        const HEADER_BYTES: usize = 16 << 10;
+
+        let Some((position, _)) = self.declared.find(column) else { return false };
+        let Settings { path, format, encoding, is_inferred, .. } = &self.settings;
         let search = || async {
+            let files = match &self.checked {
+                _ if *is_inferred => return true,
+                Checked::Nothing => return true,
+                Checked::Files(files) => files.clone(),
+                Checked::Table => listing::list(path).await.unwrap_or_default(),
+            };
+            let fold = fold_of(format).unwrap_or(str::to_owned);
             // A column that was added lately is in the last files.
             for file in files.iter().rev() {
-                let fields = match describe::stored_fields(&self.settings.format, file).await {
+                match shape_of(format, *encoding, file, HEADER_BYTES).await {
+                    Ok(shape) if shape.names().any(|it| fold(it) == fold(column)) => return true,
                     // A followed file that was read and removed may have had the column.
-                    Err(_) if !file.is_unchanged().await => return Ok(true),
-                    fields => fields?,
-                };
-                if position_of(column, &fields).is_some() {
-                    return Ok(true);
+                    Err(_) if !file.is_unchanged().await => return true,
+                    _ => {}
                 }
             }
-            Ok(false)
+            false
         };
-        self.is_stored_somewhere[position].get_or_init(search).await.clone()
+        *self.is_stored_somewhere[position].get_or_init(search).await
     }
 }
 
@@ -124,14 +189,9 @@ impl FileScan {
         }
         let (mut wanted, mut constants) = (Vec::new(), Vec::new());
         for field in table.schema.fields() {
-            if let Some((_, key)) = table.metadata.iter().find(|(of, _)| of.name() == field.name())
-            {
-                constants.push(Some(cast(&key.value(&file), field.data_type())?));
-                continue;
-            }
-            let value = table.folder_value(&file, field.name())?;
+            let value = table.constant(&file, field)?;
             wanted.extend(value.is_none().then(|| Arc::clone(field)));
-            constants.push(value.map(|value| constant(&file, field, value)).transpose()?);
+            constants.push(value);
         }
         Ok(Self { declared: declared.into(), wanted: wanted.into(), constants, table, file })
     }
@@ -173,7 +233,7 @@ impl FileScan {
         let positions: Vec<_> =
             self.wanted.iter().map(|of| position_of(of.name(), stored)).collect();
         for (field, position) in self.wanted.iter().zip(&positions) {
-            if position.is_none() && !self.table.is_stored_somewhere(field.name()).await? {
+            if position.is_none() && !self.table.is_stored_somewhere(field.name()).await {
                 return Err(self.no_such_column(field.name(), stored));
             }
         }
@@ -186,11 +246,8 @@ impl FileScan {
     }
 
     fn no_such_column(&self, column: &str, stored: &Fields) -> Error {
-        let others = if self.table.files.iter().flatten().count() > 1 {
-            ", nor has any other file"
-        } else {
-            ""
-        };
+        let is_alone = self.table.settings.path == self.file.name;
+        let others = if is_alone { "" } else { ", nor has any other file" };
         let error = Error::data(format!("{} has no column `{column}`{others}", self.file.name));
         let names = || stored.iter().map(|field| field.name().as_str());
         error.with_help(match nearest(column, names()) {
@@ -200,11 +257,11 @@ impl FileScan {
     }
 }
 
-fn constant(file: &DataFile, field: &Field, value: Option<String>) -> Result<ArrayRef> {
+fn constant(field: &Field, value: Option<String>) -> Result<ArrayRef> {
     let text: ArrayRef = Arc::new(StringArray::from(vec![value]));
-    Converter::new(Origin::Text).convert(&text, field.data_type()).map_err(|misfit| {
-        misfit.within(field.name()).into_error().context(format!("the folder of {}", file.name))
-    })
+    Converter::new(Origin::Text)
+        .convert(&text, field.data_type())
+        .map_err(|misfit| misfit.within(field.name()).into_error())
 }
 
 /// The columns to read of a Parquet or Arrow file.
@@ -223,24 +280,28 @@ impl Projection {
         Some(&self.scan.wanted[self.positions.iter().position(|of| *of == Some(in_batch))?])
     }
 
-    /// A batch in the scan's schema, from a batch of `columns` that follows `earlier_rows`.
+    /// A batch in the scan's schema, from a batch of `columns`. `rows_before` tells how many rows of the
+    /// file stand before one of its rows.
     /// An instant that is declared as a local time, or the reverse, is converted in `zone`.
     pub(super) fn conform(
         &self,
         batch: &RecordBatch,
-        earlier_rows: u64,
+        rows_before: impl Fn(usize) -> u64,
         zone: Zone,
     ) -> Result<RecordBatch> {
         let (scan, rows) = (&self.scan, batch.num_rows());
         let stored =
             self.positions.iter().zip(&scan.wanted).map(|(position, field)| match position {
-                Some(position) => Arc::clone(batch.column(*position)),
+                Some(at) => {
+                    spelled(batch.column(*at), batch.schema_ref().field(*at), field.data_type())
+                }
                 None => new_null_array(field.data_type(), rows),
             });
         Converter::in_zone(zone)
+            .exact_if(scan.table.settings.is_inferred)
             .columns(&stored.collect::<Vec<_>>(), &scan.wanted)
             .and_then(|columns| scan.assemble(columns, rows))
-            .map_err(|misfit| match misfit.row.map(|row| earlier_rows + row as u64 + 1) {
+            .map_err(|misfit| match misfit.row.map(|row| rows_before(row) + 1) {
                 Some(row) => misfit.into_error().context(format!("{}, row {row}", scan.file.name)),
                 None => misfit.into_error().context(&scan.file.name),
             })

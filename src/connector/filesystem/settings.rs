@@ -4,6 +4,7 @@
 use std::time::Duration;
 
 use arrow::datatypes::Fields;
+use encoding_rs::Encoding;
 use parquet::basic::Compression;
 
 use super::{hive, location};
@@ -15,6 +16,11 @@ use crate::format::TextFormat;
 use crate::options::{Options, duration_ms, size_in_bytes};
 use crate::types::type_name;
 use crate::types::zone::Zone;
+
+pub(super) const ENCODING: &str = "windrow.encoding";
+
+/// The option that a quoted path has.
+pub(super) const INFERRED: &str = "windrow.inferred-columns";
 
 const FORMATS: &str = "'parquet', 'arrow', 'json' and 'csv'";
 
@@ -53,6 +59,10 @@ pub(super) struct ParquetFormat {
 pub(super) struct Settings {
     pub(super) path: String,
     pub(super) format: FileFormat,
+    /// The code page of a text that is not UTF-8.
+    pub(super) encoding: Option<&'static Encoding>,
+    /// Whether the columns were inferred, so that no value may change to fit them.
+    pub(super) is_inferred: bool,
     /// What a folder calls a NULL.
     pub(super) default_partition: String,
     /// The size past which the sink begins another file.
@@ -74,7 +84,9 @@ impl Settings {
         Caching::take(&mut options)?;
         let path = options.take_required("path")?;
         location::local_path(&path).map_err(|error| error.at(options.span("path")))?;
+        let is_inferred = options.clone().take_bool(INFERRED)? == Some(true);
         let format = FileFormat::from_options(&mut options)?;
+        let encoding = format.take_encoding(&mut options)?;
         check_columns(spec, &format)?;
 
         let default_partition = options
@@ -117,6 +129,8 @@ impl Settings {
         Ok(Self {
             path,
             format,
+            encoding,
+            is_inferred,
             default_partition,
             file_size_bytes,
             success_file,
@@ -140,8 +154,13 @@ impl Settings {
 impl FileFormat {
     pub(super) fn from_options(options: &mut Options) -> Result<Self> {
         let name = options.take_required("format")?;
+        let is_inferred = options.take_bool(INFERRED)? == Some(true);
         if let Some(format) = TextFormat::from_options(&name, options)? {
-            return Ok(Self::Text(format));
+            return Ok(Self::Text(if is_inferred {
+                format.with_inferred_columns()
+            } else {
+                format
+            }));
         }
         match name.as_str() {
             "parquet" => parquet_options(options).map(Self::Parquet),
@@ -149,6 +168,14 @@ impl FileFormat {
             _ => Err(crate::format::unsupported_format(&name, options)
                 .with_help(format!("the formats are {FORMATS}"))),
         }
+    }
+
+    /// The code page of a text, unless it is UTF-8.
+    pub(super) fn take_encoding(&self, options: &mut Options) -> Result<Option<&'static Encoding>> {
+        let Self::Text(_) = self else { return Ok(None) };
+        let expected = "a code page such as 'GBK', 'Shift_JIS' or 'windows-1252'";
+        let find = |name: &str| Encoding::for_label_no_replacement(name.as_bytes());
+        Ok(options.take_parsed(ENCODING, expected, find)?.filter(|it| *it != encoding_rs::UTF_8))
     }
 
     /// The value of 'format', which is also the extension of the files that the sink writes.

@@ -9,8 +9,9 @@ use datafusion::error::Result as DataFusionResult;
 use windrow_udtf::{Follower, Partition, Scan, Source};
 
 use super::follow::FolderFollower;
+use super::scan::Checked;
 use super::settings::{FileFormat, Settings};
-use super::table::FileTable;
+use super::table::{FileTable, partitions};
 use super::{listing, metadata};
 use crate::connector::TableSpec;
 use crate::error::Result;
@@ -55,9 +56,13 @@ impl Source for FileSource {
         scan: &Scan,
         session: &dyn Session,
     ) -> DataFusionResult<Vec<Arc<dyn Partition>>> {
-        let files = listing::list(&self.0.settings.path).await;
-        let files = files.map_err(|error| error.at(self.0.spec.options.span("path")))?;
-        Ok(self.table(session)?.partitions(scan, files.clone(), Some(files)))
+        let table = self.table(session)?.scan(scan, Checked::Table);
+        let (own, keeps_all) = (Arc::clone(&table), !scan.may_skip_partitions);
+        let is_wanted = move |subfolders: &[String]| keeps_all || own.wants_folder(subfolders);
+        let files = listing::list_some(&self.0.settings.path, is_wanted).await;
+        let mut files = files.map_err(|error| error.at(self.0.spec.options.span("path")))?;
+        files.retain(|file| keeps_all || table.wants_file(file));
+        Ok(partitions(&table, files))
     }
 
     fn follower(

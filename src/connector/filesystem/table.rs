@@ -11,7 +11,7 @@ use windrow_udtf::{Decoded, Partition, Piece, Scan};
 
 use super::file::DataFile;
 use super::metadata::Key;
-use super::scan::{FileScan, TableScan};
+use super::scan::{Checked, FileScan, TableScan};
 use super::settings::{FileFormat, Settings};
 use super::{ipc, parquet, text};
 use crate::connector::TableSpec;
@@ -25,20 +25,21 @@ pub(super) struct FileTable {
 }
 
 impl FileTable {
-    /// One for each of `files`. If there are `checked` files, a column that all of those lack is a mistake.
-    pub(super) fn partitions(
-        &self,
-        scan: &Scan,
-        files: Vec<Arc<DataFile>>,
-        checked: Option<Vec<Arc<DataFile>>>,
-    ) -> Vec<Arc<dyn Partition>> {
-        let table =
-            Arc::new(TableScan::new(&self.spec, &self.settings, &self.metadata, scan, checked));
-        files
-            .into_iter()
-            .map(|file| Arc::new(FilePartition { table: Arc::clone(&table), file }) as _)
-            .collect()
+    /// A column that all the `checked` files lack is a mistake.
+    pub(super) fn scan(&self, scan: &Scan, checked: Checked) -> Arc<TableScan> {
+        Arc::new(TableScan::new(&self.spec, &self.settings, &self.metadata, scan, checked))
     }
+}
+
+/// One for each of `files`. That of a file which the query does not want has no rows.
+pub(super) fn partitions(
+    table: &Arc<TableScan>,
+    files: Vec<Arc<DataFile>>,
+) -> Vec<Arc<dyn Partition>> {
+    files
+        .into_iter()
+        .map(|file| Arc::new(FilePartition { table: Arc::clone(table), file }) as _)
+        .collect()
 }
 
 #[derive(Clone)]
@@ -49,6 +50,9 @@ struct FilePartition {
 
 impl FilePartition {
     async fn open(self) -> Result<BoxStream<'static, Result<Piece>>> {
+        if !self.table.wants_file(&self.file) {
+            return Ok(stream::empty().boxed());
+        }
         let scan = Arc::new(FileScan::new(self.table, self.file)?);
         match &scan.table.settings.format {
             FileFormat::Parquet(_) => parquet::pieces(scan).await,
@@ -94,13 +98,22 @@ impl Partition for FilePartition {
     }
 
     async fn locate(&self, row: u64) -> String {
-        if let FileFormat::Text(format) = &self.table.settings.format
-            && let Ok(scan) = FileScan::new(Arc::clone(&self.table), Arc::clone(&self.file))
-            && let Ok(Some(line)) = text::line_of(format, &scan, row).await
-        {
-            return format!("{}, line {line}", self.file.name);
+        let (name, mut row) = (&self.file.name, row);
+        match (
+            FileScan::new(Arc::clone(&self.table), Arc::clone(&self.file)),
+            &self.table.settings.format,
+        ) {
+            (Ok(scan), FileFormat::Text(format)) => {
+                if let Ok(Some(line)) = text::line_of(format, &scan, row).await {
+                    return format!("{name}, line {line}");
+                }
+            }
+            (Ok(scan), FileFormat::Parquet(_)) => {
+                row = parquet::stored_row(&scan, row).await.unwrap_or(row)
+            }
+            _ => {}
         }
-        format!("{}, row {}", self.file.name, row + 1)
+        format!("{name}, row {}", row + 1)
     }
 }
 

@@ -3,6 +3,8 @@
 //! A record that names the declared columns is a header, unless a row comes before it. Without a
 //! header, columns go by position, as in Flink.
 
+use std::collections::{HashMap, HashSet};
+
 use arrow::datatypes::{DataType, Fields};
 
 use super::CsvFormat;
@@ -13,7 +15,7 @@ use crate::format::{Decoder, Fault};
 use crate::options::nearest;
 
 /// How many records are searched for a header.
-const MAX_LEADING_RECORDS: usize = 50;
+pub(super) const MAX_LEADING_RECORDS: usize = 50;
 
 const USUAL_DELIMITERS: [u8; 4] = [b',', b';', b'\t', b'|'];
 
@@ -26,16 +28,24 @@ impl CsvFormat {
         declared: &Fields,
         wanted: &Fields,
     ) -> Result<(Decoder, usize), Fault> {
+        if self.is_inferred {
+            return self.for_text(head).inferred_decoder(head, declared, wanted);
+        }
+        self.declared_decoder(head, declared, wanted)
+    }
+
+    pub(super) fn declared_decoder(
+        &self,
+        head: &[u8],
+        declared: &Fields,
+        wanted: &Fields,
+    ) -> Result<(Decoder, usize), Fault> {
         let mut records = Records::new(self, head);
         for _ in 0..MAX_LEADING_RECORDS {
             let Some(record) = records.next().filter(|record| record.is_whole) else { break };
             let is_row = self.is_row(&record, declared);
-            match header_layout(&record, declared, wanted) {
-                Ok(Some(layout)) => {
-                    let decoder =
-                        CsvDecoder { format: self.clone(), wanted: wanted.clone(), layout };
-                    return Ok((Decoder::Csv(decoder), record.offset + record.raw.len()));
-                }
+            match self.under_header(&record, declared, wanted) {
+                Ok(Some(found)) => return Ok(found),
                 Err(error) if !is_row && !self.ignore_parse_errors => {
                     return Err(Fault { offset: record.offset, error });
                 }
@@ -61,7 +71,8 @@ impl CsvFormat {
     pub(in crate::format) fn by_position(&self, declared: &Fields, wanted: &Fields) -> CsvDecoder {
         let positions = wanted.iter().filter_map(|field| Some(declared.find(field.name())?.0));
         let layout = Layout {
-            positions: positions.collect(),
+            positions: positions.map(Some).collect(),
+            missing: Vec::new(),
             width: declared.len(),
             is_padded: false,
             // Flink reads such a record as a row in these cases, and fails on it otherwise.
@@ -78,15 +89,19 @@ impl CsvFormat {
         (best != self.delimiter && its_width >= width.max(2)).then_some(best)
     }
 
+    /// The number of fields in a typical leading record.
+    pub(super) fn typical_width(&self, block: &[u8]) -> usize {
+        let mut records = Records::new(self, block);
+        let widths = std::iter::from_fn(|| Some(records.next()?.width()));
+        let mut widths: Vec<_> = widths.take(MAX_LEADING_RECORDS).collect();
+        widths.sort_unstable();
+        widths.get(widths.len() / 2).copied().unwrap_or(0)
+    }
+
     /// The separator under which a typical leading record has the most fields, and how many.
-    fn widest_delimiter(&self, block: &[u8]) -> (u8, usize) {
-        let typical_width = |delimiter| {
-            let mut records = Records::new(&Self { delimiter, ..self.clone() }, block);
-            let widths = std::iter::from_fn(|| Some(records.next()?.width()));
-            let mut widths: Vec<_> = widths.take(MAX_LEADING_RECORDS).collect();
-            widths.sort_unstable();
-            (delimiter, widths.get(widths.len() / 2).copied().unwrap_or(0))
-        };
+    pub(super) fn widest_delimiter(&self, block: &[u8]) -> (u8, usize) {
+        let typical_width =
+            |delimiter| (delimiter, Self { delimiter, ..self.clone() }.typical_width(block));
         let others = USUAL_DELIMITERS.map(typical_width).into_iter();
         others.fold(
             typical_width(self.delimiter),
@@ -95,80 +110,68 @@ impl CsvFormat {
             },
         )
     }
+
+    /// A decoder for the rows under `record`, and where they begin, if it is a header. It is one if it names
+    /// most of the declared columns, or any of those that were inferred.
+    pub(super) fn under_header(
+        &self,
+        record: &Record,
+        declared: &Fields,
+        wanted: &Fields,
+    ) -> Result<Option<(Decoder, usize)>, Error> {
+        let cells: Vec<_> = record.fields().map(String::from_utf8_lossy).collect();
+        let names: Vec<_> = cells.iter().map(|cell| cell.trim()).collect();
+        let found = candidates(&names, declared);
+        let named = found.iter().filter(|found| !found.is_empty()).count();
+        if named == 0 || (named * 2 <= declared.len() && !self.is_inferred) {
+            return Ok(None);
+        }
+        let width = names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
+        // Then a column that the header calls otherwise is known by its place, as it is in Flink.
+        let is_in_order = !self.is_inferred
+            && width == declared.len()
+            && found.iter().enumerate().all(|(at, found)| found.is_empty() || found.contains(&at));
+
+        let (mut positions, mut missing) = (Vec::new(), Vec::new());
+        for (at, field) in wanted.iter().filter_map(|field| declared.find(field.name())) {
+            let name = field.name();
+            positions.push(match found[at].as_slice() {
+                _ if is_in_order => Some(at),
+                [position] => Some(*position),
+                [] => {
+                    let error = Error::data(format!("the header has no column `{name}`"));
+                    let unused = names.iter().copied().filter(|name| declared.find(name).is_none());
+                    let help = nearest(name, unused).map(|near| format!("did you mean `{near}`?"));
+                    let error = help.into_iter().fold(error, Error::with_help);
+                    missing.push((name.clone(), Fault { offset: record.offset, error }));
+                    None
+                }
+                _ => return Err(Error::data(format!("the header has more than one `{name}`"))),
+            });
+        }
+        let is_padded = cells.iter().any(|cell| cell.trim_ascii() != cell);
+        let layout = Layout { positions, missing, width, is_padded, has_empty_rows: false };
+        let decoder = CsvDecoder { format: self.clone(), wanted: wanted.clone(), layout };
+        Ok(Some((Decoder::Csv(decoder), record.offset + record.raw.len())))
+    }
 }
 
-/// The layout that a record gives if it is a header: one that names most of the declared columns.
-fn header_layout(
-    record: &Record,
-    declared: &Fields,
-    wanted: &Fields,
-) -> Result<Option<Layout>, Error> {
-    let cells: Vec<_> = record.fields().map(String::from_utf8_lossy).collect();
-    let names: Vec<_> = cells.iter().map(|cell| cell.trim()).collect();
-    let folded: Vec<_> = names.iter().map(|name| fold(name)).collect();
-    let candidates = |name: &str| {
-        let exact: Vec<_> = (0..names.len()).filter(|&at| names[at] == name).collect();
-        let name = fold(name);
-        let alike = (0..names.len()).filter(|&at| !name.is_empty() && folded[at] == name);
-        if exact.is_empty() { alike.collect() } else { exact }
-    };
-    let found: Vec<Vec<usize>> = declared.iter().map(|field| candidates(field.name())).collect();
-    if found.iter().filter(|found| !found.is_empty()).count() * 2 <= declared.len() {
-        return Ok(None);
+/// For each declared column, the `names` that may mean it: spelled the same, or else alike.
+fn candidates(names: &[&str], declared: &Fields) -> Vec<Vec<usize>> {
+    let own: HashSet<_> = declared.iter().map(|field| field.name().as_str()).collect();
+    let (mut same, mut alike) = (HashMap::<_, Vec<_>>::new(), HashMap::<_, Vec<_>>::new());
+    for (at, name) in names.iter().enumerate() {
+        match own.contains(name) {
+            true => same.entry(*name).or_default().push(at),
+            false => alike.entry(fold(name)).or_default().push(at),
+        }
     }
-    let width = names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
-    // Then a column that the header calls otherwise is known by its place, as it is in Flink.
-    let is_in_order = width == declared.len()
-        && found.iter().enumerate().all(|(at, found)| found.is_empty() || found.contains(&at));
-
-    let mut positions = Vec::with_capacity(declared.len());
-    for (at, (field, found)) in declared.iter().zip(&found).enumerate() {
-        let name = field.name();
-        positions.push(match found.as_slice() {
-            _ if is_in_order => at,
-            [position] => *position,
-            [] => {
-                let error = Error::data(format!("the header has no column `{name}`"));
-                let unused = names.iter().copied().filter(|name| declared.find(name).is_none());
-                let help = nearest(name, unused).map(|near| format!("did you mean `{near}`?"));
-                return Err(help.into_iter().fold(error, Error::with_help));
-            }
-            _ => return Err(Error::data(format!("the header has more than one `{name}`"))),
-        });
-    }
-    let position_of = |name| Some(positions[declared.find(name)?.0]);
-    Ok(Some(Layout {
-        positions: wanted.iter().filter_map(|field| position_of(field.name())).collect(),
-        width,
-        is_padded: cells.iter().any(|cell| cell.trim_ascii() != cell),
-        has_empty_rows: false,
-    }))
+    alike.remove("");
+    let of = |name: &str| same.get(name).or_else(|| alike.get(&fold(name))).cloned();
+    declared.iter().map(|field| of(field.name()).unwrap_or_default()).collect()
 }
 
 /// A name without its case and punctuation, so that `Order ID` is `order_id`.
-fn fold(name: &str) -> String {
+pub(crate) fn fold(name: &str) -> String {
     name.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect()
-}
-
-/// A record, and where in its block it begins.
-pub(in crate::format) struct Cells {
-    pub(in crate::format) offset: usize,
-    pub(in crate::format) texts: Vec<String>,
-}
-
-/// For a text with no declared columns: its likely separator, and those of its leading records
-/// that are mostly filled, which leaves out titles.
-pub(in crate::format) fn sample(head: &[u8]) -> (u8, Vec<Cells>) {
-    let (delimiter, width) = CsvFormat::default().widest_delimiter(head);
-    let mut records = Records::new(&CsvFormat { delimiter, ..CsvFormat::default() }, head);
-    let mut filled = Vec::new();
-    while filled.len() < MAX_LEADING_RECORDS
-        && let Some(record) = records.next()
-    {
-        if record.width() >= width && record.filled() * 2 > width {
-            let cells = record.fields().map(|cell| String::from_utf8_lossy(cell).trim().to_owned());
-            filled.push(Cells { offset: record.offset, texts: cells.collect() });
-        }
-    }
-    (delimiter, filled)
 }

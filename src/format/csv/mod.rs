@@ -1,13 +1,14 @@
 //! CSV, with Flink's options, and as people really save it.
 
 mod header;
+mod inferred;
 mod read;
 mod records;
 mod write;
 
 use arrow::datatypes::{DataType, Fields};
 
-pub(super) use self::header::{Cells, sample};
+pub(crate) use self::header::fold;
 pub(crate) use self::read::CsvDecoder;
 pub(crate) use self::write::write_rows;
 use super::text::Style;
@@ -19,6 +20,9 @@ use crate::types::type_name;
 #[derive(Debug, Clone)]
 pub(crate) struct CsvFormat {
     delimiter: u8,
+    /// Whether an option has named the delimiter, or a text has shown it.
+    knows_delimiter: bool,
+    pub(super) is_inferred: bool,
     quote: Option<u8>,
     escape: Option<u8>,
     allow_comments: bool,
@@ -40,6 +44,8 @@ impl Default for CsvFormat {
     fn default() -> Self {
         Self {
             delimiter: b',',
+            knows_delimiter: false,
+            is_inferred: false,
             quote: Some(b'"'),
             escape: None,
             allow_comments: false,
@@ -60,7 +66,8 @@ impl CsvFormat {
     pub(super) fn from_options(options: &mut Options) -> Result<Self> {
         let default = Self::default();
         let mut character = |key| options.take_parsed(key, "one ASCII character", ascii_character);
-        let delimiter = character("csv.field-delimiter")?.unwrap_or(default.delimiter);
+        let named = character("csv.field-delimiter")?;
+        let delimiter = named.unwrap_or(default.delimiter);
         let quote = character("csv.quote-character")?;
         let escape = character("csv.escape-character")?;
 
@@ -91,6 +98,8 @@ impl CsvFormat {
             .unwrap_or(default.element_delimiter);
         Ok(Self {
             delimiter,
+            knows_delimiter: named.is_some(),
+            is_inferred: false,
             quote,
             // A quote that escapes itself is what CSV has anyway.
             escape: escape.filter(|_| escape != quote),

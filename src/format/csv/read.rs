@@ -15,6 +15,9 @@ use crate::format::convert::{Converter, Misfit};
 use crate::format::{Fault, Rows, excerpt};
 use crate::types::type_name;
 
+/// How MySQL, PostgreSQL and Hive write NULL. It is no value of any type but text.
+const MYSQL_NULL: &[u8] = br"\N";
+
 #[derive(Debug)]
 pub(crate) struct CsvDecoder {
     pub(super) format: CsvFormat,
@@ -25,8 +28,9 @@ pub(crate) struct CsvDecoder {
 /// Where the columns are in a record.
 #[derive(Debug)]
 pub(super) struct Layout {
-    /// The position of each wanted column.
-    pub(super) positions: Vec<usize>,
+    /// The position of each wanted column, and what to say of those that have none.
+    pub(super) positions: Vec<Option<usize>>,
+    pub(super) missing: Vec<(String, Fault)>,
     /// How many fields a record has, not counting empty ones at its end.
     pub(super) width: usize,
     /// Whether spaces around a string are padding. A header shows this by its own.
@@ -63,6 +67,10 @@ impl CsvDecoder {
         self.convert(columns, rows)
     }
 
+    pub(in crate::format) fn missing_columns(&self) -> &[(String, Fault)] {
+        &self.layout.missing
+    }
+
     /// A record that has one empty field, and is not a blank line.
     pub(in crate::format) fn empty_field(&self) -> Vec<u8> {
         self.format.quote.map_or(Vec::new(), |quote| vec![quote; 2])
@@ -75,7 +83,8 @@ impl CsvDecoder {
     fn convert(&self, mut columns: Vec<BinaryBuilder>, mut rows: Rows) -> Result<Rows, Fault> {
         let fields: Vec<ArrayRef> =
             columns.iter_mut().map(|it| Arc::new(it.finish()) as _).collect();
-        let mut converter = Converter::for_text(self.format.ignore_parse_errors);
+        let mut converter =
+            Converter::for_text(self.format.ignore_parse_errors).exact_if(self.format.is_inferred);
         let mut texts = Vec::with_capacity(fields.len());
         for (bytes, field) in fields.iter().zip(&self.wanted) {
             let text = converter.convert(bytes, &DataType::Utf8);
@@ -131,8 +140,8 @@ impl CsvDecoder {
             for ((column, &position), field) in
                 columns.iter_mut().zip(&layout.positions).zip(wanted)
             {
-                let value = record.field(position);
-                rows.nulled += u64::from(value.is_none());
+                let value = position.and_then(|position| record.field(position));
+                rows.nulled += u64::from(value.is_none() && position.is_some());
                 column
                     .append_option(value.and_then(|value| self.present(value, field.data_type())));
             }
@@ -150,10 +159,12 @@ impl CsvDecoder {
             }
             other => matches!(other, DataType::List(_)),
         };
-        let is_null =
-            self.format.null_literal.as_ref().is_some_and(|null| null.as_bytes() == value)
-                || (!can_be_empty && value.trim_ascii().is_empty());
-        (!is_null).then_some(value)
+        let is_null = match &self.format.null_literal {
+            Some(null) => null.as_bytes() == value,
+            None => self.format.is_inferred && (value.is_empty() || value == MYSQL_NULL),
+        };
+        (!is_null && (can_be_empty || !matches!(value.trim_ascii(), [] | MYSQL_NULL)))
+            .then_some(value)
     }
 
     fn wrong_width(&self, record: &Record, block: &[u8]) -> Error {

@@ -11,20 +11,23 @@ pub(super) struct Records<'a> {
     position: usize,
     allow_comments: bool,
     reader: Reader,
-    /// Set if `reader` cannot read the format.
-    by_hand: Option<Dialect>,
+    dialect: Dialect,
+    /// Whether `reader` cannot read the format at all, or the records in which a space follows a quote.
+    is_by_hand: bool,
+    spaced_quote: Option<[u8; 2]>,
     values: Vec<u8>,
     ends: Vec<usize>,
 }
 
-/// The options for which csv-core falls short: it knows escapes only within quotes, and does not
-/// tell which fields were quoted.
-#[derive(Clone, Copy)]
+/// For where csv-core falls short: it knows escapes only within quotes, and does not tell which fields
+/// were quoted.
 struct Dialect {
     delimiter: u8,
     quote: Option<u8>,
     escape: Option<u8>,
     trim_spaces: bool,
+    /// The text of NULL if it has an escape, as `\N` does, which must then not be undone.
+    escaped_null: Option<Vec<u8>>,
 }
 
 pub(super) struct Record<'a> {
@@ -48,15 +51,34 @@ impl<'a> Records<'a> {
             .build();
         let (values, ends) = (vec![0; 1024], vec![0; 64]);
         let CsvFormat { delimiter, quote, escape, trim_spaces, allow_comments, .. } = *format;
-        let dialect = Dialect { delimiter, quote, escape, trim_spaces };
-        let by_hand = (escape.is_some() || trim_spaces).then_some(dialect);
-        Self { block, position: 0, allow_comments, reader, by_hand, values, ends }
+        let null = format.null_literal.as_ref().map(|null| null.as_bytes().to_vec());
+        let escaped_null = null.filter(|null| escape.is_some_and(|escape| null.contains(&escape)));
+        let dialect = Dialect { delimiter, quote, escape, trim_spaces, escaped_null };
+        let is_by_hand = escape.is_some() || trim_spaces;
+        Self {
+            block,
+            position: 0,
+            allow_comments,
+            reader,
+            dialect,
+            is_by_hand,
+            spaced_quote: None,
+            values,
+            ends,
+        }
+        .of(block)
     }
 
     /// Those of another block. A reader is too costly to build for each.
     pub(super) fn of(mut self, block: &'a [u8]) -> Self {
         self.reader.reset();
-        Self { block, position: 0, ..self }
+        let spaced = self
+            .dialect
+            .quote
+            .filter(|_| self.dialect.delimiter != b' ')
+            .map(|quote| [quote, b' ']);
+        let spaced_quote = spaced.filter(|spaced| memchr::memmem::find(block, spaced).is_some());
+        Self { block, position: 0, spaced_quote, ..self }
     }
 
     pub(super) fn next(&mut self) -> Option<Record<'_>> {
@@ -75,13 +97,18 @@ impl<'a> Records<'a> {
             };
         }
         let offset = self.position;
-        let (length, width, is_whole) = match self.by_hand {
-            None => self.read(),
-            Some(dialect) => {
-                let is_whole = self.read_by_hand(dialect).is_some();
-                (self.values.len(), self.ends.len(), is_whole)
-            }
-        };
+        let read = (!self.is_by_hand).then(|| self.read());
+        let is_spaced =
+            |spaced: [u8; 2]| self.block[offset..self.position].windows(2).any(|it| it == spaced);
+        let (length, width, is_whole) =
+            match read.filter(|_| !self.spaced_quote.is_some_and(is_spaced)) {
+                Some(read) => read,
+                None => {
+                    self.position = offset;
+                    let is_whole = self.read_by_hand().is_some();
+                    (self.values.len(), self.ends.len(), is_whole)
+                }
+            };
         let raw = &self.block[offset..self.position];
         Some(Record {
             offset,
@@ -108,29 +135,36 @@ impl<'a> Records<'a> {
             match result {
                 ReadRecordResult::Record => break true,
                 ReadRecordResult::InputEmpty | ReadRecordResult::End => break false,
-                ReadRecordResult::OutputFull => self.values.resize(self.values.len() * 2, 0),
-                ReadRecordResult::OutputEndsFull => self.ends.resize(self.ends.len() * 2, 0),
+                ReadRecordResult::OutputFull => self.values.resize(2 * self.values.len() + 1, 0),
+                ReadRecordResult::OutputEndsFull => self.ends.resize(2 * self.ends.len() + 1, 0),
             }
         };
         (length, width, is_whole)
     }
 
     /// `None` if the block ends before the record.
-    fn read_by_hand(&mut self, dialect: Dialect) -> Option<()> {
-        let Dialect { delimiter, quote, escape, trim_spaces } = dialect;
+    fn read_by_hand(&mut self) -> Option<()> {
+        let Dialect { delimiter, quote, escape, trim_spaces, .. } = self.dialect;
         self.values.clear();
         self.ends.clear();
-        let (mut has_begun, mut in_quotes) = (false, false);
+        let (mut has_begun, mut in_quotes, mut was_quoted) = (false, false, false);
         // Where the field ends if the spaces after it are trimmed.
         let mut end = 0;
         loop {
+            if let Some(null) = self.dialect.escaped_null.as_ref().filter(|_| !has_begun)
+                && let Some([next, ..]) = self.block[self.position..].strip_prefix(null.as_slice())
+                && [delimiter, b'\r', b'\n'].contains(next)
+            {
+                self.values.extend(null);
+                (self.position, end) = (self.position + null.len(), self.values.len());
+            }
             match self.take_byte()? {
                 byte if Some(byte) == escape => {
                     let escaped = self.take_byte()?;
                     let control = b"0nrt".iter().position(|letter| *letter == escaped);
                     self.values.push(control.map_or(escaped, |at| b"\0\n\r\t"[at]));
                 }
-                byte if Some(byte) == quote && !has_begun => in_quotes = true,
+                byte if Some(byte) == quote && !has_begun => (in_quotes, was_quoted) = (true, true),
                 byte if Some(byte) == quote && in_quotes => {
                     in_quotes = self.block.get(self.position) == Some(&byte);
                     self.position += usize::from(in_quotes);
@@ -143,10 +177,10 @@ impl<'a> Records<'a> {
                     if byte != delimiter {
                         return Some(());
                     }
-                    has_begun = false;
+                    (has_begun, was_quoted) = (false, false);
                     continue;
                 }
-                byte if trim_spaces && byte.is_ascii_whitespace() => {
+                byte if (trim_spaces || was_quoted) && byte.is_ascii_whitespace() => {
                     self.values.extend(has_begun.then_some(byte));
                     continue;
                 }

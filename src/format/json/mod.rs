@@ -1,14 +1,16 @@
-//! JSON lines: one object a line.
+//! JSON: an object for each row, usually on a line of its own.
 
 mod read;
 mod repair;
 mod scan;
+mod values;
 mod write;
 
 use arrow::datatypes::Fields;
 
 pub(crate) use self::read::JsonDecoder;
-pub(super) use self::repair::{keys, objects};
+pub(super) use self::repair::{first_value, members, objects, text_of, without_half_pairs};
+pub(crate) use self::values::ValueSplitter;
 pub(crate) use self::write::{records, write_lines};
 use super::Decoder;
 use super::text::Style;
@@ -20,6 +22,7 @@ use crate::options::Options;
 pub(crate) struct JsonFormat {
     fail_on_missing_field: bool,
     pub(super) ignore_parse_errors: bool,
+    pub(super) is_inferred: bool,
     omit_null_fields: bool,
     style: Style,
     /// As `style`, with Flink's default for decimals.
@@ -53,7 +56,14 @@ impl JsonFormat {
         let (time_separator, scientific) = (time_separator.unwrap_or(' '), is_plain == Some(false));
         let style = Style { time_separator, scientific, ..Style::FILE };
         let key_style = Style { scientific: is_plain != Some(true), ..style };
-        Ok(Self { fail_on_missing_field, ignore_parse_errors, omit_null_fields, style, key_style })
+        Ok(Self {
+            fail_on_missing_field,
+            ignore_parse_errors,
+            is_inferred: false,
+            omit_null_fields,
+            style,
+            key_style,
+        })
     }
 
     /// A decoder that picks `wanted` from each object by name.
@@ -63,7 +73,7 @@ impl JsonFormat {
 }
 
 /// The lines of a block that are not blank, each with its offset.
-pub(super) fn lines(block: &[u8]) -> impl Iterator<Item = (usize, &[u8])> {
+pub(crate) fn lines(block: &[u8]) -> impl Iterator<Item = (usize, &[u8])> {
     let mut next = 0;
     memchr::memchr2_iter(b'\n', b'\r', block).chain([block.len()]).filter_map(move |end| {
         let start = std::mem::replace(&mut next, end + 1);

@@ -35,8 +35,8 @@ impl JsonDecoder {
         self.decode(offsets, &lines, is_utf8(block))
     }
 
-    /// Decodes messages, each with its offset.
-    pub(in crate::format) fn decode_records<'a>(
+    /// Decodes messages or other records, each with its offset.
+    pub(crate) fn decode_records<'a>(
         &self,
         records: impl Iterator<Item = (usize, &'a [u8])>,
     ) -> Result<Rows, Fault> {
@@ -51,7 +51,8 @@ impl JsonDecoder {
             Some(columns) => Rows { columns, offsets, ..Rows::default() },
             None => self.split_repaired(&offsets, lines)?,
         };
-        let mut converter = Converter::for_text(self.format.ignore_parse_errors);
+        let mut converter =
+            Converter::for_text(self.format.ignore_parse_errors).exact_if(self.format.is_inferred);
         rows.columns =
             converter.columns(&rows.columns, &self.wanted).map_err(|misfit| rows.fault(misfit))?;
         rows.nulled += converter.nulled;
@@ -76,6 +77,16 @@ impl JsonDecoder {
         let mut rows = Rows::default();
         let mut repairer = Repairer::new(&self.format, &self.wanted);
         for (&offset, line) in offsets.iter().zip(lines) {
+            let mended = repair::without_half_pairs(line);
+            let (mut line, rest) = repair::first_value(&mended);
+            // Flink reads the first value, and passes over the rest without a word.
+            match rest {
+                [] | [b','] => {}
+                _ if self.format.ignore_parse_errors => {
+                    rows.reject(offset, "it follows the value on its line", rest);
+                }
+                _ => line = &mended,
+            }
             match repairer.add_line(line) {
                 Ok(count) => rows.offsets.extend(std::iter::repeat_n(offset, count)),
                 // Arrow lets a stray comma pass. A line must fare the same among bad neighbours.

@@ -5,15 +5,18 @@
 
 use std::borrow::Cow;
 use std::fmt;
+use std::sync::LazyLock;
 
 use arrow::datatypes::{DataType, Fields};
-use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
+use regex::bytes::{Captures, Regex};
+use serde::de::{Deserialize, Deserializer, IgnoredAny, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
 use super::JsonFormat;
 use super::write::write_string;
 use crate::error::{Error, Result};
 use crate::format::convert::Misfit;
+use crate::format::parse::NOT_UTF8_HELP;
 use crate::format::{excerpt, text};
 use crate::types::type_name;
 
@@ -131,7 +134,6 @@ impl<'a> Repairer<'a> {
                 return Err(misfit(Error::data(format!("{value} cannot be read as {name}"))));
             }
             (Some(b'{' | b'['), _) => write_string(&compact(json).map_err(misfit)?, &mut self.out),
-            // Parsing a string finds half a surrogate pair, which skipping over it does not.
             (Some(b'"'), _) => write_string(&parse::<Text>(json).map_err(misfit)?.0, &mut self.out),
             _ => self.out.push_str(json),
         }
@@ -143,7 +145,7 @@ impl<'a> Repairer<'a> {
 pub(in crate::format) fn objects(line: &[u8]) -> Result<Vec<&str>> {
     let Ok(text) = str::from_utf8(line) else {
         let error = Error::data(format!("{} is not UTF-8", excerpt(line)));
-        return Err(error.with_help("save the text as UTF-8"));
+        return Err(error.with_help(NOT_UTF8_HELP));
     };
     if is_too_deep(line) {
         return Err(Error::data(format!("values are nested more than {MAX_DEPTH} deep")));
@@ -161,23 +163,54 @@ pub(in crate::format) fn objects(line: &[u8]) -> Result<Vec<&str>> {
         .collect()
 }
 
-/// The keys of an object, in their order.
-pub(in crate::format) fn keys(object: &str) -> Result<impl Iterator<Item = Cow<'_, str>>> {
-    Ok(parse::<Entries>(object)?.0.into_iter().map(|(key, _)| key.0))
+/// The keys and values of an object that is valid, in their order.
+pub(in crate::format) fn members(object: &str) -> impl Iterator<Item = (Cow<'_, str>, &str)> {
+    let entries = parse::<Entries>(object).map_or(Vec::new(), |entries| entries.0);
+    entries.into_iter().map(|(key, value)| (key.0, value.get()))
+}
+
+/// What a string that is valid holds.
+pub(in crate::format) fn text_of(string: &str) -> Cow<'_, str> {
+    parse::<Text>(string).map_or(Cow::Borrowed(string), |text| text.0)
+}
+
+/// The object or array that `line` begins with, and what follows it. If there is none, all the line.
+pub(in crate::format) fn first_value(line: &[u8]) -> (&[u8], &[u8]) {
+    let mut values = serde_json::Deserializer::from_slice(line).into_iter::<IgnoredAny>();
+    match (line.first(), values.next()) {
+        (Some(b'{' | b'['), Some(Ok(_))) => {
+            let (value, rest) = line.split_at(values.byte_offset());
+            (value, rest.trim_ascii())
+        }
+        _ => (line, &[]),
+    }
+}
+
+/// Half a surrogate pair is left where a text was cut within an emoji. Flink reads it as `?`.
+pub(in crate::format) fn without_half_pairs(line: &[u8]) -> Cow<'_, [u8]> {
+    static ESCAPES: LazyLock<Regex> = LazyLock::new(|| {
+        let pattern =
+            r"(?-u)\\\\|\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|(\\u[dD][89a-fA-F][[:xdigit:]]{2})";
+        Regex::new(pattern).expect("the pattern is valid")
+    });
+    ESCAPES.replace_all(line, |found: &Captures| match found.get(1) {
+        Some(_) => b"?".to_vec(),
+        None => found[0].to_vec(),
+    })
 }
 
 fn parse<'a, T: Deserialize<'a>>(json: &'a str) -> Result<T> {
     serde_json::from_str(json).map_err(|error| {
         let shown = excerpt(json.as_bytes());
         if error.is_eof() {
-            return Error::data(format!("the JSON in {shown} is cut short")).with_help(
-                "each line must hold a whole object; `jq -c` rewrites indented JSON that way",
-            );
+            return Error::data(format!("the JSON in {shown} is cut short"));
         }
-        // The parser saw one line, so only its column tells anything.
+        // The parser saw one record, and counts lines from its beginning.
         let cause = error.to_string();
         let cause = cause.rsplit_once(" at line ").map_or(cause.as_str(), |(cause, _)| cause);
-        Error::data(format!("{shown} is not valid JSON: {cause} at byte {}", error.column()))
+        let line =
+            if error.line() > 1 { format!(" of its line {}", error.line()) } else { String::new() };
+        Error::data(format!("{shown} is not valid JSON: {cause} at byte {}{line}", error.column()))
     })
 }
 

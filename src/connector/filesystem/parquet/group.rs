@@ -5,13 +5,15 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use parquet::arrow::arrow_reader::RowGroups;
-use parquet::column::page::{PageIterator, PageReader};
+use parquet::basic::Compression;
+use parquet::column::page::{Page, PageIterator, PageReader};
 use parquet::errors::{ParquetError, Result};
 use parquet::file::metadata::{ParquetMetaData, RowGroupMetaData};
 use parquet::file::reader::{ChunkReader, Length, SerializedPageReader};
 use parquet::schema::types::SchemaDescriptor;
 
 use super::decimals::Widened;
+use super::writers::mislabels_pages;
 
 /// Where in the file each of `leaves` is.
 pub(super) fn ranges(group: &RowGroupMetaData, leaves: &[usize]) -> Vec<Range<u64>> {
@@ -39,7 +41,16 @@ impl RowGroups for Fetched<'_> {
         let bytes = self.chunks[self.leaves.binary_search(&leaf).map_err(unfetched)?].clone();
         let column = self.group.column(leaf);
         let chunk = Arc::new(Chunk { start: column.byte_range().0, bytes });
-        let pages = SerializedPageReader::new(chunk, column, self.num_rows(), None)?;
+        let open = || SerializedPageReader::new(Arc::clone(&chunk), column, self.num_rows(), None);
+        if mislabels_pages(self.file) && column.compression() != Compression::UNCOMPRESSED {
+            let first = open()?.find(|page| !matches!(page, Ok(Page::DictionaryPage { .. })));
+            if let Some(Page::DataPageV2 { is_compressed: false, .. }) = first.transpose()? {
+                let cause = "Arrow before 3.0 wrote it, and marked its compressed pages as plain; \
+                             a later pyarrow can read it and write it anew";
+                return Err(ParquetError::General(cause.into()));
+            }
+        }
+        let pages = open()?;
         let is_as_stored = self.widened.column(leaf).physical_type() == column.column_type();
         Ok(Box::new(Only(Some(match is_as_stored {
             true => Box::new(pages),

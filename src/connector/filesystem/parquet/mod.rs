@@ -5,53 +5,44 @@
 
 mod decimals;
 pub(super) mod flink;
+mod footer;
 mod group;
+mod statistics;
+mod writers;
 
-use std::pin::pin;
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::{DataType, FieldRef, Fields, Schema, TimeUnit};
+use arrow::datatypes::{Fields, TimeUnit};
 use bytes::Bytes;
 use futures::stream::{self, BoxStream};
-use futures::{StreamExt, TryFutureExt, TryStreamExt, future};
-use parquet::arrow::arrow_reader::{
-    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader,
-};
-use parquet::arrow::async_reader::ParquetObjectReader;
+use futures::{StreamExt, TryFutureExt, TryStreamExt};
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReader, RowSelection};
 use parquet::arrow::{FieldLevels, ProjectionMask, parquet_to_arrow_field_levels};
-use parquet::basic::Type as PhysicalType;
-use parquet::errors::ParquetError;
-use parquet::file::metadata::{ParquetMetaData, ParquetStatisticsPolicy};
+use parquet::file::metadata::ParquetMetaData;
 use parquet::schema::types::SchemaDescriptor;
 use windrow_udtf::{Decoded, Piece};
 
+use self::footer::{FORMAT, Int96, footer, parsing, reading_as};
 use self::group::Fetched;
+pub(super) use self::statistics::Statistics;
+use self::writers::is_flinks;
 use super::file::DataFile;
 use super::scan::{FileScan, Projection};
-use crate::error::{Error, Result};
-use crate::types::UTC;
+use crate::error::Result;
 use crate::types::zone::Zone;
 
-const FORMAT: &str = "Parquet";
-
-/// How much of a file's end is fetched in the hope that it holds all the metadata.
-const FOOTER_BYTES: usize = 64 << 10;
-
 pub(super) async fn fields(file: &DataFile) -> Result<Fields> {
-    let footer = footer(file).await?;
+    let footer = footer(file, false).await?;
     let int96 = Int96 { finest: TimeUnit::Microsecond, is_instant: false };
     let fields = reading_as(file, &footer, int96, |_| None)?.schema().fields().clone();
     Ok(if is_flinks(footer.metadata()) { flink::decoded_fields(&fields) } else { fields })
 }
 
-fn is_flinks(file: &ParquetMetaData) -> bool {
-    file.file_metadata().schema().name() == flink::SCHEMA_NAME
-}
-
 pub(super) async fn pieces(scan: Arc<FileScan>) -> Result<BoxStream<'static, Result<Piece>>> {
     let file = &scan.file;
-    let footer = footer(file).await?;
+    let footer = footer(file, scan.table.statistics.is_some()).await?;
     let projection = scan.project(footer.schema().fields()).await?;
     let wanted = |position| projection.wanted(position).map(|field| field.data_type());
     let int96 = |finest| Int96 { finest, is_instant: !scan.table.settings.zone.is_utc() };
@@ -68,29 +59,67 @@ pub(super) async fn pieces(scan: Arc<FileScan>) -> Result<BoxStream<'static, Res
     let levels = levels(&fine)?;
     let leaves = (0..widened.num_columns()).filter(|leaf| mask.leaf_included(*leaf)).collect();
 
-    let groups = footer.metadata().row_groups().iter();
-    let sizes = groups.map(|group| u64::try_from(group.num_rows())).collect::<Result<Vec<_>, _>>();
-    let sizes = sizes.map_err(|_| file.damaged(FORMAT, "a count of rows is negative"))?;
-    let total_rows = sizes.iter().fold(0, |sum: u64, rows| sum.saturating_add(*rows));
+    let mut groups = row_groups(&scan, &footer)?;
+    groups.retain(|group| group.rows() > 0);
+    let total_rows = groups.last().map_or(0, |last| last.read_before + last.rows());
     let metadata = Arc::clone(footer.metadata());
     let reader =
         Arc::new(Reader { projection, metadata, widened, leaves, levels, coarse, total_rows });
-
-    let mut next_row = 0u64;
-    let pieces = sizes.into_iter().enumerate().map(move |(index, rows)| {
-        let earlier_rows = next_row;
-        next_row = next_row.saturating_add(rows);
-        let batches = Arc::clone(&reader).batches(RowGroup { index, earlier_rows, rows });
+    let pieces = groups.into_iter().map(move |group| {
+        let batches = Arc::clone(&reader).batches(group);
         Ok(batches.map_ok(stream::iter).try_flatten_stream().err_into().boxed())
     });
     Ok(stream::iter(pieces).boxed())
 }
 
-#[derive(Clone, Copy)]
+/// How many rows of the file stand before the one that follows `row` others in the scan.
+pub(super) async fn stored_row(scan: &FileScan, row: u64) -> Result<u64> {
+    let groups = row_groups(scan, &footer(&scan.file, scan.table.statistics.is_some()).await?)?;
+    let group = groups.iter().find(|group| row < group.read_before + group.rows());
+    Ok(group.map_or(row, |group| group.stored_row(row - group.read_before)))
+}
+
+fn row_groups(scan: &FileScan, footer: &ArrowReaderMetadata) -> Result<Vec<RowGroup>> {
+    let (file, stored) = (&scan.file, footer.metadata().row_groups());
+    let add = |sum: i64, rows: i64| sum.checked_add(rows).filter(|_| rows >= 0);
+    if stored.iter().map(|group| group.num_rows()).try_fold(0, add).is_none() {
+        return Err(file.damaged(FORMAT, "a count of rows is out of range"));
+    }
+    let whole =
+        || stored.iter().map(|group| Vec::from_iter(Some(0..group.num_rows() as usize))).collect();
+    let wanted =
+        |statistics: &Statistics| file.guard(FORMAT, || statistics.rows_to_read(scan, footer));
+    let wanted = scan.table.statistics.as_ref().map(wanted).transpose()?.unwrap_or_else(whole);
+    let (mut stored_before, mut read_before) = (0, 0);
+    let group = |(index, ranges)| {
+        let group = RowGroup { index, ranges, stored_before, read_before };
+        stored_before += stored[index].num_rows() as u64;
+        read_before += group.rows();
+        group
+    };
+    Ok(wanted.into_iter().enumerate().map(group).collect())
+}
+
+#[derive(Clone)]
 struct RowGroup {
     index: usize,
-    earlier_rows: u64,
-    rows: u64,
+    /// Its rows that are read.
+    ranges: Vec<Range<usize>>,
+    /// The rows of the groups before it: all, and those that are read.
+    stored_before: u64,
+    read_before: u64,
+}
+
+impl RowGroup {
+    fn rows(&self) -> u64 {
+        self.ranges.iter().map(|range| range.len() as u64).sum()
+    }
+
+    /// How many rows of the file stand before the one that is read after `row` others of the group.
+    fn stored_row(&self, row: u64) -> u64 {
+        let within = self.ranges.iter().cloned().flatten().nth(row as usize);
+        self.stored_before + within.map_or(row, |within| within as u64)
+    }
 }
 
 struct Reader {
@@ -103,6 +132,7 @@ struct Reader {
     /// Set when INT96 is read as nanoseconds, which wrap around outside the years 1677 to 2262.
     /// Reading it as microseconds first turns that into an error.
     coarse: Option<FieldLevels>,
+    /// The rows that are read.
     total_rows: u64,
 }
 
@@ -120,7 +150,9 @@ impl Reader {
         let chunks = file.store.get_ranges(&file.path, &ranges).await;
         let chunks = chunks.map_err(|error| file.unreachable(error))?;
         if let Some(coarse) = &self.coarse {
-            Arc::clone(&self).decode(coarse, group, &chunks)?.try_for_each(|it| it.map(drop))?;
+            Arc::clone(&self)
+                .decode(coarse, group.clone(), &chunks)?
+                .try_for_each(|it| it.map(drop))?;
         }
         Arc::clone(&self).decode(&self.levels, group, &chunks)
     }
@@ -134,145 +166,55 @@ impl Reader {
         let Self { metadata, widened, leaves, projection: Projection { scan, .. }, .. } = &*self;
         let stored = metadata.row_group(group.index);
         let fetched = Fetched { file: metadata, group: stored, widened, leaves, chunks };
-        let batch_rows = scan.table.batch_rows.min(group.rows as usize).max(1);
+        let (rows, all_rows) = (group.rows(), stored.num_rows() as usize);
+        let batch_rows = scan.table.batch_rows.min(rows as usize).max(1);
+        let selection = (rows < all_rows as u64)
+            .then(|| RowSelection::from_consecutive_ranges(group.ranges.iter().cloned(), all_rows));
         let mut batches = parsing(&scan.file, || {
-            ParquetRecordBatchReader::try_new_with_row_groups(levels, &fetched, batch_rows, None)
+            ParquetRecordBatchReader::try_new_with_row_groups(
+                levels, &fetched, batch_rows, selection,
+            )
         })?;
         let mut rows_read = 0;
         let mut next_batch = move || {
             let file = &self.projection.scan.file;
             let next = file.guard(FORMAT, || batches.next())?.transpose();
             let next = next.map_err(|error| file.damaged(FORMAT, error))?;
-            let start = group.earlier_rows.saturating_add(rows_read);
+            let start = rows_read;
             rows_read += next.as_ref().map_or(0, |batch| batch.num_rows() as u64);
-            if rows_read > group.rows || (next.is_none() && rows_read < group.rows) {
-                let cause = format!("a row group does not have the {} rows it states", group.rows);
+            if rows_read > rows || (next.is_none() && rows_read < rows) {
+                let cause = format!("a row group does not have the {all_rows} rows it states");
                 return Err(file.damaged(FORMAT, cause));
             }
             let Some(batch) = next else { return Ok(None) };
-            let conformed = file.guard(FORMAT, || self.conform(&batch, start))??;
+            let rows_before = |row: usize| group.stored_row(start + row as u64);
+            let conformed = file.guard(FORMAT, || self.conform(&batch, rows_before))??;
             let mut decoded = Decoded::from(conformed);
-            let end = group.earlier_rows.saturating_add(rows_read);
+            let [start, end] = [start, rows_read].map(|rows| group.read_before + rows);
             decoded.stored_bytes = self.bytes_before(end) - self.bytes_before(start);
             Ok(Some(decoded))
         };
         Ok(std::iter::from_fn(move || next_batch().transpose()))
     }
 
-    /// A batch in the scan's schema, from a stored one that follows `earlier_rows`.
-    fn conform(&self, batch: &RecordBatch, earlier_rows: u64) -> Result<RecordBatch> {
+    /// A batch in the scan's schema, as [`Projection::conform`] gives it.
+    fn conform(
+        &self,
+        batch: &RecordBatch,
+        rows_before: impl Fn(usize) -> u64,
+    ) -> Result<RecordBatch> {
         let FileScan { table, file, .. } = &*self.projection.scan;
         let zone = table.settings.zone;
         if zone.is_utc() || !is_flinks(&self.metadata) {
-            return self.projection.conform(batch, earlier_rows, zone);
+            return self.projection.conform(batch, rows_before, zone);
         }
         let decoded = flink::decode(batch, zone).map_err(|error| error.context(&file.name))?;
-        self.projection.conform(&decoded, earlier_rows, Zone::UTC)
+        self.projection.conform(&decoded, rows_before, Zone::UTC)
     }
 
     /// The share of the file's size that the first `rows` rows account for.
     fn bytes_before(&self, rows: u64) -> u64 {
         let size = u128::from(self.projection.scan.file.size_bytes);
         (size * u128::from(rows) / u128::from(self.total_rows.max(1))) as u64
-    }
-}
-
-/// The file's metadata, without the statistics and page indexes that make up most of it.
-async fn footer(file: &DataFile) -> Result<ArrowReaderMetadata> {
-    let options = ArrowReaderOptions::new()
-        .with_column_stats_policy(ParquetStatisticsPolicy::SkipAll)
-        .with_size_stats_policy(ParquetStatisticsPolicy::SkipAll);
-    let mut input = ParquetObjectReader::new(Arc::clone(&file.store), file.path.clone())
-        .with_file_size(file.size_bytes)
-        .with_footer_size_hint(FOOTER_BYTES);
-    let mut load = pin!(ArrowReaderMetadata::load_async(&mut input, options));
-    future::poll_fn(|context| {
-        file.guard(FORMAT, || load.as_mut().poll(context))?.map_err(|error| fault(file, error))
-    })
-    .await
-}
-
-/// Runs a part of the `parquet` crate that trusts the file.
-fn parsing<T>(file: &DataFile, parse: impl FnOnce() -> Result<T, ParquetError>) -> Result<T> {
-    file.guard(FORMAT, parse)?.map_err(|error| fault(file, error))
-}
-
-fn fault(file: &DataFile, error: ParquetError) -> Error {
-    match error {
-        ParquetError::External(cause) if cause.is::<object_store::Error>() => {
-            file.unreachable(cause)
-        }
-        ParquetError::General(cause) | ParquetError::EOF(cause) => file.damaged(FORMAT, cause),
-        error => file.damaged(FORMAT, error),
-    }
-}
-
-/// How INT96 is read, which states neither its unit nor that it is an instant.
-#[derive(Clone, Copy)]
-struct Int96 {
-    /// It is read in the wanted unit, but in none finer than this.
-    finest: TimeUnit,
-    /// False if it is wanted as a time in UTC, which is the same number.
-    is_instant: bool,
-}
-
-/// The metadata, set to produce types close to those that `wanted` gives for each column.
-fn reading_as<'a>(
-    file: &DataFile,
-    footer: &ArrowReaderMetadata,
-    int96: Int96,
-    wanted: impl Fn(usize) -> Option<&'a DataType>,
-) -> Result<ArrowReaderMetadata> {
-    let mut leaves = footer.parquet_schema().columns().iter().map(|leaf| leaf.physical_type());
-    let stored = footer.schema().fields().iter().enumerate();
-    let hints = stored.map(|(position, field)| hint(field, wanted(position), int96, &mut leaves));
-    let options =
-        ArrowReaderOptions::new().with_schema(Arc::new(Schema::new(hints.collect::<Fields>())));
-    parsing(file, || ArrowReaderMetadata::try_new(Arc::clone(footer.metadata()), options))
-}
-
-/// The type to decode a column as. `leaves` gives the physical type of each scalar in turn.
-fn hint(
-    stored: &FieldRef,
-    wanted: Option<&DataType>,
-    int96: Int96,
-    leaves: &mut dyn Iterator<Item = PhysicalType>,
-) -> FieldRef {
-    use DataType::*;
-    let mut within = |field: &FieldRef| hint(field, wanted, int96, leaves);
-    let hinted = match stored.data_type() {
-        List(element) => List(within(element)),
-        LargeList(element) => LargeList(within(element)),
-        ListView(element) => ListView(within(element)),
-        LargeListView(element) => LargeListView(within(element)),
-        FixedSizeList(element, length) => FixedSizeList(within(element), *length),
-        Map(entries, sorted) => Map(within(entries), *sorted),
-        Struct(fields) => Struct(fields.iter().map(within).collect()),
-        scalar => {
-            let plain = if let Dictionary(_, values) = scalar { values } else { scalar };
-            match (plain, leaves.next(), wanted) {
-                (Utf8 | LargeUtf8 | Utf8View, _, Some(wanted @ Dictionary(..))) => wanted.clone(),
-                (Utf8 | LargeUtf8 | Utf8View, ..) => Utf8,
-                (Timestamp(_, zone), Some(PhysicalType::INT96), _) => {
-                    let unit = wanted.and_then(finest_unit).unwrap_or(TimeUnit::Microsecond);
-                    let zone = zone.clone().or(int96.is_instant.then(|| UTC.into()));
-                    Timestamp(unit.min(int96.finest), zone)
-                }
-                _ => plain.clone(),
-            }
-        }
-    };
-    Arc::new(stored.as_ref().clone().with_data_type(hinted))
-}
-
-/// The finest unit among the timestamps in a declared type.
-fn finest_unit(declared: &DataType) -> Option<TimeUnit> {
-    match declared {
-        DataType::Timestamp(unit, _) => Some(*unit),
-        DataType::List(inner) | DataType::Map(inner, _) => finest_unit(inner.data_type()),
-        DataType::Struct(fields) => {
-            fields.iter().filter_map(|of| finest_unit(of.data_type())).max()
-        }
-        _ => None,
     }
 }

@@ -1,0 +1,93 @@
+//! The columns of files that declare none.
+//!
+//! Each file gives a [`Shape`]: a text from its first block, and a file with types from its schema.
+//! The shapes are merged by name, into types that hold every value that was seen. What was not seen is
+//! [checked](super::exact) as it is read.
+
+mod scalars;
+mod shape;
+mod stored;
+
+use arrow::array::AsArray;
+use arrow::datatypes::{DataType, Field, Fields};
+use serde_json::value::RawValue;
+
+use self::scalars::{Scalars, Spelling};
+pub(crate) use self::shape::{Fold, Shape};
+use super::csv::CsvFormat;
+use super::{Fault, json};
+
+/// How deep the types of columns are nested. What lies deeper stays JSON text.
+const MAX_DEPTH: usize = 32;
+
+impl Shape {
+    /// Of some JSON `records`, each with its offset. Bad ones are left for the reader to report,
+    /// unless no other is good.
+    pub(crate) fn of_json<'a>(
+        records: impl Iterator<Item = (usize, &'a [u8])>,
+    ) -> Result<Self, Fault> {
+        let (mut shape, mut first_fault) = (Self::Unknown, None);
+        for (offset, record) in records {
+            let record = json::without_half_pairs(record);
+            match json::objects(json::first_value(&record).0) {
+                Ok(objects) => objects.into_iter().for_each(|object| shape.add_json(object, 0)),
+                Err(error) => _ = first_fault.get_or_insert(Fault { offset, error }),
+            }
+        }
+        first_fault.filter(|_| matches!(shape, Self::Unknown)).map_or(Ok(shape), Err)
+    }
+
+    fn add_json(&mut self, value: &str, depth: usize) {
+        match value.as_bytes()[0] {
+            b'n' => {}
+            b'{' | b'[' if depth == MAX_DEPTH => *self = Self::Mixed,
+            b'{' => {
+                let Some(row) = self.as_row() else { return };
+                for (key, member) in json::members(value) {
+                    row.member(&key).add_json(member, depth + 1);
+                }
+            }
+            b'[' => {
+                let Some(element) = self.as_list() else { return };
+                let items = serde_json::from_str::<Vec<&RawValue>>(value).unwrap_or_default();
+                items.into_iter().for_each(|item| element.add_json(item.get(), depth + 1));
+            }
+            // Only a column of the table itself is taken for a time.
+            b'"' if depth == 1 => self.add_text(&json::text_of(value), Spelling::Quoted),
+            b'"' => *self = Self::Mixed,
+            _ => self.add_text(value, Spelling::Bare),
+        }
+    }
+
+    /// Of the CSV text that begins with `head`, which must have a header.
+    pub(crate) fn of_csv(format: &CsvFormat, head: &[u8]) -> Result<Self, Fault> {
+        let format = format.lenient().for_text(head);
+        let Some(names) = format.header_names(head)? else {
+            return Ok(Self::Unknown);
+        };
+        let fields: Fields =
+            names.iter().map(|name| Field::new(name, DataType::Utf8, true)).collect();
+        let (decoder, start) = format.decoder(head, &fields, &fields)?;
+        let after = |fault: Fault| Fault { offset: start + fault.offset, ..fault };
+        let rows = decoder.decode(&head[start..]).map_err(after)?;
+        let mut shape = Self::Unknown;
+        if let Some(row) = shape.as_row() {
+            for (name, texts) in names.iter().zip(&rows.columns) {
+                let column = row.member(name);
+                let texts =
+                    texts.as_string::<i32>().iter().flatten().filter(|it| !it.trim().is_empty());
+                texts.for_each(|text| column.add_text(text, Spelling::Field));
+            }
+        }
+        Ok(shape)
+    }
+}
+
+/// The type of values that label rows, such as the names of folders: whole numbers, times or text.
+pub(crate) fn type_of_labels(labels: Vec<Option<&str>>) -> DataType {
+    let mut scalars = None;
+    for label in labels.into_iter().flatten() {
+        scalars.get_or_insert_with(Scalars::default).add(label, Spelling::Label);
+    }
+    scalars.map_or(DataType::Utf8, |scalars| scalars.data_type())
+}
