@@ -16,6 +16,13 @@ const SETTINGS: [&[(&str, &str)]; 4] = [
     &[("windrow.batch-size", "5"), ("windrow.memory-limit", "4 kb")],
 ];
 
+/// Nor may it depend on this: the changes must add up to the final rows.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Asked {
+    FinalRows,
+    Changes,
+}
+
 macro_rules! groups {
     ($($group:ident),*) => {
         const GROUPS: &[&str] = &[$(stringify!($group)),*];
@@ -28,7 +35,9 @@ macro_rules! groups {
     };
 }
 
-groups!(errors, field, files, functions, group, over, rank, session, tables, time, tvf);
+groups!(
+    errors, field, files, functions, group, over, rank, saved, session, tables, time, traps, tvf
+);
 
 #[test]
 fn every_group_has_a_test() {
@@ -55,11 +64,15 @@ fn cases_of(group: &str) -> Vec<PathBuf> {
 async fn check_group(group: &str) {
     let mut faults = Vec::new();
     for case in cases_of(group) {
-        for settings in SETTINGS {
+        let runs = SETTINGS.map(|settings| (settings, Asked::FinalRows));
+        for (settings, asked) in runs.into_iter().chain([(&[][..], Asked::Changes)]) {
             let set =
                 |session: &mut Session| settings.iter().try_for_each(|it| session.set(it.0, it.1));
-            if let Some(fault) = fault_of(&case, set).await {
-                faults.push(format!("{}: {fault} (settings {settings:?})", case.display()));
+            if let Some(fault) = fault_of(&case, asked, set).await {
+                faults.push(format!(
+                    "{}: {fault} ({asked:?}, settings {settings:?})",
+                    case.display()
+                ));
                 break;
             }
         }
@@ -78,13 +91,18 @@ pub async fn check_on_cluster(scheduler: &str) {
             session.set("parallelism.default", "3")?;
             session.use_cluster(scheduler)
         };
-        faults.extend(fault_of(case, join).await.map(|it| format!("{}: {it}", case.display())));
+        faults.extend(
+            fault_of(case, Asked::FinalRows, join)
+                .await
+                .map(|it| format!("{}: {it}", case.display())),
+        );
     }
     assert!(cases.len() > 150 && faults.is_empty(), "\n{}", faults.join("\n"));
 }
 
 async fn fault_of(
     case: &Path,
+    asked: Asked,
     prepare: impl FnOnce(&mut Session) -> windrow::Result<()>,
 ) -> Option<String> {
     let text = fs::read_to_string(case).unwrap();
@@ -97,7 +115,7 @@ async fn fault_of(
     let mut session =
         Session::with_warehouse(scratch.path().join("warehouse").to_str().unwrap()).unwrap();
     prepare(&mut session).unwrap();
-    match (run(&script, session).await, words) {
+    match (run(&script, session, asked).await, words) {
         (Ok(_), Some(_)) => Some("it ran, and should have been refused".to_owned()),
         (Ok(answer), None) => answer.difference(&Answer::recorded(case)),
         (Err(error), Some(words)) if mentions(&script, &error, words) => None,
@@ -115,25 +133,36 @@ fn mentions(script: &Script, error: &Error, words: &str) -> bool {
 }
 
 /// The result of the script's last query.
-async fn run(script: &Script, mut session: Session) -> windrow::Result<Answer> {
+async fn run(script: &Script, mut session: Session, asked: Asked) -> windrow::Result<Answer> {
     let mut answer = Answer::default();
     for statement in script.parse()? {
         match session.execute(&statement).await? {
             Outcome::Rows(mut rows) => {
+                let names =
+                    rows.schema().fields().iter().map(|f| f.name().clone()).collect::<Vec<_>>();
+                let columns = names.iter().cloned().zip(rows.type_names()).collect();
+                if asked == Asked::Changes {
+                    rows = rows.into_changelog().await?;
+                }
                 let (mut encoder, mut json) =
                     (RowEncoder::new(Format::Json, rows.schema()), vec![]);
                 while let Some(batch) = rows.next_batch().await? {
                     encoder.encode(&batch, &mut json)?;
                 }
                 encoder.finish(&mut json)?;
-                let names =
-                    rows.schema().fields().iter().map(|f| f.name().clone()).collect::<Vec<_>>();
-                let values = |line: &str| {
+                let mut values: Vec<Vec<Value>> = Vec::new();
+                for line in str::from_utf8(&json).unwrap().lines() {
                     let object: Value = serde_json::from_str(line).unwrap();
-                    names.iter().map(|name| object[name].clone()).collect()
-                };
-                let values = str::from_utf8(&json).unwrap().lines().map(values).collect();
-                answer = Answer::new(names.into_iter().zip(rows.type_names()).collect(), values);
+                    let row: Vec<_> = names.iter().map(|name| object[name].clone()).collect();
+                    if asked == Asked::Changes && (object["op"] == "-U" || object["op"] == "-D") {
+                        let held = values.iter().rposition(|held| *held == row);
+                        values
+                            .swap_remove(held.unwrap_or_else(|| panic!("{line} was never given")));
+                    } else {
+                        values.push(row);
+                    }
+                }
+                answer = Answer::new(columns, values);
             }
             Outcome::Insert(insert) => drop(insert.run().await?),
             _ => {}

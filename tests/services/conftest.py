@@ -18,6 +18,11 @@ os.environ["TZ"] = "UTC"
 time.tzset()
 
 
+def pytest_addoption(parser):
+    parser.addoption("--queries", type=int, default=400, help="how many random queries to compare")
+    parser.addoption("--first-seed", type=int, default=0, help="the seed of the first of them")
+
+
 @pytest.fixture(scope="session")
 def broker(tmp_path_factory):
     server = Broker(tmp_path_factory.mktemp("kafka"), Path(os.environ["KAFKA_JARS"]))

@@ -1,0 +1,1 @@
+"""Random queries, each with a seed of its own, and their rows in Windrow and in DuckDB."""
