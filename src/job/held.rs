@@ -8,8 +8,8 @@ use std::collections::btree_map::Entry;
 
 use arrow::array::RecordBatch;
 use arrow::ipc::CompressionType;
-use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::{IpcWriteOptions, StreamWriter};
+use windrow_udtf::IpcStream;
 
 use super::checkpoint::{HeldRows, Store};
 use super::target::Target;
@@ -34,8 +34,7 @@ impl Held {
     ) -> Result<Self> {
         for rows in stored {
             let bytes = store.get_sealed(&rows.object).await?;
-            let (batches, target) =
-                (StreamReader::try_new(&*bytes, None)?, &mut targets[rows.target]);
+            let (batches, target) = (IpcStream::new(&bytes)?, &mut targets[rows.target]);
             let types = |of: arrow::datatypes::SchemaRef| {
                 of.fields().iter().map(|field| field.data_type().clone()).collect::<Vec<_>>()
             };

@@ -3,11 +3,10 @@
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::ipc::reader::StreamReader;
 use futures::TryStreamExt;
 use futures::stream::BoxStream;
 use serde::{Deserialize, Serialize};
-use windrow_udtf::{Monitor, Stage, Stages, StepOptions};
+use windrow_udtf::{IpcStream, Monitor, Stage, Stages, StepOptions};
 
 use super::Plan;
 use crate::connector::{PendingCommit, SinkMode};
@@ -122,7 +121,7 @@ impl Results {
         };
         match delivery {
             Delivery::Rows(bytes) => {
-                let rows = StreamReader::try_new(&bytes[..], None)?.next();
+                let rows = IpcStream::new(&bytes)?.next();
                 let rows = rows.ok_or_else(|| Error::internal("a task sent no rows"))?;
                 return Ok(Some(Arrival::Rows(rows?)));
             }

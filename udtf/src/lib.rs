@@ -65,6 +65,8 @@ pub use planner::{
     ResultShape, parse_table_argument, register, result_shape, rewrite_group_windows,
 };
 pub use state::Extent;
+#[doc(hidden)]
+pub use state::IpcStream;
 pub use step::{
     Activity, Bookmark, Change, Decoded, Dimension, Disorder, EventTime, Finder, Follower, Lookup,
     LookupTable, Monitor, Partition, PartitionStatus, Piece, Progress, RecordWriter, Rejection,

@@ -4,13 +4,12 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, LargeBinaryArray, RecordBatch};
 use arrow::buffer::OffsetBuffer;
-use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::StreamWriter;
 use datafusion::common::{DataFusionError, Result, exec_datafusion_err};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::own_bytes;
+use super::{IpcStream, own_bytes};
 
 /// A value in postcard's encoding.
 pub(crate) fn pack(value: &impl Serialize) -> Result<Vec<u8>> {
@@ -59,7 +58,7 @@ pub(crate) fn pack_columns(columns: Vec<ArrayRef>) -> Result<Vec<u8>> {
 }
 
 pub(crate) fn unpack_columns(bytes: &[u8]) -> Result<Vec<ArrayRef>> {
-    let rows = StreamReader::try_new(bytes, None)?.next().transpose()?;
+    let rows = IpcStream::new(bytes)?.next().transpose()?;
     Ok(rows.map(|rows| rows.into_parts().1).unwrap_or_default())
 }
 
