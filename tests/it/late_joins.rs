@@ -59,3 +59,15 @@ fn a_row_behind_the_watermark_that_misses_nothing_is_not_late() {
     let outcome = late_and_joined("LEFT", "x,20 a,10 b,12", "a,21 y,100");
     assert_eq!(outcome, (String::new(), "10,21 12, 20,".into()));
 }
+
+#[test]
+fn rows_of_one_time_all_meet_although_the_watermark_is_at_that_time() {
+    let all = "10,10 10,10 10,10 10,10";
+    for kind in ["", "LEFT", "RIGHT", "FULL"] {
+        let outcome = late_and_joined(kind, "a,10 a,10", "a,10 a,10");
+        assert_eq!(outcome, (String::new(), all.into()), "{kind}");
+    }
+    // The payment is at the watermark too, and its order comes only after it.
+    let outcome = late_and_joined("", "x,10 x,10 a,10", "a,10 y,10 b,10");
+    assert_eq!(outcome, (String::new(), "10,10".into()));
+}

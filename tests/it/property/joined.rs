@@ -49,6 +49,16 @@ fn punctual() -> impl Strategy<Value = Input> {
     input(DISORDER_S * 1000 + 1)
 }
 
+/// In order, with three rows at each time, and with a watermark that is at the time of the last.
+fn tied() -> impl Strategy<Value = Input> {
+    input(0).prop_map(|mut input| {
+        for (at, row) in input.partitions.iter_mut().flat_map(|rows| (0..).zip(rows)) {
+            row.insert("ts", Value::Time(at / 3 * 1000));
+        }
+        input
+    })
+}
+
 pub fn with_late_rows() -> impl Strategy<Value = Input> {
     input(1000)
 }
@@ -180,6 +190,17 @@ proptest! {
 
 proptest! {
     #![proptest_config(cases(30))]
+
+    #[test]
+    fn an_interval_join_loses_no_pair_of_rows_that_are_at_the_watermark(
+        input in tied(),
+        sql in interval_join(),
+        settings in settings(1..20),
+    ) {
+        let files = Files::new(&input);
+        let batch = files.run(&format!("SET 'execution.runtime-mode' = 'batch'; {sql}"), Settings::default())?;
+        same_rows(&files.run(&sql, settings)?, &batch)?;
+    }
 
     #[test]
     fn a_window_is_ranked_and_joined_with_the_rows_that_were_in_time(

@@ -1,8 +1,8 @@
 //! The interval join: a row meets the other side's rows that came before it, and is then held for
 //! those that may still come.
 //!
-//! A row's *reach* is the latest time that a partner can have. It is held if the watermark on its
-//! arrival is before that, and until the watermark passes it.
+//! A row's *reach* is the latest time that a partner can have. It is held until the watermark
+//! passes that, since a partner that is at the watermark is not late.
 //!
 //! ```text
 //!   b.ts BETWEEN a.ts AND a.ts + 10      a ●━━━━━━━━━━┫ reach
@@ -13,7 +13,6 @@
 //! or meets others. To tell, a key remembers the time of the last row that it has let go, for as long
 //! as a row that missed that one could still be held or meet another.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int64Array, RecordBatch};
@@ -24,7 +23,7 @@ use super::{MAX_CANDIDATES, Pairing, sides};
 use crate::operator::keyed::{
     Arrivals, Exchange, Keyed, Moment, Rank, Restoring, Results, Saving, Shard, TimeColumn, ranked,
 };
-use crate::state::{Place, Slots, Store, Timers, pack_all, unpack_at};
+use crate::state::{Place, Slots, SortedList, Store, Timers, pack_all, unpack_at};
 use crate::step::{Marks, Monitor};
 use crate::time::Watermark;
 
@@ -49,7 +48,7 @@ impl IntervalJoin {
         let memory_ms = self.time.marks.map_or(0, |_| left_ms.max(0) + right_ms.max(0));
         let reach_ms = |side: usize| Some(key.gone_ms[side]? + self.reaches_ms[side]);
         let last_ms = reach_ms(0).max(reach_ms(1))?;
-        key.rows.iter().all(VecDeque::is_empty).then_some(last_ms + memory_ms + 1)
+        key.rows.iter().all(SortedList::is_empty).then_some(last_ms + memory_ms + 1)
     }
 }
 
@@ -79,7 +78,7 @@ struct Held {
 #[derive(Default)]
 struct Key {
     /// Each side's rows, by time and then by arrival.
-    rows: [VecDeque<Held>; 2],
+    rows: [SortedList<[Held; 1]>; 2],
     /// For each side, the latest time of a row that was let go, or was never held.
     gone_ms: [Option<i64>; 2],
 }
@@ -151,13 +150,13 @@ impl IntervalShard {
                 let others = &held[1 - side];
                 let first = others.partition_point(|it| it.time_ms < from_ms);
                 if time_ms < turn.0 {
-                    let passed_ms = first.checked_sub(1).map(|at| others[at].time_ms);
+                    let passed_ms = others.before(first).map(|it| it.time_ms);
                     let earliest_ms = time_ms - join.reaches_ms[1 - side];
                     late.extend(
                         (passed_ms.max(gone_ms[1 - side]) >= Some(earliest_ms)).then_some(row),
                     );
                 }
-                for other in others.range(first..).take_while(|other| other.time_ms <= reach_ms) {
+                for other in others.iter_from(first).take_while(|other| other.time_ms <= reach_ms) {
                     let mut pair = Pair { rank: [turn.0, number, other.number], ..alone };
                     (pair.places[1 - side], pair.numbers[1 - side]) = (other.place, other.number);
                     candidates.push(pair);
@@ -165,11 +164,11 @@ impl IntervalShard {
                 self.keys.touch(slot);
             }
             let slot = slot.unwrap_or_else(|| self.keys.open(key));
-            if turn.0 < reach_ms {
+            if turn.0 <= reach_ms {
                 self.hold(slot, side, Held { time_ms, number, place });
             } else {
                 self.let_go(slot, side, time_ms);
-                passing.push((side, time_ms <= turn.0, alone));
+                passing.push((side, time_ms < turn.0, alone));
             }
             if candidates.len() >= MAX_CANDIDATES {
                 self.test(&mut candidates, &mut results)?;
@@ -224,7 +223,7 @@ impl IntervalShard {
     fn expire(&mut self, watermark: Watermark, results: &mut Vec<Pair>) {
         for side in 0..2 {
             while let Some((due_ms, number, slot)) = self.expiries[side].pop_due(watermark.0) {
-                let Some(Held { place, time_ms, .. }) = self.keys[slot].rows[side].pop_front()
+                let Some(Held { place, time_ms, .. }) = self.keys[slot].rows[side].pop_first()
                 else {
                     continue;
                 };
@@ -263,7 +262,8 @@ impl IntervalShard {
 
     fn sweep(&mut self) -> Result<()> {
         if self.store.is_mostly_dead() {
-            let rows = self.keys.iter_mut().flat_map(|(_, key)| key.rows.iter_mut().flatten());
+            let sides = self.keys.iter_mut().flat_map(|(_, key)| &mut key.rows);
+            let rows = sides.flat_map(SortedList::iter_mut);
             self.store.keep(rows.map(|row| &mut row.place).collect())?;
         }
         self.keys.forget_keys()

@@ -2,6 +2,7 @@
 //!
 //! Their results have the input's visible columns, the row's number, and maybe a hidden column.
 
+mod changes;
 mod first;
 mod leaders;
 mod shard;

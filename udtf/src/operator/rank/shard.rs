@@ -7,10 +7,10 @@ use arrow::datatypes::{DataType, Int8Type, Int64Type};
 use arrow::row::{RowConverter, SortField};
 use datafusion::common::Result;
 use datafusion::common::hash_utils::{RandomState, create_hashes};
-use hashbrown::HashSet;
 use serde::{Deserialize, Serialize};
 
-use super::leaders::{Leaders, Standing};
+use super::changes::Shown;
+use super::leaders::{Leaders, Move, Standing};
 use super::{Showing, TopN};
 use crate::aggregate::evaluate;
 use crate::operator::keyed::{Arrivals, Moment, Rank, Restoring, Results, Saving, Shard, ranked};
@@ -28,13 +28,14 @@ struct Key {
     due_ms: Option<i64>,
     /// By the clock.
     last_row_ms: i64,
-    /// Whether its leaders are not what it last showed. Between steps they always are.
+    /// Its position in [`TopShard::changed`], if its leaders are not what it last showed. Between
+    /// steps they always are.
     #[serde(skip)]
-    has_changed: bool,
+    changed_at: Option<u32>,
 }
 
 /// A key whose leaders have changed: its slot, the row that began that, and what it had shown.
-type Changed = (u32, i64, Vec<(i64, Place)>);
+type Changed = (u32, i64, Shown);
 
 /// Where a row would stand, and its hash if rows can be taken back.
 type Judge = Box<dyn Fn(usize, i64) -> (Standing, Option<u64>)>;
@@ -141,7 +142,9 @@ impl TopShard {
         } else if hash.is_none() {
             return self.store.release(1);
         }
-        self.store.release(self.keys[slot].leaders.insert((standing, place), hash, limit).into());
+        let Key { leaders, changed_at, .. } = &mut self.keys[slot];
+        let note = note_in(&mut self.changed, *changed_at);
+        self.store.release(leaders.insert((standing, place), hash, limit, note).into());
     }
 
     fn remove(&mut self, slot: u32, number: i64, (standing, hash): (Standing, Option<u64>)) {
@@ -155,25 +158,27 @@ impl TopShard {
         if self.keys[slot].leaders.leads(&standing, self.top.limit) {
             self.note_change(slot, number);
         }
-        self.keys[slot].leaders.remove(&standing, hash);
+        let Key { leaders, changed_at, .. } = &mut self.keys[slot];
+        leaders.remove(&standing, hash, note_in(&mut self.changed, *changed_at));
         self.store.release(1);
     }
 
     /// Call it before the leaders change.
     fn note_change(&mut self, slot: u32, number: i64) {
         let key = &mut self.keys[slot];
-        if key.due_ms.is_none() && !std::mem::replace(&mut key.has_changed, true) {
-            self.changed.push((slot, number, key.leaders.top().collect()));
+        if key.due_ms.is_none() && key.changed_at.is_none() {
+            key.changed_at = Some(self.changed.len() as u32);
+            self.changed.push((slot, number, Shown::new(&key.leaders, self.top.limit)));
         }
     }
 
     fn show_changes(&mut self) {
-        for (slot, number, old) in self.changed.drain(..) {
-            self.keys[slot].has_changed = false;
-            let new: Vec<_> = self.keys[slot].leaders.top().collect();
+        for (slot, number, shown) in self.changed.drain(..) {
+            self.keys[slot].changed_at = None;
+            let leaders = &self.keys[slot].leaders;
             let changes = match self.top.is_numbered || self.top.limit == 1 {
-                true => changes_by_rank(&old, &new),
-                false => changes_by_row(&old, &new),
+                true => shown.changes_by_rank(leaders),
+                false => shown.changes_by_row(leaders),
             };
             let rank = |order| [Watermark::START.0, number, order];
             self.results
@@ -222,28 +227,13 @@ impl TopShard {
     }
 }
 
-/// Each rank that has another row is an update.
-fn changes_by_rank(old: &[(i64, Place)], new: &[(i64, Place)]) -> Vec<(Place, usize, Change)> {
-    let mut changes = Vec::new();
-    for at in (0..old.len().max(new.len())).filter(|at| old.get(*at) != new.get(*at)) {
-        let kinds = match at < old.len().min(new.len()) {
-            true => [Change::UpdateBefore, Change::UpdateAfter],
-            false => [Change::Delete, Change::Insert],
-        };
-        let rows = [old.get(at), new.get(at)].into_iter().zip(kinds);
-        changes.extend(rows.filter_map(|(row, kind)| Some((row?.1, at, kind))));
+/// Notes the moves of a key's rows, if the key is `at` a position of `changed`.
+fn note_in(changed: &mut [Changed], at: Option<u32>) -> impl FnMut(&Standing, Place, Move) {
+    move |standing: &Standing, place, how| {
+        if let Some(at) = at {
+            changed[at as usize].2.note(standing, place, how);
+        }
     }
-    changes
-}
-
-/// Only the rows that leave and enter.
-fn changes_by_row(old: &[(i64, Place)], new: &[(i64, Place)]) -> Vec<(Place, usize, Change)> {
-    let mut changes = Vec::new();
-    for (rows, others, kind) in [(old, new, Change::Delete), (new, old, Change::Insert)] {
-        let others: HashSet<_> = others.iter().map(|(tie, _)| *tie).collect();
-        changes.extend(rows.iter().filter(|it| !others.contains(&it.0)).map(|it| (it.1, 0, kind)));
-    }
-    changes
 }
 
 impl Shard for TopShard {
@@ -289,7 +279,7 @@ impl Shard for TopShard {
             for (row, slot) in slots.into_iter().enumerate() {
                 let (standing, hash) = judge(row, ties.value(row));
                 let entry = (standing, Place { block, row: row as u32 });
-                self.keys[slot].leaders.insert(entry, hash, self.top.limit);
+                self.keys[slot].leaders.insert(entry, hash, self.top.limit, |_, _, _| {});
             }
         }
         Ok(())

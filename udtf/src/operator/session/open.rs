@@ -5,7 +5,7 @@ use datafusion::common::Result;
 use smallvec::SmallVec;
 
 use super::alarms::Alarms;
-use crate::state::{Place, Slots, prefetch};
+use crate::state::{Place, Position, Slots, SortedList, prefetch};
 use crate::time::Watermark;
 
 /// In place of the session of a row that has none.
@@ -34,7 +34,7 @@ pub(super) struct Session {
 #[derive(Default)]
 pub(super) struct Key {
     /// In time order. No two touch.
-    sessions: SmallVec<[u32; 2]>,
+    sessions: SortedList<[u32; 2]>,
     /// The last of them, which is all that most rows look at.
     newest: Option<u32>,
     /// When the key is next looked at. It is never after the end of its first session.
@@ -128,7 +128,8 @@ impl OpenSessions {
         let end_ms = time_ms + self.gap_ms;
         let (list, all) = (&self.keys[slot].sessions, &self.sessions);
         let at = list.partition_point(|id| all[*id as usize].end_ms < time_ms);
-        let touched = |at: usize| list.get(at).filter(|id| all[**id as usize].start_ms <= end_ms);
+        let touched =
+            |at: Position| list.get(at).filter(|id| all[**id as usize].start_ms <= end_ms);
         let Some(&id) = touched(at) else {
             let session = Session {
                 slot,
@@ -140,24 +141,29 @@ impl OpenSessions {
             return self.begin(session, at, watermark);
         };
         // A session is at least a gap long, so a row touches no more than two.
-        let later = touched(at + 1).copied();
+        let next = list.after(at);
+        let later = touched(next).copied();
         let session = &mut self.sessions[id as usize];
         session.start_ms = session.start_ms.min(time_ms);
         session.end_ms = session.end_ms.max(end_ms);
         if let Some(later) = later {
-            self.keys[slot].sessions.remove(at + 1);
+            self.keys[slot].sessions.remove(next);
             let moved = Session { merged_into: Some(id), ..Session::default() };
-            let Session { end_ms, pieces, .. } =
+            let Session { end_ms, mut pieces, .. } =
                 std::mem::replace(&mut self.sessions[later as usize], moved);
             let session = &mut self.sessions[id as usize];
             session.end_ms = end_ms;
+            // Rows that come in reverse would otherwise copy a long session at each merge.
+            if pieces.len() > session.pieces.len() {
+                std::mem::swap(&mut pieces, &mut session.pieces);
+            }
             session.pieces.extend(pieces);
             self.merged.push(later);
         }
         Some(id)
     }
 
-    fn begin(&mut self, session: Session, at: usize, watermark: Watermark) -> Option<u32> {
+    fn begin(&mut self, session: Session, at: Position, watermark: Watermark) -> Option<u32> {
         let (slot, last_ms) = (session.slot, session.end_ms - 1);
         // A late row sets an alarm too, or its key would never be let go.
         self.set_alarm(slot, last_ms);
@@ -183,10 +189,10 @@ impl OpenSessions {
 
     #[inline]
     fn close_due(&mut self, slot: u32, watermark: Watermark) {
-        let is_due = |id: &&u32| self.sessions[**id as usize].end_ms - 1 <= watermark.0;
+        let is_due = |id: &u32| self.sessions[*id as usize].end_ms - 1 <= watermark.0;
         let key = &mut self.keys[slot];
-        if let count @ 1.. = key.sessions.iter().take_while(is_due).count() {
-            self.closed.extend(key.sessions.drain(..count));
+        while key.sessions.first().is_some_and(is_due) {
+            self.closed.extend(key.sessions.pop_first());
             key.newest = key.sessions.last().copied();
         }
     }
@@ -236,11 +242,12 @@ impl OpenSessions {
 
     /// The sessions of a key, in time order.
     pub(super) fn of(&self, slot: u32) -> impl Iterator<Item = &Session> {
-        self.keys[slot].sessions.iter().map(|id| &self.sessions[*id as usize])
+        self.ids_of(slot).map(|id| &self.sessions[id as usize])
     }
 
-    pub(super) fn nth_mut(&mut self, slot: u32, at: usize) -> &mut Session {
-        &mut self.sessions[self.keys[slot].sessions[at] as usize]
+    /// Their numbers.
+    pub(super) fn ids_of(&self, slot: u32) -> impl Iterator<Item = u32> {
+        self.keys[slot].sessions.iter().copied()
     }
 
     pub(super) fn saved(&self, slot: u32) -> SavedKey {
@@ -251,8 +258,9 @@ impl OpenSessions {
     /// The sessions come back with no pieces.
     pub(super) fn restore(&mut self, slot: u32, (alarm_ms, sessions): SavedKey) {
         alarm_ms.into_iter().for_each(|alarm_ms| self.set_alarm(slot, alarm_ms));
-        for (at, [start_ms, end_ms, first_row]) in sessions.into_iter().enumerate() {
+        for [start_ms, end_ms, first_row] in sessions {
             let session = Session { slot, start_ms, end_ms, first_row, ..Session::default() };
+            let at = self.keys[slot].sessions.end();
             self.keys[slot].newest = self.begin(session, at, Watermark::START);
         }
     }

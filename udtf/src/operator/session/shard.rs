@@ -231,9 +231,14 @@ impl Shard for SessionShard {
         // A shard that has had no row knows none.
         let known = restoring.summaries()?.into_iter().chain([self.state_widths.clone()]);
         self.state_widths = known.max().unwrap_or_default();
-        for (slots, values) in restoring.keys(&mut self.open.keys)? {
+        let keys = restoring.keys(&mut self.open.keys)?;
+        // The sessions of one key after those of another, and for each slot where its own begin.
+        let (mut ids, mut starts) = (Vec::new(), vec![0; self.open.keys.capacity()]);
+        for (slots, values) in keys {
             for (slot, row) in slots.into_iter().zip(0..) {
                 self.open.restore(slot, unpack_at(&values[0], row)?);
+                starts[slot as usize] = ids.len();
+                ids.extend(self.open.ids_of(slot));
             }
         }
         for rows in restoring.rows() {
@@ -242,7 +247,8 @@ impl Shard for SessionShard {
             let [ats, counts] = [0, 1].map(|at| numbers[at].as_primitive::<UInt32Type>().values());
             for (((slot, at), rows), row) in slots.iter().zip(ats).zip(counts).zip(0..) {
                 let piece = Piece { place: Place { block, row }, rows: *rows };
-                self.open.nth_mut(*slot, *at as usize).pieces.push(piece);
+                let id = ids[starts[*slot as usize] + *at as usize];
+                self.open.sessions[id as usize].pieces.push(piece);
             }
             self.store.add(stored, slots.len());
         }
