@@ -1,6 +1,7 @@
 //! The aggregate's state follows the open windows, and any function works with it.
 
 mod lifetime;
+mod shuffled;
 
 use crate::tables::{Row, query, run, session_with};
 

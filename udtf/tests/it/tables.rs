@@ -43,7 +43,7 @@ pub fn register_delayed(context: &SessionContext, table: StreamTable) {
 
 /// A session whose table `t` has these partitions.
 pub fn session_with(partitions: Vec<Vec<Row>>) -> (SessionContext, Arc<Readers>) {
-    let (context, source) = (session(), Stored { partitions, readers: Arc::default() });
+    let (context, source) = (session(), Stored::new(partitions));
     let readers = Arc::clone(&source.readers);
     register_delayed(&context, StreamTable::new("t", Arc::new(source)));
     (context, readers)
@@ -101,9 +101,15 @@ impl Drop for OpenReader {
 
 /// Partitions that behave as files do: in pieces, and to be read again at will.
 #[derive(Debug)]
-struct Stored {
+pub struct Stored {
     partitions: Vec<Vec<Row>>,
     readers: Arc<Readers>,
+}
+
+impl Stored {
+    pub fn new(partitions: Vec<Vec<Row>>) -> Self {
+        Self { partitions, readers: Arc::default() }
+    }
 }
 
 #[async_trait]

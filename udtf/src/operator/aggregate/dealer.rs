@@ -28,7 +28,10 @@ impl Dealer for Reducing {
         let mut reducer = Reducer::new(Arc::clone(&self.0))?;
         rows.into_iter().try_for_each(|rows| reducer.add(rows))?;
         let partials = reducer.finish(&[HashRange::ALL])?.into_iter().flatten();
-        let partials = partials.map(|(slice, it)| unnamed(Rows::of(it.entry, slice, it)?));
+        let partials = partials.map(|reduced| {
+            let (entry, slice, held) = reduced.as_held();
+            unnamed(Rows::of(entry, slice, &held)?)
+        });
         let partials = partials.collect::<Result<Vec<_>>>()?;
         let Some(first) = partials.first() else { return Ok(Vec::new()) };
         let rows =
@@ -46,5 +49,5 @@ pub(super) fn received(
 ) -> Result<Sharded> {
     let rows = Rows::new(aggregation, rows.into_parts().1);
     let dealt = deal(&rows.key_hashes()?, hashes);
-    dealt.iter().map(|own| rows.partials(own, WindowId::MIN).collect()).collect()
+    dealt.iter().map(|own| rows.reduced(own, WindowId::MIN)).collect()
 }

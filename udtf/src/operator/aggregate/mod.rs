@@ -13,7 +13,8 @@
 //! threads, so a key with half of all rows slows nothing.
 //!
 //! A shard's state is its partials: immutable Arrow columns, in the order of their windows. They
-//! can be shared with a checkpoint, or moved to disk, as they are.
+//! can be shared with a checkpoint, or moved to disk, as they are. Rows that are far out of order give
+//! [`runs`] in their place, which have many slices each.
 
 mod aggregation;
 mod dealer;
@@ -24,6 +25,7 @@ mod partial;
 mod reduce;
 mod round;
 mod rows;
+mod runs;
 mod shard;
 mod sliding;
 mod spilled;

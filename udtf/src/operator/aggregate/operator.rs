@@ -17,8 +17,7 @@ use parking_lot::{Mutex, MutexGuard};
 
 use super::aggregation::Aggregation;
 use super::dealer::received;
-use super::partial::Partial;
-use super::reduce::{Reducer, Sharded};
+use super::reduce::{Reduced, Reducer, Sharded};
 use super::round::Round;
 use super::rows::Rows;
 use super::shard::Shard;
@@ -55,8 +54,8 @@ pub(super) struct Operator {
 
 struct ShardState {
     shard: Shard,
-    /// This step's partials, in order of arrival.
-    inbox: Vec<(Slice, Partial)>,
+    /// This step's groups, in order of arrival.
+    inbox: Vec<Reduced>,
 }
 
 /// While anything is `spilled`, the shards only gather partials, and rounds fire the windows.
@@ -81,11 +80,11 @@ pub(super) enum Firing {
 
 impl ShardState {
     fn empty_inbox(&mut self) -> Result<()> {
-        self.inbox.drain(..).try_for_each(|(slice, partial)| self.shard.add(slice, partial))
+        self.inbox.drain(..).try_for_each(|reduced| self.shard.add(reduced))
     }
 
     fn size_bytes(&self) -> usize {
-        self.shard.size_bytes() + self.inbox.iter().map(|(_, it)| 2 * it.size_bytes).sum::<usize>()
+        self.shard.size_bytes() + self.inbox.iter().map(|it| 2 * it.size_bytes()).sum::<usize>()
     }
 }
 
@@ -335,7 +334,7 @@ impl Stateful for Operator {
         let partials = states.iter().flat_map(|state| state.shard.partials());
         let partials = partials.map(|(entry, slice, held)| (entry, (slice, held)));
         for (entry, (slice, held)) in in_memory.unsaved(partials, extent, &mut delta) {
-            delta.add_batch(PARTIALS, Rows::of(entry, slice, held.partial()?)?)?;
+            delta.add_batch(PARTIALS, Rows::of(entry, slice, &held)?)?;
         }
         Ok(delta)
     }
@@ -352,9 +351,8 @@ impl Stateful for Operator {
         for columns in saved.batches(PARTIALS) {
             let rows = Rows::new(&self.aggregation, columns.to_vec());
             for (state, own) in self.shards.iter().zip(deal(&rows.key_hashes()?, &self.hashes)) {
-                for partial in rows.partials(&own, next_window.unwrap_or(WindowId::MIN)) {
-                    let (slice, partial) = partial?;
-                    state.lock().shard.add(slice, partial)?;
+                for reduced in rows.reduced(&own, next_window.unwrap_or(WindowId::MIN))? {
+                    state.lock().shard.add(reduced)?;
                 }
             }
         }
@@ -376,7 +374,7 @@ impl Stateful for Operator {
         for state in &self.shards {
             let shard = &state.lock().shard;
             let next = shard.next_window().unwrap_or(WindowId::MIN);
-            for (_, Slice { first, last }, _) in shard.partials() {
+            for Slice { first, last } in shard.earliest_slices(SHOWN_WINDOWS) {
                 open.extend((first.max(next).0..=last.0).take(SHOWN_WINDOWS).map(WindowId));
             }
         }

@@ -7,7 +7,7 @@ use super::aggregation::Aggregation;
 use crate::aggregate::{Accumulators, States};
 use crate::state::{KeyTable, PairTable, new_entry, size_bytes};
 
-/// A slice's partials are combined when it has this many.
+/// A slice's partials, and a shard's runs, are combined when they are this many.
 const MAX_PARTIALS: usize = 8;
 
 /// A row for each key. No key occurs twice.
@@ -30,19 +30,10 @@ impl Partial {
     /// Adds itself to a slice's partials, which stay few.
     pub(super) fn join(self, partials: &mut Vec<Self>, aggregation: &Aggregation) -> Result<()> {
         partials.push(self);
-        if partials.len() < MAX_PARTIALS {
-            return Ok(());
+        if let Some(from) = first_to_combine(partials, |partial| partial.size_bytes) {
+            let combined = Self::combine(partials.split_off(from), aggregation)?;
+            partials.push(combined);
         }
-        // An older partial joins only newer ones that together match its size. So a trickle of
-        // small steps does not rewrite a large slice again and again.
-        let mut from = partials.len() - 2;
-        let mut bytes = bytes_of(&partials[from..]);
-        while from > 0 && partials[from - 1].size_bytes <= bytes {
-            from -= 1;
-            bytes += partials[from].size_bytes;
-        }
-        let combined = Self::combine(partials.split_off(from), aggregation)?;
-        partials.push(combined);
         Ok(())
     }
 
@@ -54,6 +45,24 @@ impl Partial {
         let merged = Merged::new(&[partials], aggregation)?;
         Ok(Self::new(merged.keys, merged.accumulators.into_states()?, merged.rows[0]))
     }
+}
+
+/// The position from which `parts`, which are in order of arrival, are to be combined, if they are
+/// too many.
+///
+/// An older part joins only newer ones that together match its size. So a trickle of small steps
+/// does not rewrite a large one again and again.
+pub(super) fn first_to_combine<T>(parts: &[T], size: impl Fn(&T) -> usize) -> Option<usize> {
+    if parts.len() < MAX_PARTIALS {
+        return None;
+    }
+    let mut from = parts.len() - 2;
+    let mut total: usize = parts[from..].iter().map(&size).sum();
+    while from > 0 && size(&parts[from - 1]) <= total {
+        from -= 1;
+        total += size(&parts[from]);
+    }
+    Some(from)
 }
 
 pub(super) fn bytes_of(partials: &[Partial]) -> usize {

@@ -1,5 +1,5 @@
 //! The first phase of a step, and the only one that sees rows: one thread's share of the chunk
-//! becomes a partial for each slice and shard.
+//! becomes a partial for each slice and shard, or a run for each shard.
 
 use std::sync::Arc;
 
@@ -9,13 +9,44 @@ use datafusion::common::Result;
 
 use super::aggregation::Aggregation;
 use super::partial::Partial;
+use super::runs::{SliceRun, sort_by_slice, take_states};
+use super::sliding::Held;
 use crate::aggregate::{Accumulators, evaluate};
 use crate::operator::slicing::{NO_SLOT, Slicer};
 use crate::state::{HashRange, KeyTable, PairTable, deal, key_hashes, take_all};
 use crate::time::Slice;
 
-/// For each shard, its partials.
-pub(super) type Sharded = Vec<Vec<(Slice, Partial)>>;
+/// Runs take the place of partials if those would be more than so many for a shard, and have fewer
+/// than so many groups on average.
+const MAX_SMALL_PARTIALS: usize = 64;
+const SMALL_PARTIAL_ROWS: usize = 256;
+
+/// Groups on their way to a shard.
+#[derive(Clone)]
+pub(super) enum Reduced {
+    Partial(Slice, Partial),
+    Run(SliceRun),
+}
+
+impl Reduced {
+    pub(super) fn size_bytes(&self) -> usize {
+        match self {
+            Self::Partial(_, partial) => partial.size_bytes,
+            Self::Run(run) => run.size_bytes(),
+        }
+    }
+
+    /// As [`Shard::partials`](super::shard::Shard::partials) would give it.
+    pub(super) fn as_held(&self) -> (u64, Slice, Held<'_>) {
+        match self {
+            Self::Partial(slice, partial) => (partial.entry, *slice, Held::Ready(partial)),
+            Self::Run(run) => (run.entry(), run.first_slice(), Held::Run(run)),
+        }
+    }
+}
+
+/// For each shard, its groups in order of arrival.
+pub(super) type Sharded = Vec<Vec<Reduced>>;
 
 pub(super) struct Reducer {
     aggregation: Arc<Aggregation>,
@@ -81,20 +112,47 @@ impl Reducer {
             }
         }
 
-        let (slots, key_ids) = (self.groups.lefts(), self.groups.rights());
-        let mut buckets = vec![Vec::new(); self.slicer.slices().len() * shards];
-        for (group, (slot, key)) in slots.iter().zip(key_ids).enumerate() {
-            buckets[*slot as usize * shards + shard_of[*key as usize]].push(group as u32);
-        }
-
+        let (slices, slots, key_ids) =
+            (self.slicer.slices(), self.groups.lefts(), self.groups.rights());
         // Each partial is a copy, so one far in the future keeps no other's memory alive.
         let states = self.accumulators.into_states()?;
-        for (bucket, groups) in buckets.into_iter().enumerate().filter(|(_, g)| !g.is_empty()) {
+        let partial = |groups: &[u32]| -> Result<_> {
             let keys = take_all(&keys, groups.iter().map(|g| key_ids[*g as usize]).collect())?;
-            let states = states.iter().map(|state| take_all(state, groups.clone()));
-            let partial = Partial::new(keys, states.collect::<Result<_>>()?, groups.len());
-            sharded[bucket % shards].push((self.slicer.slices()[bucket / shards], partial));
+            Ok(Partial::new(keys, take_states(&states, groups)?, groups.len()))
+        };
+        let shard_of = |group: u32| shard_of[key_ids[group as usize] as usize];
+
+        if slices.len() > MAX_SMALL_PARTIALS
+            && slots.len() < slices.len() * shards * SMALL_PARTIAL_ROWS
+        {
+            let (sorted, positions) = sort_slices(slices);
+            let mut dealt = vec![Vec::new(); shards];
+            for (group, slot) in (0..).zip(slots) {
+                dealt[shard_of(group)].push((group, positions[*slot as usize]));
+            }
+            for (shard, groups) in dealt.into_iter().enumerate().filter(|(_, g)| !g.is_empty()) {
+                let (counts, groups) = sort_by_slice(groups.into_iter(), &sorted);
+                sharded[shard].push(Reduced::Run(SliceRun::new(counts, partial(&groups)?)));
+            }
+            return Ok(sharded);
+        }
+        let mut buckets = vec![Vec::new(); slices.len() * shards];
+        for (group, slot) in (0..).zip(slots) {
+            buckets[*slot as usize * shards + shard_of(group)].push(group);
+        }
+        for (bucket, groups) in buckets.into_iter().enumerate().filter(|(_, g)| !g.is_empty()) {
+            sharded[bucket % shards]
+                .push(Reduced::Partial(slices[bucket / shards], partial(&groups)?));
         }
         Ok(sharded)
     }
+}
+
+/// `slices` in ascending order, and the position that each of them has there.
+fn sort_slices(slices: &[Slice]) -> (Vec<Slice>, Vec<u32>) {
+    let mut sorted: Vec<_> = slices.iter().copied().zip(0_u32..).collect();
+    sorted.sort_unstable();
+    let mut positions = vec![0; slices.len()];
+    sorted.iter().zip(0..).for_each(|((_, slot), at)| positions[*slot as usize] = at);
+    (sorted.into_iter().map(|(slice, _)| slice).collect(), positions)
 }

@@ -71,9 +71,8 @@ impl Round {
         for sheet in lane.sheets.iter().filter(|sheet| sheet.windows.first < self.first_open) {
             let rows = Rows::new(&self.aggregation, unpack_columns(&sheet.page.read()?)?);
             let (own, rows) = (keys.pick(&rows.key_hashes()?), rows.with_values(lane.values)?);
-            for partial in rows.partials(&own, sheet.windows.first) {
-                let (slice, partial) = partial?;
-                shard.add(slice, partial)?;
+            for reduced in rows.reduced(&own, sheet.windows.first)? {
+                shard.add(reduced)?;
             }
             self.room.check_share(shard.size_bytes() / 2)?;
         }

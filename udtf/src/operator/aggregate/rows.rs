@@ -9,13 +9,17 @@ use datafusion::common::Result;
 
 use super::aggregation::Aggregation;
 use super::partial::Partial;
+use super::reduce::Reduced;
+use super::runs::SliceRun;
+use super::sliding::Held;
 use crate::aggregate::DistinctSets;
 use crate::state::{HashRange, key_hashes, own_bytes, take_all};
 use crate::time::{Slice, WindowId};
 
 const KEYS_FROM: usize = 3;
 
-/// The groups of a partial are next to each other, and partials are in order of arrival.
+/// The groups of a partial are next to each other, and partials are in order of arrival. The same
+/// goes for a run, which is an entry with several slices.
 pub(super) struct Rows<'a> {
     aggregation: &'a Aggregation,
     pub(super) columns: Vec<ArrayRef>,
@@ -26,11 +30,18 @@ impl<'a> Rows<'a> {
         Self { aggregation, columns }
     }
 
-    /// The columns of a partial's rows.
-    pub(super) fn of(entry: u64, slice: Slice, partial: Partial) -> Result<Vec<ArrayRef>> {
-        let window = |id: WindowId| Arc::new(Int64Array::from_value(id.0, partial.rows)) as _;
+    /// The columns of the rows of a partial or a run.
+    pub(super) fn of(entry: u64, slice: Slice, held: &Held) -> Result<Vec<ArrayRef>> {
+        let partial = held.groups()?;
+        let windows = |of: fn(&Slice) -> WindowId| -> ArrayRef {
+            let Held::Run(run) = held else {
+                return Arc::new(Int64Array::from_value(of(&slice).0, partial.rows));
+            };
+            let repeat = |(it, rows): &(Slice, u32)| std::iter::repeat_n(of(it).0, *rows as usize);
+            Arc::new(Int64Array::from(Vec::from_iter(run.slices().iter().flat_map(repeat))))
+        };
         let entries: ArrayRef = Arc::new(UInt64Array::from_value(entry, partial.rows));
-        let mut columns = vec![entries, window(slice.first), window(slice.last)];
+        let mut columns = vec![entries, windows(|it| it.first), windows(|it| it.last)];
         columns.extend(partial.keys);
         for state in partial.states {
             columns.push(as_struct(state, partial.rows)?);
@@ -85,20 +96,36 @@ impl<'a> Rows<'a> {
         Ok(Self::new(self.aggregation, columns))
     }
 
-    /// The partials of `rows`, less the windows before `first`. Those with none left are left out.
-    pub(super) fn partials(
-        &self,
-        rows: &[u32],
-        first: WindowId,
-    ) -> impl Iterator<Item = Result<(Slice, Partial)>> {
+    /// The partials and runs of `rows`, less the windows before `first`. Slices with none left are
+    /// left out.
+    pub(super) fn reduced(&self, rows: &[u32], first: WindowId) -> Result<Vec<Reduced>> {
         let (entries, [firsts, lasts]) =
             (self.columns[0].as_primitive::<UInt64Type>(), self.windows());
-        let groups = rows.chunk_by(|a, b| entries.value(*a as usize) == entries.value(*b as usize));
-        groups.filter_map(move |rows| {
-            let [own_first, last] = [firsts, lasts].map(|all| WindowId(all[rows[0] as usize]));
-            let slice = Slice { first: own_first, last }.from(first);
-            (!slice.is_empty()).then(|| Ok((slice, self.partial(rows)?)))
-        })
+        let slice_of = |row: &u32| {
+            let [first, last] = [firsts, lasts].map(|all| WindowId(all[*row as usize]));
+            Slice { first, last }
+        };
+        let is_same_slice = |a: &u32, b: &u32| slice_of(a) == slice_of(b);
+        let mut reduced = Vec::new();
+        for rows in rows.chunk_by(|a, b| entries.value(*a as usize) == entries.value(*b as usize)) {
+            // Slices that lose windows may become equal, and so cannot stay in one run.
+            let (apart, run) = match is_same_slice(&rows[0], &rows[rows.len() - 1]) {
+                true => (rows, &[][..]),
+                false => rows.split_at(rows.partition_point(|row| slice_of(row).first < first)),
+            };
+            for rows in apart.chunk_by(is_same_slice) {
+                let slice = slice_of(&rows[0]).from(first);
+                if !slice.is_empty() {
+                    reduced.push(Reduced::Partial(slice, self.partial(rows)?));
+                }
+            }
+            if !run.is_empty() {
+                let slices =
+                    run.chunk_by(is_same_slice).map(|it| (slice_of(&it[0]), it.len() as u32));
+                reduced.push(Reduced::Run(SliceRun::new(slices.collect(), self.partial(run)?)));
+            }
+        }
+        Ok(reduced)
     }
 
     fn partial(&self, rows: &[u32]) -> Result<Partial> {

@@ -12,6 +12,7 @@ use datafusion::common::Result;
 use super::aggregation::{Aggregation, Fired};
 use super::live_values::LiveValues;
 use super::partial::{Partial, bytes_of};
+use super::runs::SliceRun;
 use super::stacks::{Back, Front};
 use crate::aggregate::Accumulators;
 use crate::state::{KeyTable, new_entry};
@@ -44,13 +45,17 @@ pub(super) struct Sliding {
 pub(super) enum Held<'a> {
     Ready(&'a Partial),
     Sum(&'a Sliding),
+    /// The slice that comes with it is its first.
+    Run(&'a SliceRun),
 }
 
 impl Held<'_> {
-    pub(super) fn partial(&self) -> Result<Partial> {
+    /// All its groups.
+    pub(super) fn groups(&self) -> Result<Partial> {
         match self {
             Self::Ready(partial) => Ok(Partial::clone(partial)),
             Self::Sum(sliding) => sliding.sum(),
+            Self::Run(run) => run.groups(),
         }
     }
 }

@@ -97,7 +97,7 @@ impl Spilled {
         aggregation: &Aggregation,
         (disk, room): (&Disk, Room),
     ) -> Result<usize> {
-        let rows = partials.map(|(entry, slice, held)| Rows::of(entry, slice, held.partial()?));
+        let rows = partials.map(|(entry, slice, held)| Rows::of(entry, slice, &held));
         let batches = rows.map(|columns| unnamed(columns?)).collect::<Result<_>>()?;
         let mut written_bytes = 0;
         for columns in in_even_batches(batches) {
