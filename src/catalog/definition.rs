@@ -129,9 +129,9 @@ impl Catalog {
             None => {
                 let Path { database, table } = &path;
                 if (*kind, *lifetime) == (ObjectKind::Table, Lifetime::Regular)
-                    && self.paimon_table(&path).await?.is_some()
+                    && self.warehouse(database)?.drop_table(&database.name, table).await?
                 {
-                    return self.warehouse(database)?.drop_table(&database.name, table).await;
+                    return Ok(());
                 }
                 if *if_exists { Ok(()) } else { Err(self.not_found(*kind, name, &path).await) }
             }

@@ -1,6 +1,7 @@
 //! Where rows come from and where they go: a folder or file for each connector.
 
 mod blackhole;
+mod buffer;
 mod confinement;
 mod datagen;
 pub(crate) mod filesystem;
@@ -24,6 +25,7 @@ mod watermark;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+pub(crate) use buffer::SinkMemory;
 pub(crate) use confinement::Confinement;
 use datafusion::execution::SessionState;
 pub(crate) use identity::Identity;

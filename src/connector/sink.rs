@@ -9,7 +9,7 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use windrow_udtf::{Router, Watermarks};
 
-use super::{Journal, RefusedRow};
+use super::{Journal, RefusedRow, SinkMemory};
 use crate::error::{Error, ErrorKind, Result};
 use crate::storage::Folder;
 
@@ -26,6 +26,9 @@ pub(crate) const ONLY_COMMIT: u64 = i64::MAX as u64;
 pub(crate) trait Sink: Send {
     /// What becomes of a row.
     fn mode(&self) -> SinkMode;
+
+    /// Tells, as soon as it is open, what memory it may take and where it may spill.
+    fn keep_within(&mut self, _memory: SinkMemory) {}
 
     /// Where its table is, if several names can stand for one table.
     fn place(&self) -> Option<&str> {

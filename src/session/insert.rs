@@ -4,7 +4,7 @@ use async_trait::async_trait;
 
 use super::{Outcome, Session, Statement};
 use crate::catalog::Purpose;
-use crate::connector::Console;
+use crate::connector::{Console, Destination, SinkMemory};
 use crate::error::Result;
 use crate::job::{DROPPED_ROWS_TABLE, Draft, DroppedRows, Insert, Jobs, Planned, Replanner};
 use crate::sql;
@@ -57,6 +57,17 @@ impl Session {
         Ok(Outcome::Insert(Box::new(insert)))
     }
 
+    /// Opens the table of `insert`, which is to keep to the session's memory limit.
+    pub(super) async fn open_sink(
+        &self,
+        insert: &sql::Insert,
+        console: &Console,
+    ) -> Result<Destination> {
+        let mut destination = self.catalog.open_sink(insert, console).await?;
+        destination.sink.keep_within(SinkMemory::new(self.context.runtime_env()));
+        Ok(destination)
+    }
+
     pub(super) async fn plan_inserts(
         &self,
         inserts: &[sql::Insert],
@@ -65,7 +76,7 @@ impl Session {
         let (state, console) = (self.state(), self.console.in_zone(self.settings.zone()));
         let mut destinations = Vec::new();
         for insert in inserts {
-            let destination = self.catalog.open_sink(insert, &console).await;
+            let destination = self.open_sink(insert, &console).await;
             destinations.push(destination.map_err(|error| error.at(insert.table.span()))?);
         }
         let own_writers = Vec::from_iter(destinations.iter().filter_map(|it| it.sink.own_writer()));
@@ -103,7 +114,7 @@ impl Session {
         let Some(name) = self.setting(DROPPED_ROWS_TABLE) else { return Ok(None) };
         let open = async {
             let insert = sql::Insert::plain(sql::parse_table_name(name)?, query.clone());
-            let destination = self.catalog.open_sink(&insert, console).await?;
+            let destination = self.open_sink(&insert, console).await?;
             Ok(Some(DroppedRows { insert, destination }))
         };
         open.await.map_err(|error| DroppedRows::unusable(error, name))

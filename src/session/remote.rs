@@ -81,7 +81,7 @@ impl Session {
                     Some(sink) => catalog.with_sink(&insert, Box::new(sink))?,
                     None => {
                         let console = session.console.in_zone(session.settings.zone());
-                        catalog.open_sink(&insert, &console).await?
+                        session.open_sink(&insert, &console).await?
                     }
                 };
                 let logical = catalog.plan(&[&insert.query], &state, mode).await?.remove(0);

@@ -69,3 +69,67 @@ fn records() {
         sandbox.refuses(&format!("SELECT * FROM '{file}.json'"), words);
     }
 }
+
+/// A type of `depth` times `pattern`, in which `?` stands for the next level.
+fn nested_type(pattern: &str, depth: usize) -> String {
+    (0..depth).fold("INT".to_owned(), |inner, _| pattern.replace('?', &inner))
+}
+
+/// Each kind of nesting, and the levels that it counts as.
+const NESTINGS: [(&str, usize); 3] = [("ROW<a ?>", 1), ("ARRAY<?>", 1), ("MAP<INT, ?>", 2)];
+
+#[test]
+fn the_nesting_of_a_paimon_column() {
+    for (pattern, levels) in NESTINGS {
+        let sandbox = Sandbox::new();
+        let [deepest, deeper] = [0, 1].map(|more| nested_type(pattern, 40 / levels + more));
+        sandbox.csv(&format!(
+            "CREATE TABLE t (id INT PRIMARY KEY NOT ENFORCED, v {deepest}); INSERT INTO t (id) VALUES (1)"
+        ));
+        for sql in [
+            format!("CREATE TABLE u (w {deeper})"),
+            format!("CREATE TABLE u AS SELECT CAST(NULL AS {deeper}) AS w"),
+            format!("ALTER TABLE t ADD w {deeper}"),
+        ] {
+            sandbox.refuses(&sql, "deep, and a Paimon table allows at most 40");
+        }
+        assert_eq!(sandbox.rows("SELECT * FROM t"), "1,");
+        sandbox.refuses("DROP TABLE u", "there is no table `u`");
+    }
+}
+
+#[test]
+fn a_paimon_table_whose_schema_is_too_deep_to_read_can_be_dropped() {
+    for (database, drop) in [("a", "DROP TABLE a.t"), ("b", "DROP DATABASE b CASCADE")] {
+        let sandbox = Sandbox::new();
+        sandbox.csv(&format!("CREATE DATABASE {database}; CREATE TABLE {database}.t (v INT)"));
+        let table = format!("warehouse/{database}.db/t");
+        let schema = format!("{table}/schema/schema-0");
+        let row =
+            nested_type(r#"{"type": "ROW", "fields": [{"id": 1, "name": "a", "type": ?}]}"#, 45);
+        let json = std::fs::read_to_string(sandbox.path(&schema)).unwrap();
+        sandbox.write(&schema, json.replace("\"INT\"", &row.replace("INT", "\"INT\"")));
+        sandbox.refuses(&format!("SELECT * FROM {database}.t"), "recursion limit");
+        sandbox.csv(drop);
+        assert!(!sandbox.path(&table).exists());
+    }
+}
+
+#[test]
+fn the_nesting_of_a_column_in_a_file() {
+    for format in ["parquet", "arrow"] {
+        for (pattern, levels) in NESTINGS {
+            let sandbox = Sandbox::new();
+            let insert = |depth| {
+                format!(
+                    "CREATE TABLE t (id INT, v {})
+                     WITH ('connector' = 'filesystem', 'path' = 'out', 'format' = '{format}');
+                     INSERT INTO t (id) VALUES (1); SELECT * FROM t",
+                    nested_type(pattern, depth)
+                )
+            };
+            sandbox.refuses(&insert(60 / levels + 1), &format!("'{format}' allows at most 60"));
+            assert_eq!(sandbox.rows(&insert(60 / levels)), "1,");
+        }
+    }
+}

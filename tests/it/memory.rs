@@ -1,5 +1,7 @@
 //! State beyond `windrow.memory-limit` goes to disk, and nothing else changes.
 
+mod partitions;
+
 use std::fmt::Write;
 
 use crate::sandbox::Sandbox;
@@ -51,6 +53,24 @@ fn distinct_values_of_few_keys_or_none() {
             "SELECT window_end{key}, COUNT(DISTINCT who), SUM(n), COUNT(DISTINCT ms / 300)
              FROM TABLE(HOP(TABLE v, DESCRIPTOR(ts), INTERVAL '5' MINUTE, INTERVAL '15' MINUTE))
              GROUP BY window_start, window_end{key}"
+        ));
+    }
+}
+
+/// Each step has rows of hundreds of windows, and none closes before the end.
+#[test]
+fn many_small_windows() {
+    let ends = [
+        ("TUMBLE", ""),
+        ("HOP", ", INTERVAL '0.6' SECOND"),
+        ("CUMULATE", ", INTERVAL '0.6' SECOND"),
+    ];
+    for (function, size) in ends {
+        same_on_disk(&format!(
+            "SET 'execution.runtime-mode' = 'batch';
+             SELECT window_end, shop = 0, COUNT(DISTINCT who), SUM(n)
+             FROM TABLE({function}(TABLE v, DESCRIPTOR(ts), INTERVAL '0.3' SECOND{size}))
+             GROUP BY window_start, window_end, shop = 0"
         ));
     }
 }

@@ -28,6 +28,7 @@ mod table;
 mod tests;
 mod text;
 mod watch;
+mod writer;
 
 pub(crate) use self::describe::describe;
 pub(super) use self::location::exists;

@@ -34,14 +34,13 @@ pub(super) async fn alter(handle: &Handle, alteration: &Alteration) -> Result<()
 fn next_schema(schema: &TableSchema, alteration: &Alteration) -> Result<Option<TableSchema>> {
     let Alteration { columns, set, reset } = alteration;
     let mut changes = Vec::new();
-    for StoredColumn { name, sql_type, nullable, comment } in columns {
+    for column @ StoredColumn { name, nullable, comment, .. } in columns {
         if !nullable {
             let message =
                 format!("`{name}` cannot be NOT NULL: the rows so far have no value for it");
             return Err(Error::script(message));
         }
-        let of = types::to_paimon(sql_type)
-            .map_err(|error| error.context(format!("column `{name}`")))?;
+        let of = types::of_column(column)?;
         changes.push(match comment.clone() {
             Some(comment) => SchemaChange::add_column_with_description(name.clone(), of, comment),
             None => SchemaChange::add_column(name.clone(), of),

@@ -20,9 +20,7 @@ pub(super) fn to_schema(spec: &TableSpec) -> Result<TableSchema> {
         .comment(spec.comment.clone())
         .options(spec.options.iter().map(|(key, value)| (key.into(), value.into())));
     for column in &spec.columns {
-        let data_type = types::to_paimon(&column.sql_type)
-            .map_err(|error| error.context(format!("column `{}`", column.name)))?
-            .copy_with_nullable(column.nullable)?;
+        let data_type = types::of_column(column)?.copy_with_nullable(column.nullable)?;
         builder = builder.column_with_description(&column.name, data_type, column.comment.clone());
     }
     let schema = TableSchema::new(0, &builder.build()?);

@@ -9,11 +9,20 @@ use paimon::spec::{
     SmallIntType, TimeType, TimestampType, TinyIntType, VarBinaryType, VarCharType,
 };
 
+use crate::connector::StoredColumn;
 use crate::error::{Error, Result};
 use crate::types::SqlType;
 
-/// The nullable Paimon type. Nested fields get their ids when the schema is built.
-pub(super) fn to_paimon(sql_type: &SqlType) -> Result<DataType> {
+/// A schema is JSON, of which the crate reads 128 levels, and a ROW takes three of those.
+const MAX_DEPTH: usize = 40;
+
+/// The nullable Paimon type of a column. Nested fields get their ids when the schema is built.
+pub(super) fn of_column(column: &StoredColumn) -> Result<DataType> {
+    column.check_depth(MAX_DEPTH, "a Paimon table")?;
+    to_paimon(&column.sql_type).map_err(|error| error.context(format!("column `{}`", column.name)))
+}
+
+fn to_paimon(sql_type: &SqlType) -> Result<DataType> {
     Ok(match sql_type {
         SqlType::Boolean => DataType::Boolean(BooleanType::new()),
         SqlType::TinyInt => DataType::TinyInt(TinyIntType::new()),

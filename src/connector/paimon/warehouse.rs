@@ -8,7 +8,7 @@ use super::handle::Handle;
 use super::store::{Access, Rehearsal, Store, name_of};
 use super::table::PaimonTable;
 use crate::connector::TableSpec;
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::storage::S3Settings;
 
 /// With `.db` after it, a name must fit the 255 bytes that file systems allow.
@@ -120,14 +120,24 @@ impl Warehouse {
         Ok(Handle::open(&self.store, name, path).await?.map(|handle| PaimonTable { handle }))
     }
 
-    /// Removes a table once no job is in the middle of a commit. Passes if there is none.
-    pub(crate) async fn drop_table(&self, database: &str, table: &str) -> Result<()> {
-        let Some(PaimonTable { handle }) = self.table(database, table).await? else {
-            return Ok(());
+    /// Removes a table once no job is in the middle of a commit, even if its schema cannot be parsed.
+    /// False if there is none.
+    pub(crate) async fn drop_table(&self, database: &str, table: &str) -> Result<bool> {
+        let path = self.table_path(database, table);
+        let _lock = match self.table(database, table).await {
+            Ok(None) => return Ok(false),
+            Ok(Some(PaimonTable { handle })) => {
+                let lock = handle.lock(Access::Exclusive).await?;
+                handle.refreshed().await?;
+                lock
+            }
+            Err(error) if error.kind() == ErrorKind::Data => {
+                let say = || tracing::warn!("waiting for another job that is writing to `{table}`");
+                self.store.lock(&path, Access::Exclusive, say).await?
+            }
+            Err(error) => return Err(error),
         };
-        let _lock = handle.lock(Access::Exclusive).await?;
-        handle.refreshed().await?;
-        self.store.remove_folder(handle.table.location()).await
+        self.store.remove_folder(&path).await.map(|()| true)
     }
 
     fn database_path(&self, database: &str) -> String {

@@ -4,6 +4,7 @@
 //! that processes contend for, such as snapshots and schemas, are written here.
 
 mod file_io;
+mod open_files;
 mod rehearsal;
 mod removal;
 
@@ -14,6 +15,7 @@ use opendal_core::ErrorKind;
 use paimon::io::{FileIO, FileStatus};
 use url::Url;
 
+use self::open_files::OpenFileLimit;
 pub(crate) use self::rehearsal::Rehearsal;
 use crate::error::{Error, Result};
 pub(super) use crate::storage::{Access, Lock};
@@ -35,7 +37,7 @@ impl Store {
     pub(super) fn open(location: &str, settings: &S3Settings) -> Result<Self> {
         let open = || {
             let root = Folder::open(&resolve(location)?, settings)?;
-            Ok(Self { files: file_io::of(&root)?, root, rehearsal: None })
+            Ok(Self { files: file_io::of(&root, None)?, root, rehearsal: None })
         };
         open().map_err(|error: Error| error.context(format!("cannot keep tables in '{location}'")))
     }
@@ -47,6 +49,11 @@ impl Store {
             self.files = rehearsal::no_files()?;
         }
         Ok(self)
+    }
+
+    /// The same store, for a writer of a table with a primary key that has at most `max` files open.
+    pub(super) fn with_open_file_limit(&self, max: usize) -> Result<Self> {
+        Ok(Self { files: file_io::of(&self.root, Some(OpenFileLimit::new(max)))?, ..self.clone() })
     }
 
     /// Whether it may have tables that a rehearsal cannot see.

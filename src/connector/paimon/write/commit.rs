@@ -10,6 +10,7 @@ use paimon::spec::{CommitKind, DataFileMeta, FileKind, IndexManifestEntry};
 
 use super::prepared::{Prepared, bucket_of};
 use super::writer::{Others, Writer, Written};
+use crate::connector::SinkMemory;
 use crate::connector::paimon::handle::Handle;
 use crate::connector::paimon::log::{Change, Entry, Failure, Ledger, take_turn};
 use crate::connector::paimon::partitions::PartitionFilter;
@@ -34,6 +35,7 @@ pub(super) struct Committer<'a> {
     pub(super) handle: &'a Handle,
     pub(super) user: &'a str,
     pub(super) overwrite: Option<&'a Overwrite>,
+    pub(super) memory: &'a SinkMemory,
 }
 
 impl Committer<'_> {
@@ -147,7 +149,7 @@ impl Committer<'_> {
 
     /// Reads the rows back, and gives them to a writer that knows the table as it is now.
     async fn write_again(&self, messages: &[CommitMessage]) -> Result<Written> {
-        let mut writer = Writer::new(self.handle, self.user, false)?;
+        let mut writer = Writer::new(self.handle, self.user, false, self.memory)?;
         let write = async {
             for message in messages {
                 self.replay(message, &mut writer).await?;

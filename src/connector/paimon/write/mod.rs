@@ -4,6 +4,7 @@
 //! held when it began. If someone else adds rows before it commits, an older value could win, or a
 //! key land in two buckets. Such a commit is written again, by a writer that knows those rows.
 
+mod buffer;
 mod commit;
 mod prepared;
 mod recovery;

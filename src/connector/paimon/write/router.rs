@@ -20,7 +20,7 @@ pub(super) fn router(handle: &Handle) -> Router {
 
 /// By partition and bucket. Where only a writer can tell the bucket, it gets a whole partition, or
 /// the whole table if keys move between partitions.
-fn hashes(handle: &Handle, rows: &RecordBatch) -> Result<Vec<u32>> {
+pub(super) fn hashes(handle: &Handle, rows: &RecordBatch) -> Result<Vec<u32>> {
     let (schema, mut hashes) = (handle.schema(), vec![0_u32; rows.num_rows()]);
     if options::moves_between_partitions(schema) {
         return Ok(hashes);

@@ -17,7 +17,7 @@ use crate::connector::paimon::options;
 use crate::connector::paimon::partitions::{PartitionFilter, PartitionValues};
 use crate::connector::paimon::store::{Access, Lock};
 use crate::connector::paimon::upkeep::Upkeep;
-use crate::connector::{Home, OwnWriter, Owner, PendingCommit, Sink, SinkMode};
+use crate::connector::{Home, OwnWriter, Owner, PendingCommit, Sink, SinkMemory, SinkMode};
 use crate::error::{Error, Result};
 use crate::options::Options;
 
@@ -33,6 +33,7 @@ pub(crate) struct PaimonSink {
     /// Held while any file is written and not committed.
     lock: Option<Lock>,
     writer: Writer,
+    memory: SinkMemory,
     /// What sinks in other processes have prepared for its next commit.
     adopted: Vec<Prepared>,
     ledger: Ledger,
@@ -74,9 +75,10 @@ impl PaimonSink {
             let position = |key| schema.fields().iter().position(|field| field.name() == key);
             SinkMode::Upsert { key: schema.primary_keys().iter().filter_map(position).collect() }
         };
-        let user = Uuid::new_v4().to_string();
+        let (user, memory) = (Uuid::new_v4().to_string(), SinkMemory::default());
         Ok(Self {
-            writer: Writer::new(&handle, &user, overwrite.is_some())?,
+            writer: Writer::new(&handle, &user, overwrite.is_some(), &memory)?,
+            memory,
             upkeep: Upkeep::new(&handle),
             own_writer: OwnWriter::new(handle.table.location()),
             handle,
@@ -119,7 +121,8 @@ impl PaimonSink {
 
     async fn recover(&mut self, owner: &Owner, last: Option<PendingCommit>) -> Result<()> {
         self.user.clone_from(&owner.user);
-        self.writer = Writer::new(&self.handle, &self.user, self.overwrite.is_some())?;
+        self.writer =
+            Writer::new(&self.handle, &self.user, self.overwrite.is_some(), &self.memory)?;
         let mut pin = Pin::new(&self.user);
         let Some(last) = last else {
             self.checkpoints = Some((pin, owner.is_bounded));
@@ -221,7 +224,7 @@ impl PaimonSink {
             // From here a snapshot may name the files, even if this future is dropped.
             self.uncommitted.retain(|other| *other != pending);
             let (handle, overwrite) = (&self.handle, self.overwrite.as_ref());
-            let committer = Committer { handle, user: &self.user, overwrite };
+            let committer = Committer { handle, user: &self.user, overwrite, memory: &self.memory };
             let was_rewritten = match committer.commit(&prepared, &mut self.ledger).await {
                 Ok(was_rewritten) => was_rewritten,
                 Err(Failure::Unknown(error)) => return Err(error),
@@ -254,6 +257,11 @@ impl PaimonSink {
 impl Sink for PaimonSink {
     fn mode(&self) -> SinkMode {
         self.mode.clone()
+    }
+
+    fn keep_within(&mut self, memory: SinkMemory) {
+        self.writer.keep_within(memory.clone());
+        self.memory = memory;
     }
 
     fn place(&self) -> Option<&str> {

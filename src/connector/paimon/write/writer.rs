@@ -1,26 +1,27 @@
 //! Turning rows into data files.
 //!
-//! The crate buffers rows per bucket, with no bound on their sum. So rows wait here, and go through
-//! it a whole buffer at a time. That also lets its writer be replaced between two buffers.
+//! The crate buffers rows per bucket, with no bound on their sum. So rows wait in a
+//! [`WriteBuffer`], and go through it a portion at a time. That also lets its writer be replaced
+//! between two portions.
 
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use arrow::array::{Int8Array, RecordBatch};
-use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use arrow::datatypes::SchemaRef;
 use paimon::arrow::build_target_arrow_schema;
-use paimon::spec::{CommitKind, TableSchema, VALUE_KIND_FIELD_NAME};
+use paimon::spec::{CommitKind, TableSchema};
 use paimon::{CommitMessage, TableWrite};
 
+use super::buffer::{WriteBuffer, with_kinds};
 use super::prepared::bucket_of;
+use crate::connector::SinkMemory;
+use crate::connector::buffer::held_bytes;
 use crate::connector::paimon::handle::{Bucket, Handle};
 use crate::connector::paimon::rows::is_retraction;
 use crate::connector::paimon::{layout, options, types};
 use crate::error::{Error, Result};
-
-/// About what an array takes beside its values, which is most of what a tiny batch takes.
-const ARRAY_OVERHEAD_BYTES: usize = 256;
 
 /// The crate's writer remembers every bucket that it has seen, so it is renewed after this many.
 const COMMITS_PER_WRITER: u32 = 64;
@@ -84,9 +85,7 @@ pub(super) struct Writer {
     schema: SchemaRef,
     stored: SchemaRef,
     key: Vec<usize>,
-    buffer: Vec<RecordBatch>,
-    buffered_bytes: usize,
-    max_buffered_bytes: usize,
+    buffer: WriteBuffer,
     inner: Option<TableWrite>,
     /// What `inner` does not know of.
     others: Others,
@@ -106,19 +105,23 @@ pub(super) struct Written {
 
 impl Writer {
     /// One that `overwrites` takes the table to be empty.
-    pub(super) fn new(handle: &Handle, user: &str, overwrites: bool) -> Result<Self> {
+    pub(super) fn new(
+        handle: &Handle,
+        user: &str,
+        overwrites: bool,
+        memory: &SinkMemory,
+    ) -> Result<Self> {
         let written = layout::writer_schema(handle.schema())?;
+        let schema = build_target_arrow_schema(written.fields())?;
         Ok(Self {
             handle: handle.clone(),
             user: user.to_owned(),
             overwrites,
-            schema: build_target_arrow_schema(written.fields())?,
+            schema: Arc::clone(&schema),
             stored: build_target_arrow_schema(handle.schema().fields())?,
             key: layout::key_copies(handle.schema()).into_iter().map(|(at, _)| at).collect(),
             written,
-            buffer: Vec::new(),
-            buffered_bytes: 0,
-            max_buffered_bytes: options::write_buffer_bytes(handle.schema()),
+            buffer: WriteBuffer::new(handle, schema, memory.clone()),
             inner: None,
             others: Others::default(),
             commits: 0,
@@ -127,13 +130,15 @@ impl Writer {
         })
     }
 
+    pub(super) fn keep_within(&mut self, memory: SinkMemory) {
+        self.buffer.keep_within(memory);
+    }
+
     /// Keeps rows for the next [`Self::flush`], and tells whether it is time for that.
     pub(super) fn hold(&mut self, rows: &RecordBatch, changes: Option<Int8Array>) -> Result<bool> {
         let stored = types::convert(rows, &self.stored)?;
         // The copies of the key share its memory, and so do not count.
-        for column in stored.columns() {
-            self.buffered_bytes += column.to_data().get_slice_memory_size()? + ARRAY_OVERHEAD_BYTES;
-        }
+        let mut size_bytes = held_bytes(stored.columns())?;
         let copies = self.key.iter().map(|at| stored.column(*at));
         let columns = stored.columns().iter().chain(copies).cloned().collect();
         let mut rows = RecordBatch::try_new(Arc::clone(&self.schema), columns)?;
@@ -143,14 +148,11 @@ impl Writer {
                 return Err(Error::unsupported(message).with_help("add it to the primary key"));
             }
         } else if let Some(changes) = changes {
-            self.buffered_bytes += changes.len() + ARRAY_OVERHEAD_BYTES;
-            let kind = Arc::new(Field::new(VALUE_KIND_FIELD_NAME, DataType::Int8, false));
-            let schema = Schema::new([&self.schema.fields()[..], &[kind]].concat());
-            let columns = [rows.columns(), &[Arc::new(changes)]].concat();
-            rows = RecordBatch::try_new(Arc::new(schema), columns)?;
+            rows = with_kinds(&rows, changes)?;
+            size_bytes += held_bytes(&rows.columns()[rows.num_columns() - 1..])?;
         }
-        self.buffer.push(rows);
-        Ok(self.buffered_bytes >= self.max_buffered_bytes)
+        self.buffer.add(rows, size_bytes);
+        Ok(self.buffer.is_full())
     }
 
     pub(super) fn holds_rows(&self) -> bool {
@@ -162,11 +164,23 @@ impl Writer {
         self.open_commits > 0 || !self.files.is_empty()
     }
 
+    /// Frees the memory of its rows, by writing their files or by spilling them.
     pub(super) async fn flush(&mut self) -> Result<()> {
-        while self.holds_rows() {
+        self.write_buffer(true).await
+    }
+
+    async fn write_buffer(&mut self, may_spill: bool) -> Result<()> {
+        for portion in self.buffer.take(may_spill)? {
+            self.write_portion(&portion?).await?;
+        }
+        Ok(())
+    }
+
+    async fn write_portion(&mut self, rows: &[RecordBatch]) -> Result<()> {
+        loop {
             let latest = self.handle.latest_id().await?;
             self.renew(latest).await?;
-            let written = self.write_buffer().await;
+            let written = self.write_files(rows).await;
             // The crate reads the latest snapshot for a bucket that is new to it.
             let written = if latest == 0 {
                 Some(written?)
@@ -175,13 +189,12 @@ impl Writer {
             };
             match written {
                 Some(messages) => {
-                    (self.buffer, self.buffered_bytes) = (Vec::new(), 0);
                     self.keep(messages).await;
+                    return Ok(());
                 }
                 None => (self.inner, self.others.is_unknown) = (None, true),
             }
         }
-        Ok(())
     }
 
     /// Starts anew from the table as it is, if that is of use and no file depends on what it knew.
@@ -199,19 +212,23 @@ impl Writer {
         Ok(())
     }
 
-    async fn write_buffer(&mut self) -> Result<Vec<CommitMessage>> {
+    async fn write_files(&mut self, rows: &[RecordBatch]) -> Result<Vec<CommitMessage>> {
         let inner = match &mut self.inner {
             Some(inner) => inner,
             None => {
                 // The crate's own limit counts a slice as the whole batch that it was cut from.
                 let unlimited = ("write.parquet-buffer-size".into(), i64::MAX.to_string());
-                let table =
-                    self.handle.with_schema(self.written.copy_with_options([unlimited].into()));
+                let mut handle = self.handle.clone();
+                if options::moves_between_partitions(handle.schema()) {
+                    handle.store =
+                        handle.store.with_open_file_limit(self.buffer.max_open_files())?;
+                }
+                let table = handle.with_schema(self.written.copy_with_options([unlimited].into()));
                 let inner = table.new_write_builder().new_write()?;
                 self.inner.insert(if self.overwrites { inner.with_overwrite() } else { inner })
             }
         };
-        inner.write_arrow(&self.buffer, None).await?;
+        inner.write_arrow(rows, None).await?;
         let mut messages = inner.prepare_commit().await?;
         for message in messages.iter_mut().filter(|_| !self.key.is_empty()) {
             for file in message.new_files.iter_mut().chain(&mut message.new_changelog_files) {
@@ -245,7 +262,7 @@ impl Writer {
 
     /// Hands over the files since the last call. If there are any, [`Self::committed`] follows.
     pub(super) async fn prepare(&mut self) -> Result<Written> {
-        self.flush().await?;
+        self.write_buffer(false).await?;
         let base_snapshot = self.handle.latest_id().await?;
         let has_files = !self.files.is_empty();
         if has_files && !self.overwrites {
@@ -274,7 +291,8 @@ impl Writer {
         if let Some(mut inner) = self.inner.take() {
             inner.close().await;
         }
-        (self.buffer, self.buffered_bytes, self.open_commits) = (Vec::new(), 0, 0);
+        self.buffer.clear();
+        self.open_commits = 0;
         let messages: Vec<_> = std::mem::take(&mut self.files).into_values().collect();
         self.handle.discard(&messages).await;
     }
