@@ -7,11 +7,11 @@ import subprocess
 import sys
 from pathlib import Path
 
-from . import against_batch, against_flink, chart, cluster, scaling, state
+from . import against_batch, against_flink, chart, cluster, growth, scaling, state
 from .bench import Bench
 from .engines import REPOSITORY, BenchmarkError, Windrow, build
 from .nexmark import timing as nexmark
-from .orders import DAY_MS, SAMPLE, Orders
+from .orders import DAY_MS, DAY_ROWS, SAMPLE, Orders
 from .queries import Query
 from .table import Report
 
@@ -41,7 +41,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--measure", nargs="+", choices=MEASURES, default=MEASURES, help="(default: all)")
     add("--only", metavar="TEXT", default="", help="only the queries whose name contains this")
     add("--windrow", type=Path, metavar="PATH", help="the binary (default: build for release)")
-    add("--rows", type=positive, default=20_000_000, help="orders a day (default: %(default)s)")
+    add("--rows", type=positive, default=DAY_ROWS, help="orders a day (default: %(default)s)")
     add("--runs", type=positive, default=5, help="timed runs of each (default: %(default)s)")
     add("--out", type=Path, default=REPOSITORY / "target/results", help="the folder for results")
     add("--cache", type=Path, required=True, help=argparse.SUPPRESS)  # From benches/run.
@@ -55,14 +55,15 @@ def run(arguments: argparse.Namespace) -> None:
         return
 
     queries = [query for query in Query if arguments.only.lower() in query.value.lower()]
-    if not queries:
+    if not queries and not (arguments.measure == ["rows"] and growth.cases_like(arguments.only)):
         known = "; ".join(query.value for query in Query)
         raise BenchmarkError(f"no query is named like {arguments.only!r}. There are: {known}")
     windrow = Windrow((arguments.windrow or build("--bin", "windrow")).resolve(strict=True))
     orders = Orders(rows=arguments.rows, span_ms=DAY_MS)
     arguments.out.mkdir(parents=True, exist_ok=True)
     report = Report(arguments.out / "performance.md")
-    bench = Bench(windrow, orders, queries, arguments.runs, arguments.cache.resolve(), report)
+    cache = arguments.cache.resolve()
+    bench = Bench(windrow, orders, queries, arguments.runs, cache, report, arguments.only)
     machine = f"{os.cpu_count()} cores, {platform.system()} {platform.machine()}"
     report.say(f"{orders.rows:,} orders a day; {machine}; the median of {bench.runs} runs")
 

@@ -30,6 +30,8 @@ class Bench:
     runs: int
     cache: Path
     report: Report
+    # What the name of each job that is measured must contain.
+    only: str
 
     def source(self, orders: Orders) -> Source:
         print(f"Preparing {orders.rows:,} orders", file=sys.stderr)

@@ -25,6 +25,7 @@ class Cost:
     """What one process took."""
 
     seconds: float
+    processor_seconds: float
     peak_bytes: int
     # Its standard error.
     log: str
@@ -101,6 +102,8 @@ class Windrow:
     settings: str = ""
     # How many of the cores it may use, or 0 for all.
     cores: int = 0
+    # When a run is given up, or 0 for never.
+    time_limit_s: int = 0
 
     def set(self, key: str, value: object) -> "Windrow":
         quoted = str(value).replace("'", "''")
@@ -124,16 +127,18 @@ class Windrow:
     def command(self, script: str, warehouse: Path) -> list[str]:
         return [str(self.binary), "run", f"--warehouse={warehouse}", "-e", self.settings + script]
 
-    def run(self, script: str) -> Cost:
+    def run(self, script: str, *options: str) -> Cost:
         """With an empty warehouse."""
         with tempfile.TemporaryDirectory() as warehouse:
-            return cost_of(*self.command(script, Path(warehouse)), cores=self.cores)
+            command = [*self.command(script, Path(warehouse)), *options]
+            return cost_of(*command, cores=self.cores, time_limit_s=self.time_limit_s)
 
 
-def cost_of(*command: str, cores: int = 0) -> Cost:
-    measure = [sys.executable, "-I", str(Path(__file__).with_name("measure.py")), str(cores)]
+def cost_of(*command: str, cores: int = 0, time_limit_s: int = 0) -> Cost:
+    measure = [sys.executable, "-I", str(Path(__file__).with_name("measure.py"))]
+    measure += [str(cores), str(time_limit_s)]
     run = subprocess.run([*measure, *command], capture_output=True, encoding="utf-8", check=False)
     if run.returncode != 0:
         raise BenchmarkError(f"{command[0]} failed:\n{run.stderr}")
-    seconds, peak_bytes = run.stdout.split()
-    return Cost(float(seconds), int(peak_bytes), run.stderr)
+    seconds, processor_seconds, peak_bytes = run.stdout.split()
+    return Cost(float(seconds), float(processor_seconds), int(peak_bytes), run.stderr)

@@ -1,5 +1,5 @@
-"""measure.py CORES COMMAND...: prints the seconds and the peak resident bytes of a command, which
-runs on so many cores, or for 0 on all.
+"""measure.py CORES SECONDS COMMAND...: prints the seconds, the processor seconds and the peak
+resident bytes of a command. It runs on so many cores and for at most so long; 0 sets no limit.
 
 This is a process of its own because Linux counts the memory of a parent, which here holds the
 peers, in the peak of its child.
@@ -15,11 +15,15 @@ import time
 def main() -> None:
     if cores := int(sys.argv[1]):
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores])
+    limit_s = int(sys.argv[2])
     started = time.perf_counter()
-    status = subprocess.call(sys.argv[2:], stdout=subprocess.DEVNULL)
+    try:
+        status = subprocess.call(sys.argv[3:], stdout=subprocess.DEVNULL, timeout=limit_s or None)
+    except subprocess.TimeoutExpired:
+        sys.exit(f"error: over {limit_s} s")
     seconds = time.perf_counter() - started
-    peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
-    print(seconds, peak * 1024)
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    print(seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024)
     sys.exit(status)
 
 

@@ -16,6 +16,8 @@ VERSION = 2
 
 MINUTE_MS = 60_000
 DAY_MS = 24 * 60 * MINUTE_MS
+# The orders of a day, unless `--rows` says otherwise.
+DAY_ROWS = 20_000_000
 START_MS = 1_767_225_600_000  # 2026-01-01 00:00:00
 DISORDER_MS = 4_000
 LATENESS_MS = 90_000

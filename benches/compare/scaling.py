@@ -1,18 +1,25 @@
 """Windrow against itself: with more threads, more rows, other data and longer frames."""
 
+import shutil
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
 
+from . import growth
 from .answers import Answer, saved
 from .bench import Bench
-from .engines import REPOSITORY, Source
-from .orders import SAMPLE, Orders
+from .engines import REPOSITORY, BenchmarkError, Cost, Source
+from .orders import DAY_ROWS, SAMPLE, Orders
 from .peers import duck
 from .queries import Jobs, Query, hop
 from .table import peak_megabytes, typical
 
 MORE_ROWS = 10
 LONGER_FRAMES = 100
+MEMORY_LIMIT = "256 mb"
+TIME_LIMIT_S = 120
 
 
 def check_all(bench: Bench, source: Source) -> None:
@@ -44,6 +51,13 @@ def threads(bench: Bench) -> None:
 
 
 def rows(bench: Bench) -> None:
+    if bench.queries:
+        more_days(bench)
+    if cases := growth.cases_like(bench.only):
+        larger_inputs(bench, cases)
+
+
+def more_days(bench: Bench) -> None:
     day = bench.orders
     sources = [bench.source(day), bench.source(day.over_days(MORE_ROWS))]
     bench.report.table(f"{MORE_ROWS} days against one", "Time", "Peak memory", "One day's, MB")
@@ -53,6 +67,39 @@ def rows(bench: Bench) -> None:
         time, peak = typical(many) / typical(few), peak_megabytes(few)
         memory = peak_megabytes(many) / peak
         bench.report.row(query.value, f"{time:.1f}", f"{memory:.2f}", f"{peak:.0f}")
+
+
+def larger_inputs(bench: Bench, cases: list[growth.Case]) -> None:
+    """A job that fails or takes too long says so in its row. Fewer orders a day mean fewer rows."""
+    titles = ("Size", "Processor, s", f"With {MORE_ROWS} times the size", "Ratio", "Its peak, MB")
+    bench.report.table(f"With a limit of {MEMORY_LIMIT}", *titles)
+    for case in cases:
+        size = case.size
+        if case.unit == "rows":
+            size = max(1, size * bench.orders.rows // DAY_ROWS)
+        cells, seconds = [f"{size:,} {case.unit}"], []
+        try:
+            for factor in (1, MORE_ROWS):
+                costs = costs_of(bench, case, factor * size)
+                seconds.append(median(cost.processor_seconds for cost in costs))
+                cells.append(f"{seconds[-1]:.2f}")
+            cells += [f"{seconds[1] / seconds[0]:.1f}", f"{peak_megabytes(costs):,.0f}"]
+        except BenchmarkError as error:
+            lines = str(error).splitlines()
+            cause = next((line for line in lines if line.startswith("error: ")), lines[0])
+            cells.append(cause[:100].replace("|", "/"))
+        bench.report.row(case.name, *cells, *[""] * (len(titles) - len(cells)))
+
+
+def costs_of(bench: Bench, case: growth.Case, size: int) -> list[Cost]:
+    windrow = bench.windrow.set("windrow.memory-limit", MEMORY_LIMIT)
+    windrow, costs = replace(windrow, time_limit_s=TIME_LIMIT_S), []
+    with TemporaryDirectory() as folder:
+        script = case.prepare(Path(folder), size)
+        for _ in range(bench.runs):
+            costs.append(windrow.run(script, "--format=csv"))
+            shutil.rmtree(Path(folder) / "out", ignore_errors=True)
+    return costs
 
 
 def tiny(bench: Bench) -> None:
