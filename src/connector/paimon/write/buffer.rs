@@ -2,13 +2,15 @@
 //!
 //! The crate opens a file for every bucket that a portion has rows of, and ends them all together.
 //! Rows of few buckets are therefore one portion. Rows of many are sorted by *group*, which is a
-//! partition, or a bucket if partitions have many. A portion then has only a few groups. Until there
-//! are enough rows for files of a useful size, they wait on disk.
+//! partition, or a bucket if partitions have many. A portion then has only some of the groups. Until
+//! there are enough rows for files of a useful size, they wait on disk.
+//!
+//! The files of an append table are open from their first row, so a portion has no more than may be
+//! open at once. Those of a table with a primary key are written at its end, and there the store
+//! makes them take turns.
 //!
 //! If the primary key lacks a partition key, a key's rows may be in several groups and must still
-//! keep their order. From its first move on, a key's rows go to a last group of their own. A move
-//! also deletes from a partition that only the crate knows, so for such a table it is the store that
-//! limits the open files.
+//! keep their order. From its first move on, a key's rows go to a last group of their own.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -29,6 +31,10 @@ use crate::error::Result;
 
 /// The most files that are open at once, and the most that one buffer of rows is divided into.
 const MAX_FILES: usize = 64;
+
+/// The most buckets in a portion of a table with a primary key. After each portion the crate looks
+/// at all the buckets that it has ever had, so portions must be few.
+const MAX_KEYED_BUCKETS: usize = 1024;
 
 /// Rows that have gone to disk stay until each file gets this part of a buffer.
 const SPILLED_FILES_PER_BUFFER: usize = 4;
@@ -128,7 +134,12 @@ impl WriteBuffer {
                 return Ok(Box::new(std::iter::empty()));
             }
             self.last_groups = HashMap::new();
-            let max_groups = if self.keys_move() { usize::MAX } else { max_groups };
+            let max_groups = match self.handle.is_keyed() {
+                // A move deletes from any partition, so more portions would only mean more files.
+                true if self.keys_move() => usize::MAX,
+                true => MAX_KEYED_BUCKETS / buckets,
+                false => max_groups,
+            };
             Box::new(portions(self.sorted.drain()?, max_groups, self.max_bytes))
         };
         Ok(match self.keys_move() {

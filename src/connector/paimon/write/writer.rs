@@ -219,7 +219,7 @@ impl Writer {
                 // The crate's own limit counts a slice as the whole batch that it was cut from.
                 let unlimited = ("write.parquet-buffer-size".into(), i64::MAX.to_string());
                 let mut handle = self.handle.clone();
-                if options::moves_between_partitions(handle.schema()) {
+                if handle.is_keyed() {
                     handle.store =
                         handle.store.with_open_file_limit(self.buffer.max_open_files())?;
                 }
