@@ -85,9 +85,11 @@ def top_n(second: str, key: str | None, folder: Path, rows: int) -> str:
     select = f"""
         SELECT id, {second} FROM (SELECT *, ROW_NUMBER() OVER (ORDER BY v DESC) AS place FROM t)
         WHERE place <= {TOP}"""
+    # With no watermark it would be a sort.
+    table = events(folder, "t", rows, more=WATERMARK)
     if key is None:
-        return f"{events(folder, 't', rows)} {select};"
-    return f"""{events(folder, "t", rows)}
+        return f"{table} {select};"
+    return f"""{table}
         SET 'execution.checkpointing.interval' = '1 h';
         CREATE TABLE best (id BIGINT, {second} BIGINT, PRIMARY KEY ({key}) NOT ENFORCED);
         INSERT INTO best {select};"""

@@ -6,11 +6,13 @@ use arrow::array::{BooleanArray, Int8Array, RecordBatch, make_comparator};
 use arrow::compute::SortOptions;
 use arrow::datatypes::DataType;
 use datafusion::common::Column;
+use datafusion::error::Result as DataFusionResult;
 use datafusion::functions::core::expr_fn::{get_field, named_struct};
 use datafusion::functions_aggregate::first_last::last_value_udaf;
+use datafusion::logical_expr::sort_properties::ExprProperties;
 use datafusion::logical_expr::{
-    ColumnarValue, Expr, LogicalPlan, LogicalPlanBuilder, Projection, ScalarFunctionImplementation,
-    Volatility, create_udf, lit,
+    ColumnarValue, Expr, LogicalPlan, LogicalPlanBuilder, Projection, ScalarFunctionArgs,
+    ScalarFunctionImplementation, ScalarUDF, ScalarUDFImpl, Signature, Volatility, create_udf, lit,
 };
 use windrow_udtf::Change;
 
@@ -65,7 +67,34 @@ impl KeyColumn {
         });
         let (from, to) = (vec![self.from_type.clone()], self.to_type.clone());
         let assign = create_udf("assign", from, to, Volatility::Immutable, assign);
+        let assign = if self.is_exact() { ScalarUDF::from(Exact(assign)) } else { assign };
         Ok(assign.call(vec![value]).alias(format!("${}", self.name)))
+    }
+}
+
+/// An assignment that tells the planner that it keeps different values different.
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct Exact(ScalarUDF);
+
+impl ScalarUDFImpl for Exact {
+    fn name(&self) -> &str {
+        self.0.name()
+    }
+
+    fn signature(&self) -> &Signature {
+        self.0.signature()
+    }
+
+    fn return_type(&self, arguments: &[DataType]) -> DataFusionResult<DataType> {
+        self.0.return_type(arguments)
+    }
+
+    fn invoke_with_args(&self, arguments: ScalarFunctionArgs) -> DataFusionResult<ColumnarValue> {
+        self.0.invoke_with_args(arguments)
+    }
+
+    fn preserves_lex_ordering(&self, _: &[ExprProperties]) -> DataFusionResult<bool> {
+        Ok(true)
     }
 }
 

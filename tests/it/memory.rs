@@ -122,3 +122,40 @@ fn a_folder_that_cannot_be_used_is_refused_where_it_is_set() {
     sandbox.refuses("SET 'io.tmp.dirs' = 'orders.csv/tmp'", "cannot use the temporary folder");
     sandbox.refuses("SET 'windrow.memory-limit' = '1.5 gb'", "must be a size such as '512 mb'");
 }
+
+/// Its input is taken in many portions, since each row could update a hundred thousand ranks.
+#[test]
+fn a_large_top_n_updates_each_rank_beneath_a_new_row() {
+    let sandbox = Sandbox::new();
+    sandbox.write("falling.csv", String::from_iter((0..40).rev().map(|n| format!("{n}\n"))));
+    let sql = "CREATE TABLE t (n INT, ts AS TO_TIMESTAMP_LTZ(n, 0), WATERMARK FOR ts AS ts)
+        WITH ('connector' = 'filesystem', 'path' = 'falling.csv', 'format' = 'csv');
+        SELECT * FROM (SELECT n, ROW_NUMBER() OVER (ORDER BY n) AS place FROM t) WHERE place <= 100000";
+    let mut expected = Vec::new();
+    for (held, best) in (0..40).rev().enumerate() {
+        for place in 1..=held {
+            let n = best + place;
+            expected.extend([format!("-U,{n},{place}"), format!("+U,{},{place}", n - 1)]);
+        }
+        expected.push(format!("+I,39,{}", held + 1));
+    }
+    let run = sandbox.run(sql, &["--format=csv", "--changelog"]);
+    assert_eq!(Vec::from_iter(run.out.lines().skip(1)), expected, "{}", run.err);
+}
+
+/// Row by row, these would be a hundred million updates.
+#[test]
+fn a_large_top_n_fills_a_table_that_is_keyed_by_the_rank() {
+    let sandbox = Sandbox::new();
+    sandbox.write("falling.csv", String::from_iter((0..30_000).rev().map(|n| format!("{n}\n"))));
+    let sql = "SET 'windrow.batch-size' = '7000';
+        CREATE TABLE t (n INT, ts AS TO_TIMESTAMP_LTZ(n, 0), WATERMARK FOR ts AS ts)
+        WITH ('connector' = 'filesystem', 'path' = 'falling.csv', 'format' = 'csv');
+        CREATE TABLE best (k INT, place INT, n INT, PRIMARY KEY (k, place) NOT ENFORCED);
+        INSERT INTO best SELECT k, place, n FROM (
+          SELECT *, ROW_NUMBER() OVER (PARTITION BY k ORDER BY n) AS place
+          FROM (SELECT n, MOD(n, 2) AS k FROM t)
+        ) WHERE place <= 5000;
+        SELECT COUNT(*), COUNT(*) FILTER (WHERE n = 2 * (place - 1) + k) FROM best";
+    assert_eq!(sandbox.rows(sql), "10000,10000");
+}

@@ -28,6 +28,7 @@ pub(crate) struct KeyedExec {
     name: &'static str,
     description: String,
     input: StepPlan,
+    max_portion_rows: usize,
     state: Arc<Mutex<State>>,
     properties: Arc<PlanProperties>,
 }
@@ -47,6 +48,7 @@ impl KeyedExec {
         traits.push(("dropped rows", if has_records { "kept" } else { "counted" }.to_owned()));
         let input =
             if exchange.may_cut { input.dealt(Arc::new(exchange.clone()), order) } else { input };
+        let max_portion_rows = operator.max_portion_rows().unwrap_or(MAX_PORTION_ROWS);
         let state = State::new(operator, exchange, &input.pipeline, order)?;
         let watermark = if K::KEEPS_WATERMARK { &state.reached } else { &state.settled }.clone();
         let pipeline = Arc::clone(&input.pipeline);
@@ -55,23 +57,30 @@ impl KeyedExec {
         traits.push(("order of results", order.to_owned()));
         pipeline.add_state(Arc::clone(&state) as _, traits);
         let properties = step_properties(schema, 1);
-        let step = Arc::new(Self { name: K::NAME, description, input, state, properties });
+        let step = Arc::new(Self {
+            name: K::NAME,
+            description,
+            input,
+            max_portion_rows,
+            state,
+            properties,
+        });
         Ok(StepPlan { step, pipeline, watermark })
     }
 
     /// Takes the next rows of `input`, and tells whether it has more.
     async fn take_portion(
         &self,
-        input: &mut SendableRecordBatchStream,
+        input: &mut BoxStream<'static, Result<RecordBatch>>,
     ) -> Result<(BoxStream<'static, Result<RecordBatch>>, bool)> {
         let (mut batches, mut rows) = (Vec::new(), 0);
-        while rows < MAX_PORTION_ROWS
+        while rows < self.max_portion_rows
             && let Some(batch) = input.try_next().await?
         {
             rows += batch.num_rows();
             batches.push(batch);
         }
-        let has_more = rows >= MAX_PORTION_ROWS;
+        let has_more = rows >= self.max_portion_rows;
         let watermark = if has_more { Watermark::START } else { self.input.watermark.get() };
         let moment = Moment { watermark, now_ms: self.input.pipeline.timer_ms() };
 
@@ -128,7 +137,19 @@ impl ExecutionPlan for KeyedExec {
     }
 
     fn execute(&self, _: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let input = in_partition_order(&self.input.step, &context)?;
+        let max_rows = self.max_portion_rows;
+        let slices = move |rows: RecordBatch| {
+            let starts = (0..rows.num_rows()).step_by(max_rows);
+            stream::iter(
+                starts
+                    .map(move |start| Ok(rows.slice(start, max_rows.min(rows.num_rows() - start)))),
+            )
+        };
+        let mut input: BoxStream<'static, Result<RecordBatch>> =
+            in_partition_order(&self.input.step, &context)?;
+        if max_rows < MAX_PORTION_ROWS {
+            input = input.map_ok(slices).try_flatten().boxed();
+        }
         let portions = stream::try_unfold(Some((self.clone(), input)), |left| async {
             let Some((plan, mut input)) = left else { return Result::<_>::Ok(None) };
             let (results, has_more) = plan.take_portion(&mut input).await?;

@@ -44,6 +44,11 @@ pub(crate) trait Keyed: Send + Sync + 'static {
 
     fn shard(self: &Arc<Self>, exchange: &Exchange) -> Result<Box<dyn Shard>>;
 
+    /// Set if a row can give so many results that it must take fewer rows at once.
+    fn max_portion_rows(&self) -> Option<usize> {
+        None
+    }
+
     /// What it holds that is earlier than the watermark of its results.
     fn holds(&self) -> Option<Held> {
         None

@@ -4,12 +4,10 @@ use std::collections::BTreeMap;
 
 use hashbrown::HashSet;
 
+use super::SMALL_LIMIT;
 use super::leaders::{Leaders, Move, Standing};
 use crate::state::Place;
 use crate::step::Change;
-
-/// Up to this limit, copying all the leaders is cheaper than noting each one that moves.
-const MAX_COPIED: usize = 16;
 
 /// A row's tie and its place.
 type Leader = (i64, Place);
@@ -27,7 +25,8 @@ pub(super) enum Shown {
 impl Shown {
     /// Call it before the leaders change.
     pub(super) fn new(leaders: &Leaders, limit: usize) -> Self {
-        match limit <= MAX_COPIED {
+        // Copying a few leaders is cheaper than noting each one that moves.
+        match limit <= SMALL_LIMIT {
             true => Self::All(leaders.top().collect()),
             false => Self::Except(BTreeMap::new()),
         }

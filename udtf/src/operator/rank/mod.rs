@@ -18,6 +18,12 @@ pub(crate) use self::first::KeepFirst;
 use super::keyed::{Exchange, Keyed, Shard};
 use crate::time::Zone;
 
+/// Up to this limit, work in proportion to the limit is cheap enough for every row.
+const SMALL_LIMIT: usize = 16;
+
+/// About the most updates of ranks that are in memory at once, for a larger limit.
+const MAX_RANK_UPDATES: usize = 1 << 18;
+
 /// When a Top-N gives its rows.
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Showing {
@@ -54,5 +60,13 @@ impl Keyed for TopN {
 
     fn shard(self: &Arc<Self>, exchange: &Exchange) -> Result<Box<dyn Shard>> {
         Ok(Box::new(shard::TopShard::new(Arc::clone(self), &exchange.key_types)?))
+    }
+
+    /// A row that enters updates every rank beneath its own. Input that updates is not divided,
+    /// since the halves of an update must come together.
+    fn max_portion_rows(&self) -> Option<usize> {
+        let shows_each_rank = matches!(self.showing, Showing::EachRow) && self.is_numbered;
+        (shows_each_rank && self.limit > SMALL_LIMIT && self.changes.is_none())
+            .then(|| MAX_RANK_UPDATES.div_ceil(self.limit))
     }
 }

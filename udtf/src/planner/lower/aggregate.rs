@@ -9,6 +9,7 @@ use datafusion::logical_expr::expr_rewriter::unnormalize_col;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::physical_expr::aggregate::LoweredAggregateBuilder;
 
+use super::ranks::are_ranks;
 use super::traits::group_traits;
 use super::{Late, Lowering, Needs, changes, with_hidden};
 use crate::aggregate::Call;
@@ -61,7 +62,10 @@ impl<'a> Lowering<'a> {
         let is_of_sessions = window.is_some_and(|(w, _)| w.kind() == WindowKind::Session);
         let (mut beneath, trigger, firing) = match window {
             None => {
-                let needs = Needs { order, ..Needs::in_order(Late::Ignored) };
+                let takes_net_changes = needs.order == RowOrder::Any
+                    && groups.sets.is_empty()
+                    && are_ranks(&groups.keys, input);
+                let needs = Needs { order, takes_net_changes, ..Needs::in_order(Late::Ignored) };
                 (self.lower(input, needs).await?, None, firing(Duration::ZERO))
             }
             Some((windows, end)) => {

@@ -7,6 +7,7 @@ mod aggregate;
 mod join;
 mod lookup;
 mod over;
+mod ranks;
 mod rows;
 mod time;
 mod top_n;
@@ -151,11 +152,13 @@ struct Needs {
     order: RowOrder,
     /// The columns that are only grouped by, and so may be dictionary-encoded.
     keys: Positions,
+    /// Whether the changes of a Top-N may be summed up over each step, whatever `order` is.
+    takes_net_changes: bool,
 }
 
 impl Needs {
     fn in_order(late: Late) -> Self {
-        Self { late, order: RowOrder::Defined, keys: Positions::NONE }
+        Self { late, order: RowOrder::Defined, keys: Positions::NONE, takes_net_changes: false }
     }
 
     /// For an operator that passes on no encoded column.

@@ -41,7 +41,8 @@ impl<'a> Lowering<'a> {
                 // Equal event times go by the order of arrival, which partitions must wait for.
                 let is_timed = roles_of(&order, input).first() == Some(&Role::EventTime);
                 let late = if is_timed { self.marked() } else { Late::Ignored };
-                (self.lower(input, Needs::in_order(late)).await?, showing(top, needs.order)?)
+                let order = if needs.takes_net_changes { RowOrder::Any } else { needs.order };
+                (self.lower(input, Needs::in_order(late)).await?, showing(top, order)?)
             }
         };
         let changes = changes(&beneath, input);

@@ -96,12 +96,17 @@ impl<'a> Lowering<'a> {
         let keys = keys.filter(|key| groups.sets.is_empty() && has_one_reader(key)).collect();
         let (beneath, time) = match node.membership {
             Membership::ByTime => {
-                let needs = Needs { late: Late::Marked, order, keys };
+                let needs = Needs { order, keys, ..Needs::in_order(Late::Marked) };
                 self.timed(input, position, windows.is_by_clock, needs).await?
             }
             Membership::Assigned => {
-                self.assigned(input, position, *windows, Needs { late: Late::Tagged, order, keys })
-                    .await?
+                self.assigned(
+                    input,
+                    position,
+                    *windows,
+                    Needs { order, keys, ..Needs::in_order(Late::Tagged) },
+                )
+                .await?
             }
         };
         let mut traits = self.window_traits(*windows, self.lateness_ms(&time), position, input);
