@@ -1,5 +1,7 @@
 //! State beyond `windrow.memory-limit` goes to disk, and nothing else changes.
 
+mod partitions;
+
 use std::fmt::Write;
 
 use crate::sandbox::Sandbox;
@@ -55,6 +57,24 @@ fn distinct_values_of_few_keys_or_none() {
     }
 }
 
+/// Each step has rows of hundreds of windows, and none closes before the end.
+#[test]
+fn many_small_windows() {
+    let ends = [
+        ("TUMBLE", ""),
+        ("HOP", ", INTERVAL '0.6' SECOND"),
+        ("CUMULATE", ", INTERVAL '0.6' SECOND"),
+    ];
+    for (function, size) in ends {
+        same_on_disk(&format!(
+            "SET 'execution.runtime-mode' = 'batch';
+             SELECT window_end, shop = 0, COUNT(DISTINCT who), SUM(n)
+             FROM TABLE({function}(TABLE v, DESCRIPTOR(ts), INTERVAL '0.3' SECOND{size}))
+             GROUP BY window_start, window_end, shop = 0"
+        ));
+    }
+}
+
 #[test]
 fn sessions_that_feed_a_window() {
     same_on_disk(
@@ -101,4 +121,41 @@ fn a_folder_that_cannot_be_used_is_refused_where_it_is_set() {
     let sandbox = Sandbox::new();
     sandbox.refuses("SET 'io.tmp.dirs' = 'orders.csv/tmp'", "cannot use the temporary folder");
     sandbox.refuses("SET 'windrow.memory-limit' = '1.5 gb'", "must be a size such as '512 mb'");
+}
+
+/// Its input is taken in many portions, since each row could update a hundred thousand ranks.
+#[test]
+fn a_large_top_n_updates_each_rank_beneath_a_new_row() {
+    let sandbox = Sandbox::new();
+    sandbox.write("falling.csv", String::from_iter((0..40).rev().map(|n| format!("{n}\n"))));
+    let sql = "CREATE TABLE t (n INT, ts AS TO_TIMESTAMP_LTZ(n, 0), WATERMARK FOR ts AS ts)
+        WITH ('connector' = 'filesystem', 'path' = 'falling.csv', 'format' = 'csv');
+        SELECT * FROM (SELECT n, ROW_NUMBER() OVER (ORDER BY n) AS place FROM t) WHERE place <= 100000";
+    let mut expected = Vec::new();
+    for (held, best) in (0..40).rev().enumerate() {
+        for place in 1..=held {
+            let n = best + place;
+            expected.extend([format!("-U,{n},{place}"), format!("+U,{},{place}", n - 1)]);
+        }
+        expected.push(format!("+I,39,{}", held + 1));
+    }
+    let run = sandbox.run(sql, &["--format=csv", "--changelog"]);
+    assert_eq!(Vec::from_iter(run.out.lines().skip(1)), expected, "{}", run.err);
+}
+
+/// Row by row, these would be a hundred million updates.
+#[test]
+fn a_large_top_n_fills_a_table_that_is_keyed_by_the_rank() {
+    let sandbox = Sandbox::new();
+    sandbox.write("falling.csv", String::from_iter((0..30_000).rev().map(|n| format!("{n}\n"))));
+    let sql = "SET 'windrow.batch-size' = '7000';
+        CREATE TABLE t (n INT, ts AS TO_TIMESTAMP_LTZ(n, 0), WATERMARK FOR ts AS ts)
+        WITH ('connector' = 'filesystem', 'path' = 'falling.csv', 'format' = 'csv');
+        CREATE TABLE best (k INT, place INT, n INT, PRIMARY KEY (k, place) NOT ENFORCED);
+        INSERT INTO best SELECT k, place, n FROM (
+          SELECT *, ROW_NUMBER() OVER (PARTITION BY k ORDER BY n) AS place
+          FROM (SELECT n, MOD(n, 2) AS k FROM t)
+        ) WHERE place <= 5000;
+        SELECT COUNT(*), COUNT(*) FILTER (WHERE n = 2 * (place - 1) + k) FROM best";
+    assert_eq!(sandbox.rows(sql), "10000,10000");
 }
