@@ -63,8 +63,14 @@ impl<'a> Lowering<'a> {
             traits::row_trait(input),
         ];
         let lowered = functions(window).zip(frames);
-        let lowered =
-            lowered.map(|(f, frame)| Ok((self.function(f, input, &beneath.step.schema())?, frame)));
+        let lowered = lowered.map(|(function, frame)| {
+            let mut function = self.function(function, input, &beneath.step.schema())?;
+            // The rows of a step have one processing time, but do not tie: they rank by arrival.
+            if let (Function::Rank { ranking, .. }, true) = (&mut function, is_by_clock) {
+                *ranking = Ranking::RowNumber;
+            }
+            Ok((function, frame))
+        });
         let over = Over {
             time,
             visible_columns: input.schema().fields().len(),
