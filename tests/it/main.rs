@@ -1,5 +1,6 @@
 //! The integration tests, in one binary because each takes long to link.
 
+mod aggregates;
 mod backlog;
 #[cfg(unix)]
 mod bad_clock;

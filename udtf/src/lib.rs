@@ -55,7 +55,7 @@ mod state;
 mod step;
 mod time;
 
-pub use aggregate::flink_aggregates;
+pub use aggregate::{Gather, Keep, Sample, flink_aggregates};
 pub use expr::TimeExpr;
 pub use job::{
     Query, Recovery, Router, RunningTask, Saved, Shipment, SourceWatermark, Stage, Stages,

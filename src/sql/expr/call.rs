@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::ArrayRef;
-use arrow::datatypes::{ArrowPrimitiveType, DataType};
+use arrow::datatypes::{ArrowPrimitiveType, DataType, FieldRef};
 use chrono::NaiveDateTime;
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{Cast, Expr, ScalarUDF, Volatility};
@@ -12,7 +12,7 @@ use super::kernel::Kernel;
 use super::rows::{Cell, Row, Rows};
 use super::site::Site;
 use crate::error::{Error, Result};
-use crate::types::type_name;
+use crate::types::{SqlType, type_name};
 
 /// A bound expression.
 #[derive(Debug, Clone)]
@@ -310,6 +310,16 @@ pub(super) fn sql_name(of: &DataType) -> String {
     match of {
         DataType::Null => "NULL".to_owned(),
         DataType::Interval(_) => "INTERVAL".to_owned(),
+        _ if SqlType::from_arrow(of).is_some() => type_name(of),
+        DataType::List(item) => format!("ARRAY<{}>", sql_name(item.data_type())),
+        DataType::Map(entry, _) if let DataType::Struct(halves) = entry.data_type() => {
+            let halves: Vec<_> = halves.iter().map(|half| sql_name(half.data_type())).collect();
+            format!("MAP<{}>", halves.join(", "))
+        }
+        DataType::Struct(fields) => {
+            let field = |it: &FieldRef| format!("`{}` {}", it.name(), sql_name(it.data_type()));
+            format!("ROW<{}>", fields.iter().map(field).collect::<Vec<_>>().join(", "))
+        }
         _ => type_name(of),
     }
 }

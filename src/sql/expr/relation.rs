@@ -212,7 +212,7 @@ pub(crate) fn finish(plan: LogicalPlan) -> Result<LogicalPlan> {
             })
         })
     })?;
-    Ok(plan)
+    super::function::pass_fractions(plan)
 }
 
 /// DataFusion compares these keys by its own rules, which are Flink's only for like types.

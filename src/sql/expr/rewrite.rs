@@ -217,7 +217,9 @@ fn lower(expr: Expr, site: &Site, functions: &Functions) -> Result<Expr> {
             negate(negated, call("in", [*expr].into_iter().chain(list), site))
         }
         Expr::Like { negated, any: false, expr, pattern, escape_char } => {
-            let args = [*expr, *pattern].into_iter().chain(escape_char.map(Expr::Value));
+            let is_given = |escape: &Expr| *escape != string("");
+            let escape = escape_char.map(Expr::Value).filter(is_given);
+            let args = [*expr, *pattern].into_iter().chain(escape);
             negate(negated, call("like", args, site))
         }
         Expr::SimilarTo { negated, expr, pattern, escape_char } => {
@@ -368,6 +370,7 @@ fn function_call(mut function: Function, site: &Site, functions: &Functions) -> 
             if let Some(WindowType::WindowSpec(spec)) = &mut function.over {
                 restore_frame(spec);
             }
+            function.filter = function.filter.map(|it| Box::new(call("filter", [*it], site)));
             // COUNT takes any arguments, so under its name DataFusion plans the clauses of every
             // aggregate. The binder then puts the right function in its place.
             function.name = vec![Ident::with_span(function.name.span(), "count")].into();

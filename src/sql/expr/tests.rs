@@ -72,6 +72,8 @@ async fn a_value_that_does_not_fit_is_an_error_that_names_the_expression() {
         ("9223372036854775807 * 2", "overflows BIGINT"),
         ("ABS(-2147483648)", "2147483648 does not fit INT"),
         ("ROUND(9223372036854775807, -1)", "overflows BIGINT"),
+        ("ROUND(CAST(REPEAT('9', 38) AS DECIMAL(38, 0)), -1)", "overflows DECIMAL(38, 0)"),
+        ("SHA2('a', 100 + 1)", "bits, not 101"),
         ("CAST('9e37' AS DECIMAL(38, 0)) * 2", "overflows DECIMAL(38, 0)"),
         ("1 / 0", "division by zero"),
         ("MOD(1, 0)", "division by zero"),
@@ -112,6 +114,43 @@ async fn deliberate_differences_hold() {
     let distinct = "SELECT ARRAY_AGG(DISTINCT s), LISTAGG(DISTINCT s)
         FROM (VALUES ('c'), ('a'), ('c'), ('b')) AS v (s)";
     assert_eq!(run(distinct).await.unwrap(), ["[c, a, b]|c,a,b"]);
+    let beyond = "SELECT ROUND(2.56e42, -41), TRUNCATE(2.56e-43, 43), ROUND(1e300, 2)";
+    assert_eq!(run(beyond).await.unwrap(), ["2.6E42|2.0E-43|1.0E300"]);
+    assert_eq!(run("SELECT IS_DIGIT(CAST(NULL AS INT))").await.unwrap(), ["FALSE"]);
+    assert_eq!(run(r#"SELECT JSON_UNQUOTE('"a"\u12"')"#).await.unwrap(), [r#""a"\u12""#]);
+}
+
+#[tokio::test]
+async fn a_bare_null_takes_the_type_that_is_needed() {
+    for (exprs, expected) in [
+        ("CAST(ARRAY[NULL] AS ARRAY<INT>), ARRAY_UNION(ARRAY[NULL], ARRAY[n])", "[NULL]|[NULL, 7]"),
+        (
+            "CAST(ROW(NULL, n) AS ROW<a DATE, b BIGINT>), CAST(ROW(NULL, n) AS STRING),
+             COALESCE(ROW(NULL, n), ROW(1, 1))",
+            "(NULL, 7)|(NULL, 7)|(NULL, 7)",
+        ),
+        ("CAST(MAP[n, NULL] AS MAP<INT, ARRAY<INT>>)", "{7=NULL}"),
+        ("TO_TIMESTAMP_LTZ(NULL), TO_TIMESTAMP_LTZ(NULL, 0)", "NULL|NULL"),
+        ("ROUND(1.5, NULL), SHA2('a', NULL)", "NULL|NULL"),
+        ("COUNT(*) FILTER (WHERE NULL), SUM(n) FILTER (WHERE NULL)", "0|NULL"),
+        ("LAG(NULL, 1, 3) OVER (ORDER BY n)", "3"),
+    ] {
+        let sql = format!("SELECT {exprs} FROM (VALUES (7)) AS v (n)");
+        assert_eq!(run(&sql).await.unwrap(), [expected], "{exprs}");
+    }
+}
+
+#[tokio::test]
+async fn functions_of_arrays_compare_maps_by_their_entries() {
+    let sql = "SELECT ARRAY_DISTINCT(ARRAY[b, c, a]), ARRAY_UNION(ARRAY[a], ARRAY[c, b]),
+            ARRAY_POSITION(ARRAY[c, a], b), ROW(ARRAY[a]) = ROW(ARRAY[b])
+        FROM (SELECT MAP[1, 2, 3, 4] AS a, MAP[3, 4, 1, 2] AS b, MAP[1, 2] AS c)";
+    assert_eq!(run(sql).await.unwrap(), ["[{3=4, 1=2}, {1=2}]|[{1=2, 3=4}, {1=2}]|2|TRUE"]);
+}
+
+#[tokio::test]
+async fn a_bare_varbinary_cuts_nothing() {
+    assert_eq!(run("SELECT CAST('abc' AS VARBINARY)").await.unwrap(), ["abc"]);
 }
 
 #[tokio::test]
@@ -153,6 +192,8 @@ async fn mistakes_are_refused_at_their_place() {
         ("REGEXP(s, 'a++')", "REGEXP(s, 'a++')", "possessive"),
         ("JSON_VALUE(s, '$..a')", "JSON_VALUE(s, '$..a')", "is not supported"),
         ("LAG(i, i) OVER (ORDER BY i)", "LAG(i, i)", "must be a literal"),
+        ("NTILE(i) OVER (ORDER BY i)", "NTILE(i)", "an integer literal above 0"),
+        ("UPPER(ARRAY[NULL])", "UPPER(ARRAY[NULL])", "not (ARRAY<NULL>)"),
         ("ts - ts > 5", "ts - ts > 5", "cannot compare INTERVAL with INT"),
         ("DATE_FORMAT(ts, 'HH XXX')", "DATE_FORMAT(ts, 'HH XXX')", "FROM_UNIXTIME"),
         ("TO_TIMESTAMP(s, 'YYYY-MM')", "TO_TIMESTAMP(s, 'YYYY-MM')", "yyyy"),

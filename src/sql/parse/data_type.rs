@@ -86,11 +86,11 @@ fn unqualified(cursor: &mut Cursor, depth: usize) -> Result<SqlType> {
             SqlType::Varchar(length(cursor, MAX_LENGTH)?)
         }
         "CHAR" | "CHARACTER" => SqlType::Char(length(cursor, 1)?),
-        // Flink's parser reads a VARCHAR with no length as STRING, whatever its manual says.
+        // Flink's parser gives a bare VARCHAR or VARBINARY no limit, whatever its manual says.
         "VARCHAR" => SqlType::Varchar(length(cursor, MAX_LENGTH)?),
         "BYTES" => SqlType::Varbinary(MAX_LENGTH),
         "BINARY" => SqlType::Binary(length(cursor, 1)?),
-        "VARBINARY" => SqlType::Varbinary(length(cursor, 1)?),
+        "VARBINARY" => SqlType::Varbinary(length(cursor, MAX_LENGTH)?),
         "DATE" => SqlType::Date,
         "TIME" => {
             let precision = precision(cursor, 0)?;

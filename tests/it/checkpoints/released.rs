@@ -24,6 +24,11 @@ fn format_1_with_state_on_disk_is_restored() {
     goes_on("checkpoint-1-spilled", 1, &["groups", "hops", "over", "sessions", "tumbles", "files"]);
 }
 
+#[test]
+fn format_1_with_percentiles_is_restored() {
+    goes_on("checkpoint-1-percentiles", 1, &["frames", "totals", "regrouped", "windows"]);
+}
+
 /// The job in `folder` has this many `sources`, which all read the same files.
 fn goes_on(folder: &str, sources: usize, tables: &[&str]) {
     let released = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/released");

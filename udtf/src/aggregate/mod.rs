@@ -1,9 +1,12 @@
-//! Aggregate functions: Flink's SUM and AVG, DISTINCT for any function, and results row by row.
+//! Aggregate functions: Flink's SUM and AVG, percentiles, DISTINCT for any function, and results
+//! row by row.
 
 mod call;
 mod distinct;
 mod fold;
 mod functions;
+mod gather;
+mod sample;
 mod sets;
 mod total;
 
@@ -14,4 +17,6 @@ pub(crate) use fold::{
     last_player, rank_player,
 };
 pub use functions::flink_aggregates;
+pub use gather::{Gather, Keep};
+pub use sample::Sample;
 pub(crate) use sets::{GroupingSet, copy_for_sets};

@@ -88,6 +88,7 @@ fn bind(value: Typed, to: &SqlType, on_misfit: OnMisfit, site: &Site) -> Result<
     if value.of.is_null() {
         return Ok(value.arrow_cast(&of));
     }
+    let value = nested::type_nulls(value, &of, site)?;
     if matches!((&value.of, to), (DataType::Interval(_), SqlType::Char(_) | SqlType::Varchar(_))) {
         return bind(interval::to_text(value, site)?, to, on_misfit, site);
     }
@@ -96,9 +97,6 @@ fn bind(value: Typed, to: &SqlType, on_misfit: OnMisfit, site: &Site) -> Result<
     }
     if !SqlType::from_arrow(&value.of).is_some_and(|from| is_castable(&from, to)) {
         return Err(refusal(&value.of, &to.to_string()));
-    }
-    if on_misfit == OnMisfit::Null && of.is_nested() {
-        return Err(Error::unsupported(format!("TRY_CAST to {to} is not supported")));
     }
     let name = format!("{}CAST_AS_{to}", if on_misfit == OnMisfit::Null { "TRY_" } else { "" });
     let to = to.clone();
@@ -167,7 +165,7 @@ pub(super) fn convert(
     // Each conversion gives NULL for a value that does not fit.
     let converted = match to {
         SqlType::Array(_) | SqlType::Map(..) | SqlType::Row(_) => {
-            return nested::convert(values, to, zone);
+            return nested::convert(values, to, on_misfit, zone);
         }
         SqlType::Char(_) | SqlType::Varchar(_) => text::fit(render(values, zone)?, to)?,
         SqlType::Binary(length) => bytes(values, *length as usize, true)?,

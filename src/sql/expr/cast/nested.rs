@@ -2,17 +2,63 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, ListArray, MapArray, StructArray, UInt32Array};
-use arrow::buffer::{NullBuffer, OffsetBuffer};
-use arrow::compute::{is_null, nullif, take};
-use arrow::datatypes::DataType;
+use arrow::array::{
+    Array, ArrayRef, AsArray, BooleanArray, ListArray, MapArray, StructArray, UInt32Array,
+};
+use arrow::buffer::{BooleanBuffer, NullBuffer, OffsetBuffer};
+use arrow::compute::{cast, is_not_null, is_null, nullif, take};
+use arrow::datatypes::{DataType, FieldRef};
 
 use super::OnMisfit;
 use crate::error::{Error, ErrorKind, Result};
+use crate::sql::expr::call::{Call, Typed, sql_name};
+use crate::sql::expr::site::Site;
 use crate::sql::expr::time::Zone;
 use crate::types::SqlType;
 
-pub(super) fn convert(values: &ArrayRef, to: &SqlType, zone: Zone) -> Result<ArrayRef> {
+/// Gives a type to each part of `value` that is a bare NULL, as in `ROW(1, NULL)`: the type of that
+/// part of `to`, or else STRING.
+pub(super) fn type_nulls(value: Typed, to: &DataType, site: &Site) -> Result<Typed> {
+    fn typed(of: &DataType, to: Option<&DataType>) -> DataType {
+        let part = |(at, field): (usize, &FieldRef)| {
+            let to = match to {
+                Some(DataType::List(item) | DataType::Map(item, _)) => Some(item),
+                Some(DataType::Struct(fields)) => fields.get(at),
+                _ => None,
+            };
+            let of = typed(field.data_type(), to.map(|to| to.data_type()));
+            Arc::new(field.as_ref().clone().with_data_type(of))
+        };
+        match of {
+            DataType::Null => to.cloned().unwrap_or(DataType::Utf8),
+            DataType::List(item) => DataType::List(part((0, item))),
+            DataType::Map(entry, is_sorted) => DataType::Map(part((0, entry)), *is_sorted),
+            DataType::Struct(fields) => {
+                DataType::Struct(fields.iter().enumerate().map(part).collect())
+            }
+            other => other.clone(),
+        }
+    }
+    let of = typed(&value.of, Some(to));
+    if of == value.of {
+        return Ok(value);
+    }
+    Call::new(&format!("NULLS_AS_{}", sql_name(&of)), vec![value], site)
+        .kernel(of.clone(), move |rows| Ok(cast(&rows.column(0)?, &of)?))
+}
+
+/// For TRY_CAST, a value is NULL as a whole if any of its parts does not fit.
+pub(super) fn convert(
+    values: &ArrayRef,
+    to: &SqlType,
+    on_misfit: OnMisfit,
+    zone: Zone,
+) -> Result<ArrayRef> {
+    let values = match on_misfit {
+        OnMisfit::Fail => Arc::clone(values),
+        OnMisfit::Null => nullif(values, &BooleanArray::new(misfits(values, to, zone)?, None))?,
+    };
+    let values = &values;
     let part = |values: &ArrayRef, to| super::convert(values, to, OnMisfit::Fail, zone);
     let nulls = values.nulls().cloned();
     Ok(match (to, to.to_arrow()) {
@@ -40,6 +86,35 @@ pub(super) fn convert(values: &ArrayRef, to: &SqlType, zone: Zone) -> Result<Arr
         }
         _ => return Err(Error::new(ErrorKind::Internal, format!("{to} has no parts"))),
     })
+}
+
+/// Which of `values` have a part that does not fit its part of `to`.
+fn misfits(values: &ArrayRef, to: &SqlType, zone: Zone) -> Result<BooleanBuffer> {
+    let any_item = |offsets: &[i32], items: BooleanBuffer| {
+        BooleanBuffer::collect_bool(values.len(), |row| {
+            (offsets[row]..offsets[row + 1]).any(|item| items.value(item as usize))
+        })
+    };
+    let found = match to {
+        SqlType::Array(of) => {
+            let lists = values.as_list::<i32>();
+            any_item(lists.offsets(), misfits(lists.values(), of, zone)?)
+        }
+        SqlType::Map(key, value) => {
+            let maps = values.as_map();
+            let entries = &misfits(maps.keys(), key, zone)? | &misfits(maps.values(), value, zone)?;
+            any_item(maps.offsets(), entries)
+        }
+        SqlType::Row(types) => {
+            let mut found = BooleanBuffer::new_unset(values.len());
+            for (column, (_, of)) in values.as_struct().columns().iter().zip(types) {
+                found = &found | &misfits(column, of, zone)?;
+            }
+            found
+        }
+        _ => is_null(&super::convert(values, to, OnMisfit::Null, zone)?)?.into_parts().0,
+    };
+    Ok(&found & is_not_null(values)?.values())
 }
 
 /// The items that belong to lists that are not NULL, and the lists' offsets among them. Whatever

@@ -124,20 +124,40 @@ fn extract(call: Call) -> Result<Typed> {
 fn round(call: Call, up: bool) -> Result<Typed> {
     let call = call.takes(&[Text, Temporal])?;
     let (name, of) = (call.constant_text(0)?, call.type_of(1));
-    let unit = Unit::parse(name)?;
+    let unit = match name {
+        "DECADE" => Unit::Months(120),
+        "CENTURY" => Unit::Months(1_200),
+        "MILLENNIUM" => Unit::Months(12_000),
+        _ => Unit::parse(name)?,
+    };
     check_time_of_day(&of, unit.is_within_day(), name)?;
+    // Flink rounds whole milliseconds, with two exceptions. A DATE goes up to the next day, and a
+    // TIMESTAMP goes up to the next millisecond if it has finer digits.
+    let head_start = match (&of, unit) {
+        (DataType::Date32, Unit::Nanos(NANOS_PER_DAY)) if up => NANOS_PER_DAY,
+        (DataType::Timestamp(_, None), Unit::Nanos(NANOS_PER_MILLI)) if up => NANOS_PER_MILLI - 1,
+        _ => 0,
+    };
     call.time(of, move |row| {
         let (stored, wall) = (row.stored(1)?, row.wall(1)?);
-        let rounded = rounded(wall, unit, up)?;
+        let rounded = rounded(time::add_nanos(wall, head_start.into())?, unit, up)?;
         Ok(rounded.checked_sub_signed(wall - stored).ok_or_else(time::out_of_range)?)
     })
 }
 
 /// Weeks begin on Sunday. Above a day, Flink rounds up the date alone, whatever the time of day,
-/// and it moves to the next quarter from every day but 1 January.
+/// and it moves to the next quarter from every day but 1 January, and to the next decade, century
+/// or millennium from every day.
 fn rounded(time: NaiveDateTime, unit: Unit, up: bool) -> Result<NaiveDateTime> {
     let midnight = time.date().and_time(NaiveTime::MIN);
     match unit {
+        Unit::Months(months @ 13..) => {
+            // A decade begins with a year that ends in 0, and the longer units with one in 1.
+            let (years, first) = (months as i32 / 12, i32::from(months > 120));
+            let year = ((time.year() - first).div_euclid(years) + i32::from(up)) * years + first;
+            let start = NaiveDate::from_ymd_opt(year, 1, 1).ok_or_else(time::out_of_range)?;
+            Ok(start.and_time(NaiveTime::MIN))
+        }
         Unit::Months(months) => {
             let month = time.month0() / months * months + 1;
             let start = NaiveDate::from_ymd_opt(time.year(), month, 1);
@@ -162,7 +182,6 @@ fn add(call: Call) -> Result<Typed> {
     let call = call.takes(&[Text, Integer, Temporal])?;
     let (name, of) = (call.constant_text(0)?, call.type_of(2));
     let unit = Unit::parse(name)?;
-    check_time_of_day(&of, unit.is_within_day(), name)?;
     let of = match of {
         DataType::Date32 if unit.is_within_day() => {
             DataType::Timestamp(TimeUnit::Microsecond, None)

@@ -13,7 +13,7 @@ use super::Table;
 use crate::error::{Error, Result};
 use crate::sql::expr::call::Param::{Bytes, Integer, Text};
 use crate::sql::expr::call::{Call, Typed, sql_name};
-use crate::sql::expr::rows::Miss;
+use crate::sql::expr::rows::{Cell, Miss, Row};
 use crate::sql::expr::site::shortened;
 
 pub(super) const FUNCTIONS: Table = &[
@@ -48,23 +48,32 @@ pub(super) const FUNCTIONS: Table = &[
     }),
 ];
 
-fn digest<D: Digest>(call: Call) -> Result<Typed> {
-    call.takes(&[Bytes])?.text(|row, out| {
-        Ok(D::digest(row.bytes(0)?).iter().try_for_each(|byte| write!(out, "{byte:02x}"))?)
-    })
+fn digest<D: Digest + 'static>(call: Call) -> Result<Typed> {
+    call.takes(&[Bytes])?.text(write_digest::<D>)
+}
+
+fn write_digest<D: Digest>(row: Row, out: &mut String) -> Cell<()> {
+    Ok(D::digest(row.bytes(0)?).iter().try_for_each(|byte| write!(out, "{byte:02x}"))?)
 }
 
 fn sha2_of_length(call: Call) -> Result<Typed> {
+    let unknown = |bits| format!("SHA2 has 224, 256, 384 or 512 bits, not {bits}");
     let mut call = call.takes(&[Bytes, Integer])?;
     let (name, bind): (_, super::Binder) = match call.constant_integer(1) {
         Some(224) => ("SHA224", digest::<sha2::Sha224>),
         Some(256) => ("SHA256", digest::<sha2::Sha256>),
         Some(384) => ("SHA384", digest::<sha2::Sha384>),
         Some(512) => ("SHA512", digest::<sha2::Sha512>),
-        Some(bits) => {
-            return Err(Error::script(format!("SHA2 has 224, 256, 384 or 512 bits, not {bits}")));
+        Some(bits) => return Err(Error::script(unknown(bits))),
+        None => {
+            return call.text(move |row, out| match row.integer(1)? {
+                224 => write_digest::<sha2::Sha224>(row, out),
+                256 => write_digest::<sha2::Sha256>(row, out),
+                384 => write_digest::<sha2::Sha384>(row, out),
+                512 => write_digest::<sha2::Sha512>(row, out),
+                bits => Err(Error::data(unknown(bits)).into()),
+            });
         }
-        None => return Err(call.not_constant(1)),
     };
     call.args.truncate(1);
     bind(Call { name, ..call })
@@ -98,11 +107,11 @@ fn hex(call: Call) -> Result<Typed> {
 }
 
 fn from_base64(call: Call) -> Result<Typed> {
-    call.takes(&[Text])?.text(|row, out| {
-        let text = row.text(0)?;
+    call.takes(&[Bytes])?.text(|row, out| {
+        let text = String::from_utf8_lossy(row.bytes(0)?);
         let bytes = STANDARD_NO_PAD
             .decode(text.trim_end_matches('='))
-            .map_err(|_| Error::data(format!("'{}' is not Base64", shortened(text))))?;
+            .map_err(|_| Error::data(format!("'{}' is not Base64", shortened(&text))))?;
         Ok(out.write_str(&String::from_utf8_lossy(&bytes))?)
     })
 }

@@ -9,7 +9,7 @@ use super::Table;
 use crate::error::{Error, Result};
 use crate::sql::expr::call::Param::{Double, Integer, Number};
 use crate::sql::expr::call::{Call, Typed};
-use crate::sql::expr::decimal::{self, Rounding, Shape, overflow};
+use crate::sql::expr::decimal::{self, MAX_PRECISION, Rounding, Shape, overflow};
 use crate::sql::expr::rows::{Cell, Row};
 
 pub(super) const FUNCTIONS: Table = &[
@@ -125,13 +125,13 @@ fn round(call: Call, rounding: Rounding) -> Result<Typed> {
     let call = call.takes_optional(&[Number], &[Integer])?.or_default(1, 0_i64);
     let places = call.constant_integer(1);
     // Flink misplaces the point when it does not know the scale while planning.
-    if places.is_none() && call.type_of(0).is_decimal() {
+    if call.constant(1).is_none() && call.type_of(0).is_decimal() {
         return Err(call.not_constant(1));
     }
     let shape = |from: Shape| match places {
         Some(places) if places < from.scale.into() => {
             let scale = places.max(0) as u8;
-            Shape { precision: from.whole() + 1 + scale, scale }
+            Shape { precision: (from.whole() + 1 + scale).min(MAX_PRECISION), scale }
         }
         _ => from,
     };

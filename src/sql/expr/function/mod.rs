@@ -20,7 +20,7 @@ mod temporal;
 mod url;
 mod user;
 
-pub(super) use self::aggregate::split_aggregate;
+pub(super) use self::aggregate::{pass_fractions, split_aggregate};
 pub(crate) use self::user::{Body, Functions, UserFunction};
 use super::call::{Call, Typed};
 use super::{arithmetic, cast, compare, literal};
@@ -48,6 +48,7 @@ const TABLES: &[(Kind, Table)] = &[
     (Kind::Scalar, collection::FUNCTIONS),
     (Kind::Scalar, collection::array::FUNCTIONS),
     (Kind::Scalar, collection::map::FUNCTIONS),
+    (Kind::Scalar, collection::set::FUNCTIONS),
     (Kind::Scalar, conditional::FUNCTIONS),
     (Kind::Scalar, encoding::FUNCTIONS),
     (Kind::Scalar, format::FUNCTIONS),
@@ -73,8 +74,8 @@ const OPERATORS: Table = &[
     ("MOD", arithmetic::modulo),
     ("negate", arithmetic::negate),
     ("affirm", arithmetic::affirm),
-    ("=", compare::binary),
-    ("<>", compare::binary),
+    ("=", collection::equals),
+    ("<>", collection::equals),
     ("<", compare::binary),
     ("<=", compare::binary),
     (">", compare::binary),
@@ -85,6 +86,7 @@ const OPERATORS: Table = &[
     ("OVERLAPS", compare::overlaps),
     ("in", compare::in_list),
     ("like", compare::like),
+    ("filter", aggregate::filter),
     ("cast", cast::explicit),
     ("try_cast", cast::explicit),
     ("TYPEOF", cast::type_of),

@@ -1,6 +1,7 @@
 //! Regular expressions in Java's syntax, run by an engine that takes linear time.
 
 use std::fmt::Write;
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{MapBuilder, MapFieldNames, StringBuilder};
@@ -120,8 +121,11 @@ fn extract_all(call: Call) -> Result<Typed> {
         rows.text_lists(|row| {
             regex.with(row, |regex| {
                 let group = group(row, regex)?;
-                let found = regex.captures_iter(row.text(0)?);
-                let found = found.map(|groups| groups.get(group).map(|part| part.as_str()));
+                let text = row.text(0)?;
+                let found = matches(regex, text).map(|whole| match group {
+                    0 => Some(&text[whole]),
+                    _ => Some(regex.captures_at(text, whole.start)?.get(group)?.as_str()),
+                });
                 Ok(found.collect::<Vec<_>>().into_iter())
             })
         })
@@ -145,7 +149,7 @@ fn replace(call: Call) -> Result<Typed> {
 }
 
 /// Like `find_iter`, but as in Java an empty match may directly follow another match.
-fn matches<'a>(regex: &'a Regex, text: &'a str) -> impl Iterator<Item = std::ops::Range<usize>> {
+fn matches<'a>(regex: &'a Regex, text: &'a str) -> impl Iterator<Item = Range<usize>> {
     let mut from = Some(0);
     std::iter::from_fn(move || {
         let found = regex.find_at(text, from?)?.range();
@@ -189,16 +193,26 @@ fn to_map(call: Call) -> Result<Typed> {
 }
 
 fn entries<'a>(text: &'a str, outer: &Regex, inner: &Regex) -> Vec<(&'a str, Option<&'a str>)> {
-    let mut parts: Vec<_> = outer.split(text).filter(|_| !text.is_empty()).collect();
+    let (mut parts, mut start) = (Vec::new(), 0);
+    for separator in separators(outer, text) {
+        parts.push(&text[start..separator.start]);
+        start = separator.end;
+    }
+    parts.push(&text[start..]);
     while parts.pop_if(|last| last.is_empty()).is_some() {}
     let mut seen = std::collections::HashSet::new();
-    let entries = parts.into_iter().rev().map(|part| {
-        let mut halves = inner.splitn(part, 2);
-        (halves.next().unwrap_or(""), halves.next())
+    let entries = parts.into_iter().rev().map(|part| match separators(inner, part).next() {
+        Some(separator) => (&part[..separator.start], Some(&part[separator.end..])),
+        None => (part, None),
     });
     let mut entries: Vec<_> = entries.filter(|(key, _)| seen.insert(*key)).collect();
     entries.reverse();
     entries
+}
+
+/// The matches at which Java splits a text: all but an empty one at its start.
+fn separators<'a>(regex: &'a Regex, text: &'a str) -> impl Iterator<Item = Range<usize>> {
+    matches(regex, text).filter(|found| found.end > 0)
 }
 
 fn compile(pattern: &str) -> Result<Regex> {

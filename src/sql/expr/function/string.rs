@@ -235,10 +235,15 @@ fn instr(call: Call) -> Result<Typed> {
     })
 }
 
-/// The index counts from 0. An empty separator stands for white space.
+/// The index counts from 0. An empty separator stands for white space, and a number from 1 to 255
+/// for the character with that code.
 fn split_index(mut call: Call) -> Result<Typed> {
     if call.type_of(1).is_integer() {
-        call.args[1] = chr(Call::new("CHR", vec![call.args[1].clone()], call.site))?;
+        let code = Call::new("separator", vec![call.args[1].clone()], call.site);
+        call.args[1] = code.takes(&[Integer])?.text(|row, out| {
+            let code = u8::try_from(row.integer(0)?).ok().filter(|code| *code > 0);
+            Ok(out.write_char(code.ok_or(Miss::Null)?.into())?)
+        })?;
     }
     call.takes(&[Text, Text, Integer])?.slice(|row| {
         let (text, separator) = (row.text(0)?, row.text(1)?);
@@ -264,12 +269,18 @@ fn split(call: Call) -> Result<Typed> {
 }
 
 fn elt(call: Call) -> Result<Typed> {
-    let mut params = vec![Text; call.args.len().max(2)];
+    fn chosen(row: Row) -> Cell<usize> {
+        let arg = usize::try_from(row.integer(0)?).ok();
+        arg.filter(|arg| (1..row.arity()).contains(arg)).ok_or(Miss::Null)
+    }
+    let has_bytes = call.args.iter().any(|arg| arg.of == DataType::Binary);
+    let mut params = vec![if has_bytes { Bytes } else { Text }; call.args.len().max(2)];
     params[0] = Integer;
-    call.takes(&params)?.slice(|row: Row| match usize::try_from(row.integer(0)?) {
-        Ok(arg) if (1..row.arity()).contains(&arg) => row.text(arg),
-        _ => Err(Miss::Null),
-    })
+    let call = call.takes(&params)?;
+    if has_bytes {
+        return call.bytes(|row, out| row.bytes(chosen(row)?).map(|bytes| out.extend(bytes)));
+    }
+    call.slice(|row| row.text(chosen(row)?))
 }
 
 /// The first byte, with a sign.
@@ -286,11 +297,17 @@ fn chr(call: Call) -> Result<Typed> {
     })
 }
 
-/// False for NULL and for an empty string.
+/// False for NULL and for an empty string. As in Flink, a number is judged by its type alone.
 fn classify(call: Call, test: fn(&str) -> bool) -> Result<Typed> {
     let call = call.takes(&[Any])?;
-    if call.type_of(0).is_numeric() {
-        return Err(Error::unsupported(format!("{} of a number is not supported", call.name)));
+    let of = call.type_of(0);
+    if of.is_numeric() {
+        let passes = match call.name {
+            "IS_DIGIT" => of.is_integer(),
+            "IS_DECIMAL" => !of.is_decimal(),
+            _ => false,
+        };
+        return call.predicate(move |row| Ok(passes && row.index(0).is_ok()));
     }
     let call = call.takes(&[Text])?;
     call.predicate(move |row| Ok(row.text(0).is_ok_and(|text| !text.is_empty() && test(text))))

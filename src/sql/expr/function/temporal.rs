@@ -37,6 +37,13 @@ pub(super) const FUNCTIONS: Table = &[
     ("TO_TIMESTAMP", to_timestamp),
     ("TO_TIMESTAMP_LTZ", |call| match call.type_of(0) {
         DataType::Utf8 => instant_from_text(call),
+        DataType::Null if call.type_of(1).is_integer() => {
+            let site = call.site;
+            let [number, precision] = call.into_args()?;
+            let args = vec![number.arrow_cast(&DataType::Int64), precision];
+            instant_from_number(Call::new("TO_TIMESTAMP_LTZ", args, site))
+        }
+        DataType::Null => instant_from_text(call),
         _ => instant_from_number(call),
     }),
     ("CONVERT_TZ", convert_zone),
@@ -138,7 +145,8 @@ fn to_timestamp(call: Call) -> Result<Typed> {
     call.time(of, move |row| read_wall(row, &pattern)?.ok_or(Miss::Null))
 }
 
-/// The text is a time in UTC unless a zone is given, whatever the session's zone is.
+/// The text is a time in UTC unless a zone is given, whatever the session's zone is. Text of another
+/// form is NULL if there is a pattern, and an error if there is none.
 fn instant_from_text(call: Call) -> Result<Typed> {
     let call = call.takes_optional(&[Text], &[Text, Text])?;
     let pattern = Prepared::new(&call, 1, |text| Pattern::for_reading(text, Style::Modern))?;
@@ -146,8 +154,11 @@ fn instant_from_text(call: Call) -> Result<Typed> {
     let precision = pattern.fixed().map_or(0, Pattern::precision).max(3);
     call.time(SqlType::TimestampLtz(precision).to_arrow(), move |row| {
         let Some(wall) = read_wall(row, &pattern)? else {
-            let text = shortened(row.text(0)?);
-            return Err(Error::data(format!("'{text}' is not a timestamp of that form")).into());
+            if row.arity() > 1 {
+                return Err(Miss::Null);
+            }
+            let error = Error::data(format!("'{}' is not a timestamp", shortened(row.text(0)?)));
+            return Err(error.with_help("with a pattern, such text gives NULL").into());
         };
         if row.arity() > 2 { zone.with(row, |zone| Ok(zone.instant(wall)?)) } else { Ok(wall) }
     })

@@ -7,6 +7,8 @@
 
 mod count;
 mod general;
+mod order_tree;
+mod percentile;
 mod pick;
 mod player;
 mod rank;
@@ -21,13 +23,14 @@ use serde::de::DeserializeOwned;
 
 use self::count::{Count, Distinct};
 use self::general::General;
+use self::percentile::Percentiles;
 use self::pick::{AnyLeast, First, InOrder, Last, Least, Pick, SlidingLeast};
 use self::player::player;
 pub(crate) use self::player::{Op, Player, Slide, Span, Stretch};
 pub(crate) use self::rank::Ranking;
 use self::sums::{FloatSum, LongSum, Spread, Total, WideSum};
-use super::Call;
 use super::functions::total_call;
+use super::{Call, Gather};
 
 /// Which rows may be taken back.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -72,8 +75,8 @@ trait Fold: Send + 'static {
     }
 }
 
-/// The player of an aggregate. It costs a constant for each row, except that [`General`] and
-/// [`InOrder`] may look at all the rows of a slot.
+/// The player of an aggregate. It costs a constant or a logarithm for each row, except that
+/// [`General`] and [`InOrder`] may look at all the rows of a slot.
 pub(crate) fn aggregate_player(call: &Call, removal: Removal) -> Result<Box<dyn Player>> {
     let function = call.function.fun().name();
     let is_plain = call.distinct.is_none() && call.function.order_bys().is_empty();
@@ -84,6 +87,9 @@ pub(crate) fn aggregate_player(call: &Call, removal: Removal) -> Result<Box<dyn 
             float if float.is_floating() => with_distinct(Total::<FloatSum>::new(total), call),
             _ => with_distinct(Total::<LongSum>::new(total), call),
         };
+    }
+    if let Some(fractions) = Gather::fractions_of(call.function.fun()) {
+        return with_distinct(Percentiles::new(call, fractions)?, call);
     }
     Ok(match (function, removal) {
         ("count", _) => with_distinct(Count, call)?,
@@ -100,7 +106,11 @@ pub(crate) fn aggregate_player(call: &Call, removal: Removal) -> Result<Box<dyn 
             player(Pick::<InOrder<true>>::new(&null_of(&types[0])?, skips_nulls)?)
         }
         ("last_value", _) if is_plain => last_player(&null_of(&types[0])?, skips_nulls)?,
-        _ if let (Some(spread), true) = (Spread::named(function), is_plain) => player(spread),
+        _ if let Some(spread) = Spread::named(function)
+            && call.function.order_bys().is_empty() =>
+        {
+            with_distinct(spread, call)?
+        }
         _ => with_distinct(General::new(call, removal)?, call)?,
     })
 }

@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::marker::PhantomData;
+use std::sync::Arc;
 
-use arrow::array::ArrayRef;
-use arrow::datatypes::DataType;
+use arrow::array::{ArrayRef, AsArray};
+use arrow::datatypes::{DataType, Float32Type, Float64Type};
 use datafusion::common::{Result, ScalarValue};
 use serde::{Deserialize, Serialize};
 
@@ -30,6 +31,8 @@ pub(super) struct Pick<C> {
     skips_nulls: bool,
     /// The result where there is nothing to choose from.
     otherwise: Bytes,
+    /// For MIN and MAX, the NaN that sorts after every number, and so is chosen only by itself.
+    last_nan: Option<f32>,
     choice: PhantomData<C>,
 }
 
@@ -41,12 +44,13 @@ impl<C> Pick<C> {
     /// For a choice of the least. In a descending encoding, that is the greatest.
     pub(super) fn extreme(of: &DataType, is_max: bool) -> Result<Self> {
         let codec = Codec::new(std::slice::from_ref(of), is_max)?;
-        Self::with(codec, &ScalarValue::try_new_null(of)?, true)
+        let last_nan = Some(f32::NAN.copysign(if is_max { -1.0 } else { 1.0 }));
+        Ok(Self { last_nan, ..Self::with(codec, &ScalarValue::try_new_null(of)?, true)? })
     }
 
     fn with(codec: Codec, otherwise: &ScalarValue, skips_nulls: bool) -> Result<Self> {
         let otherwise = codec.encode(&[otherwise.to_array()?])?.swap_remove(0);
-        Ok(Self { codec, skips_nulls, otherwise, choice: PhantomData })
+        Ok(Self { codec, skips_nulls, otherwise, last_nan: None, choice: PhantomData })
     }
 }
 
@@ -58,7 +62,11 @@ impl<C: Choice> Fold for Pick<C> {
     fn values(&self, arguments: &[ArrayRef]) -> Result<Vec<Option<Bytes>>> {
         let nulls = arguments[0].logical_nulls().filter(|_| self.skips_nulls);
         let is_kept = |row| nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row));
-        let values = self.codec.encode(&arguments[..1])?.into_iter().enumerate();
+        let values = self
+            .codec
+            .encode(&[replace_nans(&arguments[0], self.last_nan)])?
+            .into_iter()
+            .enumerate();
         Ok(values.map(|(row, value)| is_kept(row).then_some(value)).collect())
     }
 
@@ -77,11 +85,27 @@ impl<C: Choice> Fold for Pick<C> {
     }
 
     fn column(&self, outputs: Vec<Bytes>) -> Result<ArrayRef> {
-        Ok(self.codec.decode(&outputs)?.swap_remove(0))
+        Ok(replace_nans(&self.codec.decode(&outputs)?[0], self.last_nan.map(f32::abs)))
     }
 
     fn heap_bytes(choice: &C) -> usize {
         choice.kept() * size_of::<Bytes>()
+    }
+}
+
+/// Gives every NaN the sign of `nan`, which decides at which end of the numbers it sorts.
+fn replace_nans(values: &ArrayRef, nan: Option<f32>) -> ArrayRef {
+    match (values.data_type(), nan) {
+        (DataType::Float32, Some(nan)) => {
+            let replace = |value: f32| if value.is_nan() { nan } else { value };
+            Arc::new(values.as_primitive::<Float32Type>().unary::<_, Float32Type>(replace))
+        }
+        (DataType::Float64, Some(nan)) => {
+            let nan = if nan.is_sign_negative() { -f64::NAN } else { f64::NAN };
+            let replace = |value: f64| if value.is_nan() { nan } else { value };
+            Arc::new(values.as_primitive::<Float64Type>().unary::<_, Float64Type>(replace))
+        }
+        _ => Arc::clone(values),
     }
 }
 

@@ -1,7 +1,8 @@
 //! Aggregates, and the functions that go with OVER.
 
-mod gather;
+mod extreme;
 mod gathered;
+mod percentile;
 
 use std::sync::Arc;
 
@@ -14,13 +15,16 @@ use datafusion::functions_window::{cume_dist, lead_lag, nth_value, ntile, rank, 
 use datafusion::logical_expr::expr::NullTreatment;
 use datafusion::logical_expr::{AggregateUDF, Expr, WindowFunctionDefinition, WindowUDF};
 
+use self::extreme::FloatExtreme;
+pub(in crate::sql::expr) use self::percentile::pass_fractions;
 use super::conditional::choose;
 use super::{Table, collection};
 use crate::error::{Error, ErrorKind, Result};
-use crate::sql::expr::call::Param::{Any, Integer, Number, Text};
+use crate::sql::expr::call::Param::{Any, Boolean, Integer, Number, Text};
 use crate::sql::expr::call::{Call, Typed};
 use crate::sql::expr::common_type::common_type;
 use crate::sql::expr::decimal::{MAX_PRECISION, Shape};
+use crate::sql::expr::site::Site;
 
 pub(super) const AGGREGATES: Table = &[
     ("COUNT", count),
@@ -42,7 +46,7 @@ pub(super) const AGGREGATES: Table = &[
     ("APPROX_COUNT_DISTINCT", count_distinct),
     ("ARRAY_AGG", gathered::array),
     ("COLLECT", gathered::collect),
-    ("PERCENTILE", gathered::percentile),
+    ("PERCENTILE", percentile::percentile),
     ("JSON_ARRAYAGG", gathered::json_array),
     ("JSON_OBJECTAGG", gathered::json_object),
     ("GROUPING", grouping_flags),
@@ -53,7 +57,7 @@ pub(super) const OVER_FUNCTIONS: Table = &[
     ("ROW_NUMBER", |call| numbering(call.takes(&[])?, row_number::row_number_udwf())),
     ("RANK", |call| numbering(call.takes(&[])?, rank::rank_udwf())),
     ("DENSE_RANK", |call| numbering(call.takes(&[])?, rank::dense_rank_udwf())),
-    ("NTILE", |call| numbering(call.takes(&[Integer])?, ntile::ntile_udwf())),
+    ("NTILE", tiles),
     ("PERCENT_RANK", |call| apply(call.takes(&[])?, rank::percent_rank_udwf(), DataType::Float64)),
     ("CUME_DIST", |call| apply(call.takes(&[])?, cume_dist::cume_dist_udwf(), DataType::Float64)),
     ("LAG", |call| neighbour(call, lead_lag::lag_udwf())),
@@ -99,6 +103,11 @@ pub(super) fn apply(
         _ => return Err(Error::new(ErrorKind::Internal, "an aggregate lost its clauses")),
     };
     Ok(Typed { expr, of })
+}
+
+/// The condition of `FILTER (WHERE …)`.
+pub(super) fn filter(call: Call) -> Result<Typed> {
+    Ok(call.takes(&[Boolean])?.args.remove(0))
 }
 
 fn is_distinct(call: &Call) -> bool {
@@ -159,7 +168,8 @@ fn extreme(call: Call, function: Arc<AggregateUDF>) -> Result<Typed> {
     if of.is_nested() {
         return Err(call.mismatch("number, string or time"));
     }
-    apply(call, function, of)
+    let is_max = call.name == "MAX";
+    apply(call, if of.is_floating() { FloatExtreme::function(is_max) } else { function }, of)
 }
 
 /// FIRST_VALUE and LAST_VALUE, which skip NULLs.
@@ -191,7 +201,6 @@ fn list(call: Call) -> Result<Typed> {
 
 /// Variances and standard deviations. Like AVG, they keep the type of integers and floats.
 fn spread(call: Call) -> Result<Typed> {
-    refuse_distinct(&call)?;
     let mut call = call.takes(&[Number])?;
     let (site, is_root, is_sample) =
         (call.site, call.name.starts_with("STDDEV"), !call.name.ends_with("POP"));
@@ -200,16 +209,31 @@ fn spread(call: Call) -> Result<Typed> {
         same => same,
     };
     call.args[0] = call.args[0].clone().cast(&DataType::Float64, site)?;
-    // Flink takes the root of a decimal variance after it has rounded that.
-    let is_root_later = is_root && of.is_decimal();
+    // DataFusion's STDDEV takes no DISTINCT. For decimals, checkpoints hold a variance.
+    let is_root_later = is_root && (of.is_decimal() || is_distinct(&call));
     let function = match (is_root && !is_root_later, is_sample) {
         (true, true) => stddev::stddev_udaf(),
         (true, false) => stddev::stddev_pop_udaf(),
         (false, true) => variance::var_samp_udaf(),
         (false, false) => variance::var_pop_udaf(),
     };
+    let root = |variance: Typed| {
+        let variance = vec![variance.cast(&DataType::Float64, site)?];
+        Call::new("root", variance, site).number::<Float64Type>(|row| Ok(row.double(0)?.sqrt()))
+    };
+    let is_over = matches!(call.clauses, Some(Expr::WindowFunction(_)));
     let spread = apply(call, function, DataType::Float64)?;
-    let Some(Shape { scale, .. }) = Shape::of(&of) else { return spread.cast(&of, site) };
+    match is_root_later {
+        // Only in OVER, Flink rounds a decimal variance before it takes the root.
+        true if is_over && of.is_decimal() => root(fit_spread(spread, &of, site)?)?.cast(&of, site),
+        true => fit_spread(root(spread)?, &of, site),
+        false => fit_spread(spread, &of, site),
+    }
+}
+
+/// Casts a variance or its root from DOUBLE to the type of the result.
+fn fit_spread(spread: Typed, of: &DataType, site: &Site) -> Result<Typed> {
+    let Some(Shape { scale, .. }) = Shape::of(of) else { return spread.cast(of, site) };
     let args = vec![spread, Typed::literal(0.001 / 10_f64.powi(scale.into()))];
     // A variance of exact numbers often lies just where the cast steps, and its last bits depend on
     // the batches. So it is first raised by more than their error, and by a limited amount.
@@ -217,14 +241,16 @@ fn spread(call: Call) -> Result<Typed> {
         let (spread, limit) = (row.double(0)?, row.double(1)?);
         Ok(spread + (spread * 1e-12).min(limit))
     });
-    let spread = raised?.cast(&of, site)?;
-    if !is_root_later {
-        return Ok(spread);
+    raised?.cast(of, site)
+}
+
+fn tiles(call: Call) -> Result<Typed> {
+    let mut call = call.takes(&[Integer])?;
+    call.args[0] = call.args[0].clone().folded();
+    match call.constant_integer(0) {
+        Some(1..) => numbering(call, ntile::ntile_udwf()),
+        _ => Err(Error::script("NTILE takes an integer literal above 0")),
     }
-    let variance = vec![spread.cast(&DataType::Float64, site)?];
-    let root =
-        Call::new("root", variance, site).number::<Float64Type>(|row| Ok(row.double(0)?.sqrt()));
-    root?.cast(&of, site)
 }
 
 fn numbering(call: Call, function: Arc<WindowUDF>) -> Result<Typed> {
@@ -234,6 +260,9 @@ fn numbering(call: Call, function: Arc<WindowUDF>) -> Result<Typed> {
 /// LAG and LEAD. The operators take only a literal for the offset and the default.
 fn neighbour(call: Call, function: Arc<WindowUDF>) -> Result<Typed> {
     let mut call = call.takes_optional(&[Any], &[Integer, Any])?.or_default(1, 1_i64);
+    if call.type_of(0).is_null() {
+        call.args[0] = call.args[0].clone().arrow_cast(&call.type_of(2));
+    }
     let of = call.type_of(0);
     call.constant_integer(1).ok_or_else(|| call.not_constant(1))?;
     if let Some(default) = call.args.get(2).cloned() {

@@ -7,10 +7,7 @@ use std::sync::Arc;
 use arrow::array::{Array, AsArray, make_comparator};
 use arrow::compute::SortOptions;
 use arrow::datatypes::{DataType, Int32Type};
-use datafusion::functions_nested::except::array_except_udf;
 use datafusion::functions_nested::reverse::array_reverse_udf;
-use datafusion::functions_nested::set_ops::{array_distinct_udf, array_union_udf};
-use datafusion::logical_expr::ScalarUDF;
 
 use super::items::{Collections, Selection, list_of, parts, pick, row_major, with_sought};
 use crate::error::{Error, Result};
@@ -28,11 +25,7 @@ pub(in crate::sql::expr::function) const FUNCTIONS: Table = &[
     ("ARRAY_MIN", |call| extreme(call, Ordering::Less)),
     ("ARRAY_MAX", |call| extreme(call, Ordering::Greater)),
     ("ARRAY_JOIN", join),
-    ("ARRAY_DISTINCT", |call| stock(call.takes(&[Param::Array])?, array_distinct_udf())),
-    ("ARRAY_REVERSE", |call| stock(call.takes(&[Param::Array])?, array_reverse_udf())),
-    ("ARRAY_UNION", |call| stock(call.takes(&[Param::Array; 2])?, array_union_udf())),
-    ("ARRAY_EXCEPT", |call| stock(call.takes(&[Param::Array; 2])?, array_except_udf())),
-    ("ARRAY_INTERSECT", intersect),
+    ("ARRAY_REVERSE", reverse),
     ("ARRAY_CONCAT", concat),
     ("ARRAY_APPEND", |call| extend(call, false)),
     ("ARRAY_PREPEND", |call| extend(call, true)),
@@ -46,10 +39,10 @@ fn same_items(call: &Call) -> DataType {
     DataType::new_list(parts(&call.type_of(0)).remove(0), true)
 }
 
-fn stock(mut call: Call, function: Arc<ScalarUDF>) -> Result<Typed> {
-    call.args = unify(call.args, call.site)?;
+fn reverse(call: Call) -> Result<Typed> {
+    let call = call.takes(&[Param::Array])?;
     let of = call.type_of(0);
-    call.stock(function, of)
+    call.stock(array_reverse_udf(), of)
 }
 
 fn array(call: Call) -> Result<Typed> {
@@ -137,14 +130,6 @@ pub(in crate::sql::expr::function) fn join(call: Call) -> Result<Typed> {
             Ok(())
         })
     })
-}
-
-/// In the order of the first array, which DataFusion's keeps only if that is the longer.
-fn intersect(call: Call) -> Result<Typed> {
-    let call = call.takes(&[Param::Array; 2])?;
-    let (name, site, first) = (call.name, call.site, call.args[0].clone());
-    let only_in_first = stock(call, array_except_udf())?;
-    stock(Call::new(name, vec![first, only_in_first], site), array_except_udf())
 }
 
 fn concat(call: Call) -> Result<Typed> {

@@ -11,6 +11,7 @@ use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::compute::{SortOptions, interleave, take};
 use arrow::datatypes::{DataType, Field, Fields, UInt32Type};
 
+use super::equality::comparator;
 use crate::error::{Error, Result};
 use crate::sql::expr::call::{Call, sql_name};
 use crate::sql::expr::common_type::common_type;
@@ -59,7 +60,7 @@ impl<'a> Collections<'a> {
         &self,
         other: &ArrayRef,
     ) -> Result<DynComparator> {
-        Ok(make_comparator(self.items, other, SortOptions::default())?)
+        comparator(self.items, other)
     }
 }
 

@@ -1,8 +1,10 @@
 //! Arrays, maps and rows. An array's first item is number 1.
 
 pub(super) mod array;
+mod equality;
 pub(super) mod items;
 pub(super) mod map;
+pub(super) mod set;
 
 use std::sync::Arc;
 
@@ -10,6 +12,7 @@ use arrow::array::{AsArray, StructArray};
 use arrow::compute::{is_null, nullif};
 use arrow::datatypes::{DataType, Field, Fields, Int32Type};
 
+pub(super) use self::equality::equals;
 use self::items::{Collections, parts, pick, with_sought};
 use super::Table;
 use crate::error::{Error, Result};
@@ -30,8 +33,9 @@ pub(super) fn row(call: Call) -> Result<Typed> {
     })
 }
 
-/// `array[number]` or `map[key]`: NULL if there is no such item.
-fn item(call: Call) -> Result<Typed> {
+/// `array[number]` or `map[key]`, which are NULL if there is no such item. A ROW takes a literal:
+/// the name or the number of a field.
+fn item(mut call: Call) -> Result<Typed> {
     let types = parts(&call.type_of(0));
     match call.type_of(0) {
         DataType::List(_) if call.type_of(1).is_integer() => {
@@ -55,6 +59,21 @@ fn item(call: Call) -> Result<Typed> {
                 maps.range(row)?.rfind(|&entry| compare(entry, key).is_eq()).ok_or(Miss::Null)
             })
         }),
+        DataType::Struct(_) if call.type_of(1) == DataType::Utf8 => {
+            field(Call { name: "field", ..call })
+        }
+        DataType::Struct(fields) if call.type_of(1).is_integer() => {
+            call = call.takes(&[Any, Integer])?;
+            let number = call.constant_integer(1).ok_or_else(|| call.not_constant(1))?;
+            let found =
+                usize::try_from(number.saturating_sub(1)).ok().and_then(|at| fields.get(at));
+            let Some(found) = found else {
+                let of = sql_name(&call.type_of(0));
+                return Err(Error::script(format!("{of} has no field number {number}")));
+            };
+            call.args[1] = Typed::literal(found.name().as_str());
+            field(Call { name: "field", ..call })
+        }
         _ => Err(Error::script(format!(
             "cannot look up {} in {}",
             sql_name(&call.type_of(1)),

@@ -38,10 +38,14 @@ fn is_json(call: Call) -> Result<Typed> {
         _ => |_| true,
     };
     call.predicate(move |row| {
-        let text = row.text(0).unwrap_or_default();
-        let first = serde_json::Deserializer::from_str(text).into_iter::<&RawValue>().next();
-        Ok(matches!(first, Some(Ok(json)) if is_of_kind(json.get())))
+        Ok(first_value(row.text(0).unwrap_or_default()).is_some_and(is_of_kind))
     })
+}
+
+/// The JSON value with which `text` begins.
+fn first_value(text: &str) -> Option<&str> {
+    let first = serde_json::Deserializer::from_str(text).into_iter::<&RawValue>().next()?;
+    first.ok().map(RawValue::get)
 }
 
 /// Escapes `/` too, and all that is not ASCII.
@@ -58,11 +62,34 @@ fn quote(call: Call) -> Result<Typed> {
     })
 }
 
-/// Text that is not a JSON string stays as it is.
+/// Text that is not a JSON string stays as it is. Like Flink, it checks only the first value of the
+/// text, so quotes within it need not be escaped.
 fn unquote(call: Call) -> Result<Typed> {
     call.takes(&[Text])?.text(|row, out| {
         let text = row.text(0)?;
-        let bare = serde_json::from_str::<path::Key>(text).ok().filter(|_| text.trim() == text);
-        Ok(out.write_str(bare.as_ref().map_or(text, |bare| &bare.0))?)
+        let inner = text.strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
+        let bare = inner.filter(|_| first_value(text).is_some()).and_then(unescape);
+        Ok(out.write_str(bare.as_deref().unwrap_or(text))?)
     })
+}
+
+/// `None` for an escape that JSON lacks. Half a surrogate pair becomes `?`, as in Java.
+fn unescape(mut text: &str) -> Option<String> {
+    let mut units = Vec::with_capacity(text.len());
+    while let Some((plain, rest)) = text.split_once('\\') {
+        units.extend(plain.encode_utf16());
+        let (escape, rest) = rest.split_at_checked(if rest.starts_with('u') { 5 } else { 1 })?;
+        units.push(match escape.as_bytes() {
+            [same @ (b'"' | b'\\' | b'/')] => (*same).into(),
+            b"b" => 0x08,
+            b"t" => 0x09,
+            b"n" => 0x0a,
+            b"f" => 0x0c,
+            b"r" => 0x0d,
+            _ => u16::from_str_radix(&escape[1..], 16).ok()?,
+        });
+        text = rest;
+    }
+    units.extend(text.encode_utf16());
+    Some(char::decode_utf16(units).map(|next| next.unwrap_or('?')).collect())
 }

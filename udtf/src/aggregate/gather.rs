@@ -14,9 +14,9 @@ use datafusion::logical_expr::{
     Accumulator, AggregateUDF, AggregateUDFImpl, GroupsAccumulator, Signature,
 };
 
-/// Which values are kept.
+/// Which values [`Gather`] keeps.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) enum Keep {
+pub enum Keep {
     /// All, in the order of arrival.
     All,
     /// Those that are not NULL, in the order of arrival.
@@ -25,17 +25,37 @@ pub(super) enum Keep {
     KnownUnordered,
 }
 
-/// DataFusion's ARRAY_AGG, which cannot be told that order is of no account, and whose DISTINCT
-/// shuffles.
+/// An aggregate function that gives the values of a group as an array.
+///
+/// It wraps DataFusion's ARRAY_AGG, which cannot be told that order is of no account, and whose
+/// DISTINCT shuffles.
 #[derive(Debug, PartialEq, Eq, Hash)]
-pub(super) struct Gather {
+pub struct Gather {
     keep: Keep,
+    /// The bits of the fractions, if only their percentiles are read of the array.
+    fractions: Vec<u64>,
     stock: ArrayAgg,
 }
 
 impl Gather {
-    pub(super) fn function(keep: Keep) -> Arc<AggregateUDF> {
-        Arc::new(Self { keep, stock: ArrayAgg::default() }.into())
+    /// The function that gives all the values that it is to `keep`.
+    pub fn function(keep: Keep) -> Arc<AggregateUDF> {
+        Arc::new(Self { keep, fractions: Vec::new(), stock: ArrayAgg::default() }.into())
+    }
+
+    /// Like [`Keep::KnownUnordered`], for an array that only a [`Sample`](super::Sample) reads, and
+    /// only at these `fractions`. In OVER and in changelogs, a row then takes logarithmic time.
+    pub fn for_percentiles(fractions: &[f64]) -> Arc<AggregateUDF> {
+        let mut fractions: Vec<_> = fractions.iter().map(|it| it.to_bits()).collect();
+        fractions.sort_unstable();
+        fractions.dedup();
+        Arc::new(Self { keep: Keep::KnownUnordered, fractions, stock: ArrayAgg::default() }.into())
+    }
+
+    /// The fractions of a `function` that [`Self::for_percentiles`] has made.
+    pub(super) fn fractions_of(function: &AggregateUDF) -> Option<Vec<f64>> {
+        let Self { fractions, .. } = function.inner().downcast_ref()?;
+        (!fractions.is_empty()).then(|| fractions.iter().copied().map(f64::from_bits).collect())
     }
 
     fn plain<'a>(&self, args: AccumulatorArgs<'a>) -> AccumulatorArgs<'a> {

@@ -1,0 +1,22 @@
+-- CEIL reads digits below a millisecond only for that unit, and always moves a DATE to the next day.
+SELECT
+  id,
+  CEIL(ts TO MILLISECOND) AS c1,
+  CEIL(ts TO SECOND) AS c2,
+  CEIL(CAST(ts AS TIMESTAMP_LTZ(6)) TO MILLISECOND) AS c3,
+  FLOOR(ts TO MILLISECOND) AS c4,
+  CEIL(CAST(ts AS DATE) TO DAY) AS c5,
+  FLOOR(ts TO DECADE) AS c6,
+  CEIL(ts TO DECADE) AS c7,
+  FLOOR(CAST(ts AS DATE) TO CENTURY) AS c8,
+  CEIL(CAST(ts AS DATE) TO CENTURY) AS c9,
+  FLOOR(ts TO MILLENNIUM) AS c10,
+  CEIL(ts TO MILLENNIUM) AS c11,
+  TIMESTAMPADD(DAY, id, TIME '08:15:00') AS c12,
+  TIMESTAMPADD(MONTH, -id, TIME '08:15:00') AS c13
+FROM (
+  SELECT id, CAST(s AS TIMESTAMP(6)) AS ts FROM (VALUES
+    (1, '2000-01-01 00:00:00'), (2, '2001-01-01 00:00:00.000001'), (3, '2029-12-31 23:59:59.9991'),
+    (4, '1987-06-15 12:30:00.25'), (5, CAST(NULL AS STRING))
+  ) AS v (id, s)
+);
