@@ -106,3 +106,15 @@ fn a_hint_gives_its_own_group_by_a_ttl() {
     let ttls: Vec<_> = plan.lines().filter_map(|line| Some(line.split_once("ttl=")?.1)).collect();
     assert_eq!(ttls, ["1 h", "2 d"], "{plan}");
 }
+
+#[test]
+fn the_first_of_many_rows_that_update_is_the_oldest_that_is_left() {
+    let sandbox = Sandbox::new();
+    let keys = (0..300).chain((0..300).rev().filter(|key| key % 100 != 50));
+    sandbox.write("keys.csv", String::from_iter(keys.map(|key| format!("{key}\n"))));
+    let sql = "CREATE TABLE t (k INT)
+        WITH ('connector' = 'filesystem', 'path' = 'keys.csv', 'format' = 'csv');
+        SELECT FIRST_VALUE(k), LAST_VALUE(k), LISTAGG(CAST(k AS STRING), '/')
+        FROM (SELECT k, COUNT(*) AS n FROM t GROUP BY k) WHERE n = 1";
+    assert_eq!(sandbox.rows(sql), "50,250,50/150/250");
+}

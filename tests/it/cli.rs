@@ -247,3 +247,10 @@ fn the_summary_says_what_delay_would_keep_the_rows() {
     let err = sandbox.call(&["run", "-e", &taken]).err;
     assert!(err.contains(" 0 late") && err.contains("over a tenth of a window of 1 min"), "{err}");
 }
+
+#[test]
+fn a_map_whose_key_is_a_map_is_printed_as_valid_json() {
+    let run = Sandbox::new().run("SELECT MAP[MAP['a', 1], 2] AS m", &["--format", "json"]);
+    let printed: serde_json::Value = serde_json::from_str(&run.out).unwrap();
+    assert_eq!(printed.to_string(), r#"{"m":{"{\"a\":1}":2}}"#);
+}

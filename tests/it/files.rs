@@ -1,22 +1,44 @@
 //! The `filesystem` connector, through the command line.
 
+mod inferred;
+mod pruning;
+mod saved;
+
 use std::fs;
 use std::process::Command;
 
+use parquet::arrow::ArrowWriter;
+use parquet::file::properties::WriterProperties;
 use tempfile::TempDir;
+use windrow::arrow::array::{ArrayRef, RecordBatch};
 
 /// A working directory with some files in it.
 struct Folder(TempDir);
 
 impl Folder {
     fn with(files: &[(&str, &str)]) -> Self {
-        let folder = TempDir::new().unwrap();
-        for (name, contents) in files {
-            let path = folder.path().join(name);
-            fs::create_dir_all(path.parent().unwrap()).unwrap();
-            fs::write(path, contents).unwrap();
-        }
-        Self(folder)
+        let folder = Self(TempDir::new().unwrap());
+        files.iter().for_each(|(name, contents)| folder.write(name, contents));
+        folder
+    }
+
+    fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
+        let path = self.0.path().join(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, contents).unwrap();
+    }
+
+    /// The rows of a script's one result, on one line.
+    #[track_caller]
+    fn rows(&self, script: &str) -> String {
+        self.run(script).unwrap().lines().skip(1).collect::<Vec<_>>().join(" ")
+    }
+
+    /// Checks that a script fails, with all these words in its message.
+    #[track_caller]
+    fn refuses(&self, script: &str, words: &[&str]) {
+        let message = self.run(script).unwrap_err();
+        assert!(words.iter().all(|word| message.contains(word)), "{message}");
     }
 
     /// What a script prints as CSV, or else its message.
@@ -33,6 +55,22 @@ impl Folder {
             _ => panic!("{}: {}", output.status, text(output.stderr)),
         }
     }
+}
+
+/// Declares the table `t`. `more` follows its options.
+fn table(columns: &str, path: &str, format: &str, more: &str) -> String {
+    format!(
+        "CREATE TABLE t ({columns})
+         WITH ('connector' = 'filesystem', 'path' = '{path}', 'format' = '{format}' {more});"
+    )
+}
+
+/// A Parquet file with these columns.
+fn parquet(columns: Vec<(&str, ArrayRef)>, properties: Option<WriterProperties>) -> Vec<u8> {
+    let rows = RecordBatch::try_from_iter(columns).unwrap();
+    let mut writer = ArrowWriter::try_new(Vec::new(), rows.schema(), properties).unwrap();
+    writer.write(&rows).unwrap();
+    writer.into_inner().unwrap()
 }
 
 fn orders(path: &str) -> String {

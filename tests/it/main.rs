@@ -17,6 +17,7 @@ mod datagen;
 mod dropped;
 mod examples;
 mod files;
+mod guards;
 mod insert;
 #[cfg(unix)]
 mod late_joins;
@@ -41,6 +42,7 @@ mod set_clock;
 mod shell;
 mod statement_set;
 mod statements;
+mod subqueries;
 mod time;
 mod unnest;
 mod unsorted;

@@ -1,6 +1,7 @@
 //! State beyond `windrow.memory-limit` goes to disk, and nothing else changes.
 
 mod partitions;
+mod sorts_and_joins;
 
 use std::fmt::Write;
 

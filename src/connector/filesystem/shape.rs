@@ -5,7 +5,7 @@ use std::sync::Arc;
 use encoding_rs::Encoding;
 use futures::TryStreamExt;
 
-use super::blocks::blocks;
+use super::blocks::{BLOCK_BYTES, blocks};
 use super::file::DataFile;
 use super::settings::FileFormat;
 use super::{ipc, parquet};
@@ -21,7 +21,10 @@ pub(super) async fn shape_of(
     sample_bytes: usize,
 ) -> Result<Shape> {
     let text = match format {
-        FileFormat::Parquet(_) => return Ok(Shape::of_fields(&parquet::fields(file).await?)),
+        FileFormat::Parquet(_) => {
+            let is_sampled = sample_bytes >= BLOCK_BYTES;
+            return Ok(Shape::of_fields(&parquet::fields(file, is_sampled).await?));
+        }
         FileFormat::Arrow => return Ok(Shape::of_fields(&ipc::fields(file).await?)),
         FileFormat::Text(text) => text.clone(),
     };

@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 
 use super::commit::{Commit, LastCommit};
-use super::settings::{FileFormat, Settings};
+use super::settings::{ENCODING, FileFormat, Settings};
 use super::writer::Writer;
 use super::{listing, location};
 use crate::connector::{Home, Owner, PendingCommit, Sink, SinkMemory, SinkMode, TableSpec};
@@ -23,6 +23,11 @@ pub(crate) async fn sink(spec: TableSpec, zone: &str) -> Result<Box<dyn Sink>> {
     if !matches!(settings.format, FileFormat::Text(_)) {
         let storage = format!("the format '{}'", settings.format.name());
         spec.columns.iter().try_for_each(|column| column.check_depth(MAX_DEPTH, &storage))?;
+    }
+    if settings.encoding.is_some() {
+        return Err(Error::unsupported("files are written only in UTF-8")
+            .at(spec.options.span(ENCODING))
+            .with_help(format!("write to a table that has no '{ENCODING}'")));
     }
     let path = &settings.path;
     let root = std::path::absolute(location::local_path(path)?).map_err(Error::io)?;

@@ -37,8 +37,10 @@ impl RowGroups for Fetched<'_> {
     }
 
     fn column_chunks(&self, leaf: usize) -> Result<Box<dyn PageIterator>> {
-        let unfetched = |_| ParquetError::General("a column was not fetched".into());
-        let bytes = self.chunks[self.leaves.binary_search(&leaf).map_err(unfetched)?].clone();
+        let bytes =
+            self.leaves.binary_search(&leaf).ok().and_then(|at| self.chunks.get(at).cloned());
+        let bytes =
+            bytes.ok_or_else(|| ParquetError::General("a column was not fetched".into()))?;
         let column = self.group.column(leaf);
         let chunk = Arc::new(Chunk { start: column.byte_range().0, bytes });
         let open = || SerializedPageReader::new(Arc::clone(&chunk), column, self.num_rows(), None);

@@ -7,6 +7,7 @@ mod decimals;
 pub(super) mod flink;
 mod footer;
 mod group;
+mod int96;
 mod statistics;
 mod writers;
 
@@ -14,13 +15,13 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::{Fields, TimeUnit};
+use arrow::datatypes::{DataType, Fields, TimeUnit};
 use bytes::Bytes;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryFutureExt, TryStreamExt};
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReader, RowSelection};
 use parquet::arrow::{FieldLevels, ProjectionMask, parquet_to_arrow_field_levels};
-use parquet::file::metadata::ParquetMetaData;
+use parquet::file::metadata::{ParquetMetaData, RowGroupMetaData};
 use parquet::schema::types::SchemaDescriptor;
 use windrow_udtf::{Decoded, Piece};
 
@@ -30,13 +31,27 @@ pub(super) use self::statistics::Statistics;
 use self::writers::is_flinks;
 use super::file::DataFile;
 use super::scan::{FileScan, Projection};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::types::zone::Zone;
 
-pub(super) async fn fields(file: &DataFile) -> Result<Fields> {
+/// INT96 has nanoseconds if the file `is_sampled`, and its first row group shows some.
+pub(super) async fn fields(file: &DataFile, is_sampled: bool) -> Result<Fields> {
     let footer = footer(file, false).await?;
-    let int96 = Int96 { finest: TimeUnit::Microsecond, is_instant: false };
-    let fields = reading_as(file, &footer, int96, |_| None)?.schema().fields().clone();
+    let (metadata, schema) = (footer.metadata(), footer.parquet_schema());
+    let leaves =
+        Vec::from_iter((0..schema.num_columns()).filter(|it| int96::is_int96(schema, *it)));
+    let mut finest = TimeUnit::Microsecond;
+    if let Some(group) = metadata.row_groups().first().filter(|_| is_sampled && !leaves.is_empty())
+    {
+        // Damage is left for a query that reads the column.
+        let chunks = &fetch(file, group, &leaves).await.unwrap_or_default();
+        let fetched = Fetched { file: metadata, group, widened: schema, leaves: &leaves, chunks };
+        if let Ok(Some(_)) = parsing(file, || int96::leaf_with_nanos(&fetched)) {
+            finest = TimeUnit::Nanosecond;
+        }
+    }
+    let (int96, wanted) = (Int96 { finest, is_instant: false }, DataType::Timestamp(finest, None));
+    let fields = reading_as(file, &footer, int96, |_| Some(&wanted))?.schema().fields().clone();
     Ok(if is_flinks(footer.metadata()) { flink::decoded_fields(&fields) } else { fields })
 }
 
@@ -70,6 +85,15 @@ pub(super) async fn pieces(scan: Arc<FileScan>) -> Result<BoxStream<'static, Res
         Ok(batches.map_ok(stream::iter).try_flatten_stream().err_into().boxed())
     });
     Ok(stream::iter(pieces).boxed())
+}
+
+/// The stored bytes of some `leaves` in a row group.
+async fn fetch(file: &DataFile, group: &RowGroupMetaData, leaves: &[usize]) -> Result<Vec<Bytes>> {
+    let ranges = file.guard(FORMAT, || group::ranges(group, leaves))?;
+    if ranges.iter().any(|range| range.end > file.size_bytes) {
+        return Err(file.damaged(FORMAT, "a column lies beyond its end"));
+    }
+    file.store.get_ranges(&file.path, &ranges).await.map_err(|error| file.unreachable(error))
 }
 
 /// How many rows of the file stand before the one that follows `row` others in the scan.
@@ -143,18 +167,29 @@ impl Reader {
     ) -> Result<impl Iterator<Item = Result<Decoded>>> {
         let file = &self.projection.scan.file;
         let stored = self.metadata.row_group(group.index);
-        let ranges = file.guard(FORMAT, || group::ranges(stored, &self.leaves))?;
-        if ranges.iter().any(|range| range.end > file.size_bytes) {
-            return Err(file.damaged(FORMAT, "a column lies beyond its end"));
-        }
-        let chunks = file.store.get_ranges(&file.path, &ranges).await;
-        let chunks = chunks.map_err(|error| file.unreachable(error))?;
+        let chunks = fetch(file, stored, &self.leaves).await?;
         if let Some(coarse) = &self.coarse {
             Arc::clone(&self)
                 .decode(coarse, group.clone(), &chunks)?
                 .try_for_each(|it| it.map(drop))?;
+        } else if self.projection.scan.table.settings.is_inferred {
+            self.check_has_no_nanos(&group, &chunks)?;
         }
         Arc::clone(&self).decode(&self.levels, group, &chunks)
+    }
+
+    fn fetched<'a>(&'a self, group: &RowGroup, chunks: &'a [Bytes]) -> Fetched<'a> {
+        let Self { metadata, widened, leaves, .. } = self;
+        Fetched { file: metadata, group: metadata.row_group(group.index), widened, leaves, chunks }
+    }
+
+    fn check_has_no_nanos(&self, group: &RowGroup, chunks: &[Bytes]) -> Result<()> {
+        let file = &self.projection.scan.file;
+        let found = parsing(file, || int96::leaf_with_nanos(&self.fetched(group, chunks)))?;
+        let Some(leaf) = found else { return Ok(()) };
+        let (name, column) = (&file.name, self.widened.column(leaf).path().string());
+        let error = format!("{name}: `{column}` has nanoseconds, which TIMESTAMP(6) would cut");
+        Err(Error::data(error).with_help("declare the table, with TIMESTAMP(9) for that column"))
     }
 
     fn decode(
@@ -163,10 +198,8 @@ impl Reader {
         group: RowGroup,
         chunks: &[Bytes],
     ) -> Result<impl Iterator<Item = Result<Decoded>> + use<>> {
-        let Self { metadata, widened, leaves, projection: Projection { scan, .. }, .. } = &*self;
-        let stored = metadata.row_group(group.index);
-        let fetched = Fetched { file: metadata, group: stored, widened, leaves, chunks };
-        let (rows, all_rows) = (group.rows(), stored.num_rows() as usize);
+        let (scan, fetched) = (&self.projection.scan, self.fetched(&group, chunks));
+        let (rows, all_rows) = (group.rows(), fetched.group.num_rows() as usize);
         let batch_rows = scan.table.batch_rows.min(rows as usize).max(1);
         let selection = (rows < all_rows as u64)
             .then(|| RowSelection::from_consecutive_ranges(group.ranges.iter().cloned(), all_rows));

@@ -1,6 +1,5 @@
 //! Any other aggregate, a user's included, through its DataFusion `Accumulator`.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, new_empty_array};
@@ -10,6 +9,7 @@ use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
+use super::arrivals::Arrivals;
 use super::values::{Bytes, Codec};
 use super::{Fold, Removal};
 use crate::aggregate::Call;
@@ -30,7 +30,7 @@ pub(super) struct State {
     accumulator: Option<Box<dyn Accumulator>>,
     /// The state of the last accumulator, for the next to begin with.
     settled: Option<ByteBuf>,
-    rows: VecDeque<Bytes>,
+    rows: Arrivals,
     /// How many of `rows` the accumulator has seen.
     #[serde(skip)]
     seen: usize,
@@ -61,7 +61,9 @@ impl General {
             accumulator.merge_batch(&unpack_columns(&settled)?)?;
         }
         if state.seen < state.rows.len() {
-            accumulator.update_batch(&self.codec.decode(state.rows.range(state.seen..))?)?;
+            let unseen =
+                Vec::from_iter(state.rows.iter().rev().take(state.rows.len() - state.seen));
+            accumulator.update_batch(&self.codec.decode(unseen.into_iter().rev())?)?;
         }
         if !self.keeps_rows {
             state.rows.clear();
@@ -84,7 +86,7 @@ impl Fold for General {
         /// The most rows that wait to be aggregated together.
         const MAX_UNSEEN: usize = 1024;
 
-        state.rows.push_back(row.clone());
+        state.rows.push(row.clone());
         if state.rows.len() >= MAX_UNSEEN && !self.keeps_rows {
             self.caught_up(state)?;
         }
@@ -94,10 +96,9 @@ impl Fold for General {
     fn remove(&self, state: &mut State, row: &Bytes) -> Result<()> {
         if self.retracts {
             self.caught_up(state)?.retract_batch(&self.codec.decode([row])?)?;
-            state.rows.pop_front();
+            state.rows.remove(row);
             state.seen = state.rows.len();
-        } else if let Some(oldest) = state.rows.iter().position(|other| other == row) {
-            state.rows.remove(oldest);
+        } else if state.rows.remove(row) {
             (state.accumulator, state.seen) = (None, 0);
         }
         Ok(())

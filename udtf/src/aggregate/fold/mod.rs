@@ -5,6 +5,7 @@
 //! as a script of [`Op`]s or a [`Slide`], and each call then plays that script in a loop of its own, on values of
 //! its own type.
 
+mod arrivals;
 mod count;
 mod general;
 mod order_tree;
@@ -76,7 +77,7 @@ trait Fold: Send + 'static {
 }
 
 /// The player of an aggregate. It costs a constant or a logarithm for each row, except that
-/// [`General`] and [`InOrder`] may look at all the rows of a slot.
+/// [`General`] may look at all the rows of a slot.
 pub(crate) fn aggregate_player(call: &Call, removal: Removal) -> Result<Box<dyn Player>> {
     let function = call.function.fun().name();
     let is_plain = call.distinct.is_none() && call.function.order_bys().is_empty();

@@ -9,6 +9,7 @@ use arrow::datatypes::{DataType, Float32Type, Float64Type};
 use datafusion::common::{Result, ScalarValue};
 use serde::{Deserialize, Serialize};
 
+use super::arrivals::Arrivals;
 use super::values::{Bytes, Codec};
 use super::{Fold, Saved};
 
@@ -208,23 +209,21 @@ impl Choice for Last {
     }
 }
 
-/// The first or the last, where any value may be removed. As in Flink, its oldest copy goes.
+/// The first or the last, where any value may be removed.
 #[derive(Default, Serialize, Deserialize)]
-pub(super) struct InOrder<const IS_LAST: bool>(VecDeque<Bytes>);
+pub(super) struct InOrder<const IS_LAST: bool>(Arrivals);
 
 impl<const IS_LAST: bool> Choice for InOrder<IS_LAST> {
     fn add(&mut self, value: &Bytes) {
-        self.0.push_back(value.clone());
+        self.0.push(value.clone());
     }
 
     fn remove(&mut self, value: &Bytes) {
-        if let Some(oldest) = self.0.iter().position(|other| other == value) {
-            self.0.remove(oldest);
-        }
+        self.0.remove(value);
     }
 
     fn chosen(&self) -> Option<&Bytes> {
-        if IS_LAST { self.0.back() } else { self.0.front() }
+        if IS_LAST { self.0.iter().next_back() } else { self.0.iter().next() }
     }
 
     fn kept(&self) -> usize {

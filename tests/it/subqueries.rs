@@ -1,0 +1,61 @@
+//! Subqueries. `tests/conformance/cases/traps` has Flink's answers to more, and
+//! `tests/services/test_random_sql.py` compares random ones with DuckDB.
+
+use crate::sandbox::Sandbox;
+
+const TABLES: &str = "
+    CREATE VIEW a AS SELECT * FROM (VALUES (1, 1), (2, 2), (3, CAST(NULL AS INT)), (4, 9)) t (id, x);
+    CREATE VIEW b AS SELECT * FROM (VALUES (1, 1), (1, 4), (2, CAST(NULL AS INT))) t (id, y);";
+
+/// The values of `expr` for the rows of `a`.
+#[track_caller]
+fn values(expr: &str) -> String {
+    let select = format!("SELECT COALESCE(CAST({expr} AS STRING), 'null') FROM a ORDER BY id");
+    Sandbox::new().rows(&format!("{TABLES} {select}")).to_lowercase()
+}
+
+#[test]
+fn an_empty_group_has_the_results_of_no_rows() {
+    assert_eq!(values("(SELECT COUNT(*) FROM b WHERE b.id = a.id)"), "2 1 0 0");
+    assert_eq!(values("(SELECT COALESCE(SUM(y), -1) FROM b WHERE b.id = a.id)"), "5 -1 -1 -1");
+    assert_eq!(values("(SELECT AVG(y) * 2 FROM b WHERE b.id < a.id)"), "null 4 4 4");
+    assert_eq!(
+        values("(SELECT COUNT(*) FROM b WHERE b.id = a.id HAVING COUNT(*) < 2)"),
+        "null 1 0 0"
+    );
+}
+
+#[test]
+fn in_and_exists_are_values() {
+    assert_eq!(values("x IN (SELECT y FROM b)"), "true null null null");
+    assert_eq!(values("x NOT IN (SELECT y FROM b WHERE b.id = a.id)"), "false null true true");
+    assert_eq!(values("x NOT IN (SELECT y FROM b WHERE b.id < a.id)"), "true true null null");
+    assert_eq!(values("EXISTS (SELECT 1 FROM b WHERE y > x)"), "true true false false");
+    assert_eq!(values("x IN ((SELECT MAX(id) FROM b), 1)"), "true true null false");
+}
+
+#[test]
+fn a_limit_counts_for_each_outer_row() {
+    let expr = "(SELECT y FROM b WHERE b.id <= a.id AND y < x ORDER BY y DESC LIMIT 1)";
+    assert_eq!(values(expr), "null 1 null 4");
+}
+
+#[test]
+fn a_value_of_several_rows_is_an_error_only_where_it_is_used() {
+    assert_eq!(
+        values("CASE WHEN id > 1 THEN (SELECT b.id FROM b WHERE b.id = a.id) END"),
+        "null 2 null null"
+    );
+    let select = "SELECT (SELECT y FROM b WHERE b.id = a.id) FROM a";
+    Sandbox::new().refuses(&format!("{TABLES} {select}"), "stands for a value has 2 rows");
+}
+
+#[test]
+fn subqueries_nest_deep() {
+    let lower = |inner, _| format!("SELECT MAX(n) FROM t WHERE n < ({inner})");
+    let select = (0..25).fold("SELECT MAX(n) FROM t".to_owned(), lower);
+    let sandbox = Sandbox::new();
+    sandbox.write("n.csv", String::from_iter((1..=100).map(|n| format!("{n}\n"))));
+    let ddl = "CREATE TABLE t (n INT) WITH ('connector' = 'filesystem', 'path' = 'n.csv', 'format' = 'csv')";
+    assert_eq!(sandbox.rows(&format!("{ddl}; {select}")), "75");
+}
