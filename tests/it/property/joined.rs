@@ -1,5 +1,5 @@
 //! Top-N, deduplication, joins and unions. Where no row is late, the oracle is batch mode, in which
-//! DataFusion's own operators answer. Where some are, it is plain SQL over the windows' stored rows.
+//! sorts and regular joins answer. Where some are, it is plain SQL over the windows' stored rows.
 
 use proptest::collection::vec;
 use proptest::prelude::*;
