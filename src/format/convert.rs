@@ -126,6 +126,11 @@ impl Converter {
         use DataType::*;
         let from = array.data_type();
         let is_exact = |of: &DataType| of.is_integer() || of.is_decimal();
+        match from {
+            Decimal128(..) => check_digits(array.as_primitive::<Decimal128Type>())?,
+            Decimal256(..) => check_digits(array.as_primitive::<Decimal256Type>())?,
+            _ => {}
+        }
         match (from, to) {
             _ if from == to => Ok(Arc::clone(array)),
             (Null, _) => Ok(new_null_array(to, array.len())),
@@ -203,6 +208,7 @@ impl Converter {
         if !self.is_exact && declared.iter().all(|field| position(field).is_none()) {
             return Err(mismatch(row.data_type(), &DataType::Struct(declared.clone())));
         }
+        declared.iter().try_for_each(|field| check_is_unique(field.name(), &stored))?;
         let by_name = |field: &FieldRef| match position(field) {
             Some(at) => spelled(&columns[at], &stored[at], field.data_type()),
             None => new_null_array(field.data_type(), row.len()),
@@ -402,6 +408,29 @@ pub(crate) fn position_of(name: &str, stored: &Fields) -> Option<usize> {
             (0..stored.len()).filter(|&at| stored[at].name().eq_ignore_ascii_case(name));
         alike.next().filter(|_| alike.next().is_none())
     })
+}
+
+/// Refuses a name that two stored fields have.
+pub(crate) fn check_is_unique(name: &str, stored: &Fields) -> Converted<()> {
+    match stored.iter().filter(|field| field.name() == name).count() {
+        0 | 1 => Ok(()),
+        _ => Err(Misfit::new(None, Error::data("more than one has that name")).within(name)),
+    }
+}
+
+/// Refuses a decimal that is too long for its own type. Arrow would print only its first digits.
+fn check_digits<T: DecimalType>(decimals: &PrimitiveArray<T>) -> Converted<()> {
+    let precision = decimals.precision();
+    let fits = |value: T::Native| T::is_valid_decimal_precision(value, precision);
+    if decimals.values().iter().fold(true, |all_fit, value| all_fit & fits(*value)) {
+        return Ok(());
+    }
+    let Some(row) = decimals.iter().position(|value| value.is_some_and(|it| !fits(it))) else {
+        return Ok(());
+    };
+    let value = T::format_decimal(decimals.value(row), T::MAX_PRECISION, decimals.scale());
+    let error = format!("{value} has more than the {precision} digits that the file states");
+    Err(Misfit::new(Some(row), Error::data(error)))
 }
 
 fn retype<T: ArrowPrimitiveType>(array: PrimitiveArray<T>, to: &DataType) -> Converted {

@@ -4,6 +4,7 @@
 //! because Flink's DDL is like no other. Nothing in this module knows which tables exist: a
 //! [`Query`] lists the tables that it names, and is planned once the catalog has found them.
 
+mod brackets;
 mod constant;
 mod dialect;
 pub(crate) mod expr;

@@ -102,8 +102,9 @@ impl Query {
         let tables = survey.tables;
         let _ = VisitMut::visit(&mut ast, &mut FetchToLimit);
         lookup::mark_joins(&mut ast)?;
-        unnest::bracket(&mut ast);
+        super::brackets::bracket(&mut ast);
         names::name_columns(&mut ast);
+        super::subquery::several::select_rows(&mut ast)?;
         super::over::extend_windows(&mut ast)?;
         super::ttl::apply_hints(&mut ast, hints)?;
         windrow_udtf::rewrite_group_windows(&mut ast)?;

@@ -153,3 +153,11 @@ fn a_quoted_text_file_can_be_windowed() {
         assert_eq!(folder.run(&query).unwrap(), "window_end,total\n2026-01-01 00:01:00.000,3\n");
     }
 }
+
+/// The second input is ready long before the first.
+#[test]
+fn a_limit_takes_the_inputs_of_a_union_in_their_order() {
+    let folder = Folder::with(&[("a.csv", &format!("n\n{}2\n", "1\n".repeat(300_000)))]);
+    let union = "SELECT n FROM 'a.csv' WHERE n > 1 UNION ALL SELECT 3";
+    assert_eq!(folder.rows(&format!("SELECT * FROM ({union}) LIMIT 1")), "2");
+}

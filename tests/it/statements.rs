@@ -153,3 +153,28 @@ fn a_star_may_leave_out_the_database_of_its_table() {
         SELECT v.*, orders.id FROM ads.`v`, orders WHERE v.id = 2 AND orders.id = 1";
     assert_eq!(Sandbox::new().rows(sql), "2,Oslo,1");
 }
+
+#[test]
+fn using_merges_the_keys_of_each_join_in_turn() {
+    let view = |name, id| format!("CREATE VIEW {name} ({name}, id) AS VALUES ('{name}', {id});");
+    let views = [view("a", 1), view("b", 2), view("c", 2)].concat();
+    let joins = "FROM a FULL JOIN b USING (id) NATURAL FULL JOIN c";
+    let sandbox = Sandbox::new();
+    assert_eq!(
+        sandbox.csv(&format!("{views} SELECT * {joins} ORDER BY id")),
+        "id,a,b,c\n1,a,,\n2,,b,c\n"
+    );
+    assert_eq!(
+        sandbox.rows(&format!("{views} SELECT id * 2, a.id, c.* {joins} WHERE id > 1")),
+        "4,,c,2"
+    );
+    sandbox.refuses(
+        &format!("{views} SELECT * FROM a JOIN b USING (a)"),
+        "right side has no column `a`",
+    );
+}
+
+#[test]
+fn an_aggregate_of_an_aggregate_is_refused() {
+    Sandbox::new().refuses("SELECT SUM(MAX(id)) FROM orders", "cannot hold another aggregate");
+}

@@ -32,6 +32,17 @@ fn in_and_exists_are_values() {
     assert_eq!(values("x NOT IN (SELECT y FROM b WHERE b.id < a.id)"), "true true null null");
     assert_eq!(values("EXISTS (SELECT 1 FROM b WHERE y > x)"), "true true false false");
     assert_eq!(values("x IN ((SELECT MAX(id) FROM b), 1)"), "true true null false");
+    assert_eq!(values("x NOT IN ((SELECT MAX(id) FROM b) + 7, 1)"), "false true null false");
+    assert_eq!(values("x IN ((SELECT id FROM b) UNION (SELECT 9))"), "true true null true");
+}
+
+#[test]
+fn in_compares_several_columns_one_by_one() {
+    assert_eq!(values("(id, x) IN (SELECT id, y FROM b)"), "true null false false");
+    assert_eq!(
+        values("(x, id) NOT IN (SELECT y, id FROM b WHERE b.id < 2)"),
+        "false true true true"
+    );
 }
 
 #[test]

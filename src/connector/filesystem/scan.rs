@@ -21,7 +21,7 @@ use super::shape::{fold_of, shape_of};
 use super::{hive, listing};
 use crate::connector::TableSpec;
 use crate::error::{Error, Result};
-use crate::format::convert::{Converter, Misfit, Origin, position_of};
+use crate::format::convert::{Converter, Misfit, Origin, check_is_unique, position_of};
 use crate::format::uuid::spelled;
 use crate::options::nearest;
 use crate::types::zone::Zone;
@@ -233,6 +233,8 @@ impl FileScan {
         let positions: Vec<_> =
             self.wanted.iter().map(|of| position_of(of.name(), stored)).collect();
         for (field, position) in self.wanted.iter().zip(&positions) {
+            check_is_unique(field.name(), stored)
+                .map_err(|misfit| misfit.into_error().context(&self.file.name))?;
             if position.is_none() && !self.table.is_stored_somewhere(field.name()).await {
                 return Err(self.no_such_column(field.name(), stored));
             }

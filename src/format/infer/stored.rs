@@ -13,10 +13,7 @@ impl Shape {
         if let Some(row) = shape.as_row() {
             row.is_stored = true;
             for field in fields {
-                // Of two fields with one name, the first is read.
-                if let member @ Self::Unknown = row.member(field.name()) {
-                    *member = Self::of_field(field);
-                }
+                *row.member(field.name()) = Self::of_field(field);
             }
         }
         shape
@@ -27,6 +24,7 @@ impl Shape {
         match field.data_type() {
             Null => Self::Unknown,
             _ if is_uuid(field) => Self::Typed(SqlType::STRING),
+            RunEndEncoded(_, values) => Self::of_field(values),
             Struct(fields) => Self::of_fields(fields),
             List(of) | LargeList(of) | FixedSizeList(of, _) | ListView(of) | LargeListView(of) => {
                 Self::List(Box::new(Self::of_field(of)))

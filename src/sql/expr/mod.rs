@@ -35,6 +35,7 @@ mod syntax;
 #[cfg(test)]
 mod tests;
 mod time;
+mod using;
 
 use std::sync::Arc;
 
@@ -47,6 +48,7 @@ pub(crate) use self::relation::{finish, intervals_as_text};
 pub(crate) use self::rewrite::rewrite;
 pub(super) use self::syntax::function as function_call;
 pub(crate) use self::syntax::{binding, infix_precedence, parse_infix, parse_prefix};
+pub(super) use self::using::merging;
 use crate::error::Result;
 
 /// Teaches a session to plan what [`rewrite`] produces.
@@ -57,6 +59,7 @@ pub(crate) fn register(ctx: &SessionContext, functions: &Functions) -> Result<()
     state.register_udf(Arc::new(planner::arguments_function()))?;
     state.register_expr_planner(Arc::new(planner::CallPlanner(functions.clone())))?;
     state.register_relation_planner(Arc::new(relation::SetPlanner))?;
+    state.register_relation_planner(Arc::new(using::UsingPlanner))?;
     for aggregate in windrow_udtf::flink_aggregates() {
         state.register_udaf(aggregate)?;
     }

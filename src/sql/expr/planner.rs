@@ -1,7 +1,7 @@
 //! Takes calls back from DataFusion's planner, with their arguments typed, and binds them.
 
 use arrow::datatypes::DataType;
-use datafusion::common::{DFSchema, Diagnostic, SchemaError};
+use datafusion::common::{Column, DFSchema, Diagnostic, SchemaError};
 use datafusion::error::DataFusionError;
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr};
 use datafusion::logical_expr::{Expr, ExprSchemable, ScalarUDF, Volatility};
@@ -17,6 +17,13 @@ use crate::types::SqlType;
 
 /// The function that carries a call's arguments to the planner. No plan keeps it.
 pub(super) const ARGUMENTS: &str = "$args";
+
+/// Begins the table's name of a key that `JOIN … USING` has merged.
+pub(super) const MERGED: &str = "$using";
+
+pub(super) fn is_merged(column: &Column) -> bool {
+    column.relation.as_ref().is_some_and(|table| table.table().starts_with(MERGED))
+}
 
 pub(super) fn arguments_function() -> ScalarUDF {
     let site = Site::new(ARGUMENTS, datafusion::sql::sqlparser::tokenizer::Span::empty());
@@ -78,10 +85,17 @@ fn bind(
 }
 
 /// An expression with its type, in the one Arrow type that carries that SQL type.
-pub(super) fn typed(expr: Expr, schema: &DFSchema) -> Result<Typed, DataFusionError> {
+pub(super) fn typed(mut expr: Expr, schema: &DFSchema) -> Result<Typed, DataFusionError> {
     // DataFusion would walk the whole expression again, at every level of a long one.
     if let Some(kernel) = Kernel::of(&expr) {
         return Ok(Typed { of: kernel.returns().clone(), expr });
+    }
+    if let Expr::Column(bare @ Column { relation: None, .. }) = &mut expr {
+        let mut merged = schema.columns_with_unqualified_name(&bare.name);
+        merged.retain(is_merged);
+        if let [only] = &merged[..] {
+            bare.relation.clone_from(&only.relation);
+        }
     }
     let of = expr.get_type(schema).map_err(|error| unresolved(error, &expr))?;
     let carrier = SqlType::from_arrow(&of).map(|sql| sql.to_arrow());

@@ -24,6 +24,7 @@ use super::site::Site;
 use super::size;
 use crate::error::{Error, Result};
 use crate::sql::names::{query_of, select_all};
+use crate::sql::subquery::several::compared;
 use crate::types::{SqlType, type_name};
 
 /// The alias that marks a subquery as [`SetPlanner`]'s.
@@ -191,6 +192,7 @@ pub(crate) fn intervals_as_text(plan: LogicalPlan) -> Result<LogicalPlan> {
 
 /// Checks a planned query for what no single expression shows.
 pub(crate) fn finish(plan: LogicalPlan) -> Result<LogicalPlan> {
+    let plan = super::using::with_only_keys(plan)?;
     size::check_conditions(&plan)?;
     plan.apply_with_subqueries(|node| {
         if let LogicalPlan::Join(join) = node {
@@ -199,20 +201,46 @@ pub(crate) fn finish(plan: LogicalPlan) -> Result<LogicalPlan> {
                 check_keys(&left, &right.get_type(join.right.schema())?, "JOIN … USING")?;
             }
         }
+        if let LogicalPlan::Aggregate(aggregate) = node {
+            aggregate.aggr_expr.iter().try_for_each(check_is_not_nested)?;
+        }
         let mut schema = DFSchema::empty();
         node.inputs().iter().for_each(|input| schema.merge(input.schema()));
         node.apply_expressions(|expr| {
             expr.apply(|expr| {
-                if let Expr::InSubquery(test) = expr
-                    && let Some(found) = test.subquery.subquery.schema().fields().first()
-                {
-                    check_keys(&test.expr.get_type(&schema)?, found.data_type(), "IN (query)")?;
+                if let Expr::InSubquery(test) = expr {
+                    let (query, columns) =
+                        (&test.subquery.subquery, test.subquery.subquery.schema());
+                    let theirs = compared(columns.qualified_field(0).into(), columns, query)?;
+                    for (own, theirs) in
+                        compared(*test.expr.clone(), &schema, query)?.iter().zip(theirs)
+                    {
+                        check_keys(
+                            &own.get_type(&schema)?,
+                            &theirs.get_type(columns)?,
+                            "IN (query)",
+                        )?;
+                    }
                 }
                 Ok(TreeNodeRecursion::Continue)
             })
         })
     })?;
     super::function::pass_fractions(plan)
+}
+
+fn check_is_not_nested(call: &Expr) -> Result<()> {
+    let mut aggregates = 0;
+    call.apply(|part| {
+        aggregates +=
+            usize::from(matches!(part, Expr::AggregateFunction(_) | Expr::WindowFunction(_)));
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    match aggregates {
+        0 | 1 => Ok(()),
+        _ => Err(Error::script("an aggregate cannot hold another aggregate, or OVER")
+            .with_help("compute the inner one in a subquery")),
+    }
 }
 
 /// DataFusion compares these keys by its own rules, which are Flink's only for like types.

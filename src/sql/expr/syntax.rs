@@ -109,6 +109,8 @@ pub(crate) fn parse_infix(parser: &mut Parser, left: &Expr, precedence: u8) -> O
         return Some(between_symmetric(parser, left));
     } else if take(&["NOT", "BETWEEN", "SYMMETRIC"]) {
         between_symmetric(parser, left)
+    } else if is_at_list_in_brackets(parser) {
+        return Some(in_list(parser, left));
     } else if is_at_units_of_difference(parser) {
         return Some(difference(parser, left));
     } else if are_next(parser, &["OVERLAPS"]) {
@@ -117,6 +119,43 @@ pub(crate) fn parse_infix(parser: &mut Parser, left: &Expr, precedence: u8) -> O
         return None;
     };
     Some(negated.map(|expr| Expr::UnaryOp { op: UnaryOperator::Not, expr: Box::new(expr) }))
+}
+
+/// Whether `[NOT] IN ((…) …)` is next, with a list. sqlparser takes a first `(SELECT …)` for all of it.
+fn is_at_list_in_brackets(parser: &Parser) -> bool {
+    const AFTER_A_QUERY: [&str; 7] =
+        ["UNION", "INTERSECT", "EXCEPT", "ORDER", "LIMIT", "OFFSET", "FETCH"];
+
+    let Some(words) = [&["IN"][..], &["NOT", "IN"]].into_iter().find(|it| are_next(parser, it))
+    else {
+        return false;
+    };
+    let tokens = (parser.index()..).map(|at| &parser.token_at(at).token);
+    let tokens = tokens.take_while(|token| **token != Token::EOF);
+    let mut tokens = tokens.filter(|it| !matches!(it, Token::Whitespace(_))).skip(words.len());
+    if !tokens.by_ref().take(2).eq([&Token::LParen; 2]) {
+        return false;
+    }
+    let mut depth = 1;
+    tokens.find(|token| {
+        depth += i32::from(**token == Token::LParen) - i32::from(**token == Token::RParen);
+        depth == 0
+    });
+    match tokens.next() {
+        Some(Token::Word(word)) => {
+            !AFTER_A_QUERY.iter().any(|it| word.value.eq_ignore_ascii_case(it))
+        }
+        next => next != Some(&Token::RParen),
+    }
+}
+
+fn in_list(parser: &mut Parser, value: &Expr) -> Parsed {
+    let negated = parser.parse_keyword(Keyword::NOT);
+    parser.expect_keyword_is(Keyword::IN)?;
+    parser.expect_token(&Token::LParen)?;
+    let list = parser.parse_comma_separated(Parser::parse_expr)?;
+    parser.expect_token(&Token::RParen)?;
+    Ok(Expr::InList { expr: Box::new(value.clone()), list, negated })
 }
 
 fn are_next(parser: &Parser, words: &[&str]) -> bool {

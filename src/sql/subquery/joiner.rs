@@ -21,6 +21,7 @@ use super::outer::{
     Names, Outer, columns, copy, filtered, join, or_of_no_rows, outer_columns, project, substitute,
 };
 use super::pull_up::{Decorrelated, pull_up};
+use super::several::compared;
 use crate::error::Error;
 
 /// What matters of a truth value. IN needs a second join only to tell FALSE from NULL and from TRUE.
@@ -165,20 +166,23 @@ impl<'a> Joiner<'a> {
     /// A semi, anti or mark join with `plan`.
     fn join_by(&mut self, plan: &LogicalPlan, test: Test, kind: JoinType) -> Result<()> {
         let plan = if matches!(test, Test::Exists) { some_rows(plan, self)? } else { plan };
-        let outer = self.outer_of(plan);
+        let (outer, subquery) = (self.outer_of(plan), plan);
         let mut found = match pull_up(plan, &outer, self.names)? {
             Some(found) => found,
             None => over_domain(plan, &outer, &self.rows, self.names)?,
         };
         found.outputs.truncate(usize::from(!matches!(test, Test::Exists)));
         let Decorrelated { plan, mut outputs, conditions } = self.set_apart(found, &outer)?;
-        let test = match (test, outputs.pop()) {
-            (Test::Equals(value), Some(theirs)) => Some(value.eq(theirs)),
-            (Test::MayEqual(value), Some(theirs)) => Some(value.eq(theirs).is_not_false()),
-            _ => None,
-        };
-        self.joined =
-            join([self.joined.clone(), plan], kind, test.into_iter().chain(conditions).collect())?;
+        let mut terms = Vec::new();
+        if let (Test::Equals(value) | Test::MayEqual(value), Some(theirs)) = (&test, outputs.pop())
+        {
+            let own = compared(value.clone(), self.joined.schema(), subquery)?;
+            for (own, theirs) in own.into_iter().zip(compared(theirs, plan.schema(), subquery)?) {
+                let equal = own.eq(theirs);
+                terms.push(if let Test::Equals(_) = test { equal } else { equal.is_not_false() });
+            }
+        }
+        self.joined = join([self.joined.clone(), plan], kind, [terms, conditions].concat())?;
         Ok(())
     }
 

@@ -17,6 +17,7 @@ mod domain;
 mod joiner;
 mod outer;
 mod pull_up;
+pub(super) mod several;
 
 use std::sync::Arc;
 

@@ -101,3 +101,16 @@ fn int96_keeps_its_nanoseconds() {
     folder.write("later.parquet", file(&[1000, 1001]));
     folder.refuses("SELECT * FROM 'later.parquet'", &["`t` has nanoseconds", "TIMESTAMP(9)"]);
 }
+
+#[test]
+fn a_file_that_contradicts_itself_is_refused_where_that_matters() {
+    let long = Decimal128Array::from(vec![100, -11_697]).with_precision_and_scale(3, 2).unwrap();
+    let numbers = || Arc::new(Int32Array::from(vec![1, 2])) as ArrayRef;
+    let columns =
+        vec![("id", numbers()), ("n", numbers()), ("n", numbers()), ("x", Arc::new(long))];
+    let folder = Folder::with(&[]);
+    folder.write("a.parquet", parquet(columns, None));
+    assert_eq!(folder.rows("SELECT id FROM 'a.parquet'"), "1 2");
+    folder.refuses("SELECT n FROM 'a.parquet'", &["`n`: more than one has that name"]);
+    folder.refuses("SELECT x FROM 'a.parquet'", &["row 2", "-116.97 has more than the 3 digits"]);
+}

@@ -141,6 +141,12 @@ class Generator:
                 return f"({guard}) IS NOT TRUE OR {test}"
             return f"({guard}) IS TRUE AND {test}" if "kind" in guard else f"{guard} AND {test}"
 
+        def pair_in():
+            # DuckDB's rows are equal where both have NULL, so they are given none.
+            pair, rows = "COALESCE({}, 0), COALESCE({}, 1)", self.query(["int", "int"], [], 0)
+            ours, theirs = pair.format(part("int"), part("int")), pair.format("c0", "c1")
+            return f"({ours}) {negated}IN (SELECT {theirs} FROM ({rows}) AS two)"
+
         def inner():
             return self.condition(scope, depth - 1)
 
@@ -169,6 +175,7 @@ class Generator:
                 lambda: f"{negated}EXISTS ({self.query([of], outer, depth - 1)})",
                 lambda: f"{part()} {negated}IN ({self.query([of], outer, depth - 1)})",
             ] * 2
+            forms.append(pair_in)
         return f"({self.pick(forms)()})"
 
     def scalar_subquery(self, of, scope, depth):
@@ -202,6 +209,8 @@ class Generator:
         return f"{name} AS {alias}", columns, [alias]
 
     def source(self, outer, depth):
+        if depth == 2 and self.often(0.06):
+            return self.merged_source(outer)
         text, columns, tables = self.table(outer, depth)
         for _ in range(self.pick([0, 0, 1, 1, 2] if depth == 2 else [0, 0, 0, 1])):
             right, more, its_tables = self.table(outer, depth)
@@ -215,6 +224,18 @@ class Generator:
                 text += " ON " + " AND ".join(terms)
             columns, tables = both.own, both.tables
         return text, Scope(columns, outer, tables)
+
+    def merged_source(self, outer):
+        """Joins whose key has a bare name. Subqueries have tables of their own with that name."""
+        key = self.pick(["id", "i", "j"])
+        text, columns, tables = self.table(outer, 0)
+        for _ in range(self.pick([1, 1, 2])):
+            right, more, its_tables = self.table(outer, 0)
+            text += f" {self.pick(['', 'LEFT ', 'RIGHT ', 'FULL '])}JOIN {right} USING ({key})"
+            columns, tables = columns + more, tables + its_tables
+        # The engines differ on whether a bare key is the left one for the sake of GROUP BY.
+        columns = [column for column in columns if not column[0].endswith(f".{key}")]
+        return text, Scope(columns + [(key, "int")] * 3, outer, tables, False)
 
     def link(self, left, right):
         """Compares a value of one set of rows with one of another."""
@@ -233,17 +254,25 @@ class Generator:
         if keys is None and self.often(0.3):
             keys = self.pick([0, 1, 1, 1, 2])
         if keys is not None:
-            groups = self.chance.sample(scope.own, min(keys, len(scope.own)))
+            groups = sorted(set(self.chance.sample(scope.own, min(keys, len(scope.own)))))
             calls = [(self.aggregate(of, scope), of) for of in [*types, "int"]]
             listed = ", ".join(key for key, _ in groups)
+            is_rolled = groups and not outer and self.often(0.1)
             if groups:
-                is_rolled = not outer and self.often(0.1)
                 text += f" GROUP BY ROLLUP ({listed})" if is_rolled else f" GROUP BY {listed}"
             scope = Scope(groups + calls, outer, [], False)
+            # As in Flink, a rollup of no rows has no total.
+            guard = "«| AND COUNT(*) > 0»" if is_rolled else ""
             if self.often(0.25):
-                text += f" HAVING {self.condition(scope, 1)}"
+                text += f" HAVING {self.condition(scope, 1)}{guard}"
+            else:
+                text += guard.replace("AND", "HAVING")
             # With no keys, only a selected aggregate makes the query one that groups.
-            first = calls[0][0] if self.often(0.6) else f"COALESCE({calls[0][0]}, {self.value(types[0], scope, 1)})"
+            first = (
+                calls[0][0]
+                if self.often(0.6)
+                else f"COALESCE({calls[0][0]}, {self.value(types[0], scope, 1)})"
+            )
             values = [first] + [self.value(of, scope, 1) for of in types[1:]]
         else:
             values = [self.selected(of, scope, depth) for of in types]

@@ -1,8 +1,9 @@
 //! The physical operators. Most run once in every step, and keep their state outside the plan. The
-//! sort and the regular join run once, above the steps.
+//! sort, the regular join and `concat` run once, above the steps.
 
 mod aggregate;
 mod assign;
+mod concat;
 mod group;
 mod interleave;
 mod join;
@@ -18,6 +19,7 @@ mod spill;
 
 pub(crate) use aggregate::{Aggregation, WindowAggregateExec};
 pub(crate) use assign::WindowAssignExec;
+pub(crate) use concat::ConcatExec;
 pub(crate) use group::{Firing, Grouping, Trigger};
 pub(crate) use interleave::Interleave;
 pub(crate) use join::{

@@ -1,10 +1,14 @@
 //! A GROUP BY or DISTINCT, in one form whatever its syntax.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use datafusion::common::{Result, plan_err};
+use datafusion::functions_aggregate::count::count;
 use datafusion::logical_expr::utils::{grouping_set_to_exprlist, powerset};
-use datafusion::logical_expr::{self, Distinct, Expr, LogicalPlan};
+use datafusion::logical_expr::{
+    self, Aggregate, Distinct, Expr, Filter, LogicalPlan, Projection, ident, lit,
+};
 
 use crate::aggregate::GroupingSet;
 
@@ -104,6 +108,23 @@ impl std::fmt::Display for Groups {
         }
         write!(f, "aggregates=[{}]", list(&self.calls))
     }
+}
+
+/// `aggregate` without the total that DataFusion gives for grouping sets of no rows. Flink gives none,
+/// and neither does a changelog.
+pub(super) fn only_with_rows(aggregate: Aggregate) -> Result<LogicalPlan> {
+    const ROWS: &str = "$rows";
+
+    if !matches!(aggregate.group_expr[..], [Expr::GroupingSet(_), ..]) {
+        return Ok(LogicalPlan::Aggregate(aggregate));
+    }
+    let Aggregate { input, group_expr: keys, aggr_expr: mut calls, schema, .. } = aggregate;
+    calls.push(count(lit(1_i64)).alias(ROWS));
+    let counted = Arc::new(LogicalPlan::Aggregate(Aggregate::try_new(input, keys, calls)?));
+    let kept = LogicalPlan::Filter(Filter::try_new(ident(ROWS).gt(lit(0_i64)), counted)?);
+    let columns = kept.schema().columns().into_iter().take(schema.fields().len()).map(Expr::from);
+    Projection::try_new_with_schema(columns.collect(), Arc::new(kept), schema)
+        .map(LogicalPlan::Projection)
 }
 
 pub(super) fn list(exprs: &[Expr]) -> String {

@@ -12,7 +12,7 @@ use datafusion::logical_expr::execution_props::ExecutionProps;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 
-use super::groups::Groups;
+use super::groups::{Groups, only_with_rows};
 use super::joins::{self, Joining};
 use super::nodes::{
     GroupAggregate, InSteps, Once, TopN, WindowAggregate, WindowAssign, node_of, plan_of,
@@ -60,7 +60,7 @@ fn has_subquery(plan: &LogicalPlan) -> bool {
 /// What is known of the query that is split.
 #[derive(Clone, Copy)]
 pub(super) struct Splitter<'a> {
-    /// `None` for a query of a plain session, which keeps DataFusion's joins and sorts.
+    /// `None` for a query of a plain session, which keeps DataFusion's joins, sorts and unions.
     job: Option<&'a Settings>,
     props: &'a ExecutionProps,
 }
@@ -100,7 +100,7 @@ impl<'a> Splitter<'a> {
             LogicalPlan::Window(window) => !functions(window).all(is_ranking),
             _ if self.job.is_none() || has_subquery(&plan) => false,
             LogicalPlan::Join(join) => joins::is_ours(join),
-            other => matches!(other, LogicalPlan::Sort(_)),
+            other => matches!(other, LogicalPlan::Sort(_) | LogicalPlan::Union(_)),
         };
         let of_inputs = match &plan {
             LogicalPlan::Sort(_) => RowOrder::Any,
@@ -114,7 +114,11 @@ impl<'a> Splitter<'a> {
         let split = |order| move |input| self.split(input, order).map(Transformed::yes);
         let plan = self.short_circuited(plan)?.map_subqueries(split(RowOrder::Defined))?;
         let plan = plan.data.map_children(split(of_inputs))?.data;
-        Ok(if is_ours { plan_of(Once { plan, order }) } else { plan })
+        match plan {
+            _ if is_ours => Ok(plan_of(Once { plan, order })),
+            LogicalPlan::Aggregate(aggregate) if self.job.is_some() => only_with_rows(aggregate),
+            _ => Ok(plan),
+        }
     }
 
     /// Prepares the expressions at the root of `plan` for DataFusion's planner.

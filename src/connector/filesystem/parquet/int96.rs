@@ -22,7 +22,7 @@ pub(super) fn is_int96(schema: &SchemaDescriptor, leaf: usize) -> bool {
 /// The first of the fetched columns that has a value between two microseconds.
 pub(super) fn leaf_with_nanos(fetched: &Fetched) -> Result<Option<usize>> {
     let has_nanos = |value: &Int96| {
-        let nanos_of_day = u64::from(value.data()[1]) << 32 | u64::from(value.data()[0]);
+        let nanos_of_day = i64::from(value.data()[1]) << 32 | i64::from(value.data()[0]);
         nanos_of_day % 1000 != 0
     };
     for &leaf in fetched.leaves.iter().filter(|leaf| is_int96(fetched.widened, **leaf)) {

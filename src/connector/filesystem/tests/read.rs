@@ -227,7 +227,8 @@ async fn decimals_of_a_few_bytes_read_alike_with_a_dictionary_with_none_and_with
             column.close().unwrap();
             group.close().unwrap();
             let folder = folder_with(&[("a.parquet", writer.into_inner().unwrap())]);
-            let described = describe(folder.path().to_str().unwrap()).await.unwrap();
+            let described =
+                describe(folder.path().to_str().unwrap(), &Options::default()).await.unwrap();
             assert_eq!(
                 rows(&described).await,
                 expected,
@@ -257,8 +258,9 @@ async fn int96_spans_all_years() {
     );
     let error = failure(&table(&folder, "parquet", &[("ts", Timestamp(9))])).await;
     assert_says(error, "row 2: column `ts`: '0001-01-01 00:00:00.000000' cannot be read");
-    let described = describe(folder.path().to_str().unwrap()).await.unwrap();
-    assert_eq!(rows(&described).await[2], "9999-12-31 23:59:59.999999");
+    let described = describe(folder.path().to_str().unwrap(), &Options::default()).await.unwrap();
+    // No type holds both the years and the nanoseconds.
+    assert_says(failure(&described).await, "'0001-01-01 00:00:00.000000' cannot be read");
 }
 
 #[tokio::test]
@@ -293,7 +295,9 @@ async fn a_path_describes_itself() {
         ("groups.tsv", "Order\t\tMoney\nid\tcity\tamount\n1\tOslo\t2.5\n"),
         ("notes.txt", ""),
     ]);
-    let describe = async |name| describe(folder.path().join(name).to_str().unwrap()).await;
+    let describe = async |name| {
+        describe(folder.path().join(name).to_str().unwrap(), &Options::default()).await
+    };
     let columns = |table: &TableSpec| {
         let columns = table.columns.iter().map(|of| format!("{} {}", of.name, of.sql_type));
         columns.collect::<Vec<_>>().join(", ")

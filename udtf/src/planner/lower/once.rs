@@ -1,4 +1,4 @@
-//! Our operators among those that run once: the regular join, the sort, and OVER.
+//! Our operators among those that run once: the regular join, the sort, UNION ALL and OVER.
 
 use std::sync::Arc;
 
@@ -7,10 +7,11 @@ use datafusion::common::{Result, internal_err};
 use datafusion::logical_expr::{self, Join, LogicalPlan};
 use datafusion::physical_expr::create_physical_sort_exprs;
 use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::union::UnionExec;
 
 use super::Lowering;
 use super::join::describe;
-use crate::operator::{ExternalSortExec, RegularJoin, RegularJoinExec, Sort, Ties};
+use crate::operator::{ConcatExec, ExternalSortExec, RegularJoin, RegularJoinExec, Sort, Ties};
 use crate::planner::nodes::Once;
 use crate::step::{RowOrder, step_properties};
 
@@ -22,6 +23,9 @@ impl Lowering<'_> {
             (LogicalPlan::Window(window), [rows]) => self.sorted_over(window, Arc::clone(rows)),
             (LogicalPlan::Sort(sort), [rows]) => self.sort(sort, Arc::clone(rows)),
             (LogicalPlan::Join(join), [_, _]) => self.regular_join(join, inputs, node.order),
+            (LogicalPlan::Union(_), _) => {
+                Ok(Arc::new(ConcatExec::new(UnionExec::try_new(inputs.to_vec())?)))
+            }
             _ => internal_err!("{} is not ours to run", node.plan.display()),
         }
     }
