@@ -56,9 +56,9 @@ fn a_code_page_is_named_and_never_guessed() {
 
 #[test]
 fn a_column_that_is_not_used_blocks_nothing() {
-    let folder = Folder::with(&[("a.csv", "id,city,n\n1,Oslo,many\n")]);
+    let folder = Folder::with(&[("a.csv", "id,city,n,adedd,more\n1,Oslo,many,,\n")]);
     let ddl = table("id INT, city STRING, n INT, added DATE", "a.csv", "csv", "");
     assert_eq!(folder.rows(&format!("{ddl} SELECT id, city FROM t")), "1,Oslo");
     folder.refuses(&format!("{ddl} SELECT n FROM t"), &["many"]);
-    folder.refuses(&format!("{ddl} SELECT added FROM t"), &["no column `added`"]);
+    folder.refuses(&format!("{ddl} SELECT added FROM t"), &["no column `added`", "did you mean `adedd`?"]);
 }

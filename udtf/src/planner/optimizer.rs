@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use datafusion::common::tree_node::Transformed;
 use datafusion::common::{JoinType, NullEquality, Result};
+use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{Expr, Join, LogicalPlan, Operator, binary_expr};
 use datafusion::optimizer::extract_equijoin_predicate::ExtractEquijoinPredicate;
@@ -28,6 +29,8 @@ pub fn optimizer_rules() -> Vec<Rule> {
             }
             // Without its constant key, a GROUP BY gives a row even if it gets none.
             "eliminate_group_by_constant" => Vec::new(),
+            // They give two columns one name, and serve only scans that read single fields of a row.
+            "extract_leaf_expressions" | "push_down_leaf_projections" => Vec::new(),
             "extract_equijoin_predicate" | "eliminate_cross_join" => vec![null_safe, rule],
             "push_down_filter" => vec![rule, Arc::new(ExtractEquijoinPredicate::new())],
             _ => vec![rule],
@@ -61,7 +64,15 @@ impl OptimizerRule for ExprRule {
         plan: LogicalPlan,
         _: &dyn OptimizerConfig,
     ) -> Result<Transformed<LogicalPlan>> {
-        plan.map_expressions(self.rewrite)
+        // The name of a call spells out its FILTER.
+        let names = NamePreserver::new(&plan);
+        plan.map_expressions(|expr| match expr {
+            Expr::AggregateFunction(_) | Expr::WindowFunction(_) => {
+                let name = names.save(&expr);
+                Ok((self.rewrite)(expr)?.update_data(|it| name.restore(it)))
+            }
+            other => (self.rewrite)(other),
+        })
     }
 }
 

@@ -29,8 +29,7 @@ impl fmt::Debug for ExternalSortExec {
 
 impl DisplayAs for ExternalSortExec {
     fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
-        let keys = Vec::from_iter(self.sort.keys.iter().map(ToString::to_string));
-        write!(f, "{}: keys=[{}]", self.name(), keys.join(", "))?;
+        write!(f, "{}: keys=[{}]", self.name(), self.sort.description)?;
         self.sort.fetch.map_or(Ok(()), |fetch| write!(f, ", fetch={fetch}"))
     }
 }

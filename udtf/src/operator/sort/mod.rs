@@ -41,6 +41,7 @@ pub(crate) enum Ties {
 pub(crate) struct Sort {
     schema: SchemaRef,
     keys: Vec<Arc<dyn PhysicalExpr>>,
+    description: String,
     ties: Ties,
     /// The most rows that are wanted.
     fetch: Option<usize>,
@@ -77,6 +78,7 @@ impl Sort {
         }
         Ok(Self {
             keys: order.iter().map(|key| Arc::clone(&key.expr)).collect(),
+            description: Vec::from_iter(order.iter().map(ToString::to_string)).join(", "),
             row_format: RowFormat::new(fields)?,
             places: places.into_iter().flatten().collect(),
             schema,
