@@ -117,10 +117,16 @@ async fn fault_of(
     prepare(&mut session).unwrap();
     match (run(&script, session, asked).await, words) {
         (Ok(_), Some(_)) => Some("it ran, and should have been refused".to_owned()),
-        (Ok(answer), None) => answer.difference(&Answer::recorded(case)),
+        (Ok(answer), None) => answer.difference(&Answer::recorded(case), has_types(case)),
         (Err(error), Some(words)) if mentions(&script, &error, words) => None,
         (Err(error), _) => Some(format!("failed: {error}")),
     }
+}
+
+/// Where Flink cannot read a file, it was given the rows as VALUES, whose types are not the file's.
+fn has_types(case: &Path) -> bool {
+    let for_flink = fs::read_to_string(case.with_extension("flink.sql"));
+    !for_flink.is_ok_and(|text| text.starts_with("-- Flink cannot read this"))
 }
 
 /// Whether an error is about the script's mistake, and has all the `words` outside what it quotes.
@@ -219,8 +225,9 @@ impl Answer {
         Self::new(columns, serde_json::from_value(recorded["rows"].take()).unwrap())
     }
 
-    fn difference(&self, expected: &Self) -> Option<String> {
-        if self.columns != expected.columns {
+    fn difference(&self, expected: &Self, with_types: bool) -> Option<String> {
+        let names = |of: &Self| Vec::from_iter(of.columns.iter().map(|it| it.0.clone()));
+        if names(self) != names(expected) || (with_types && self.columns != expected.columns) {
             return Some(format!("columns {:?}, expected {:?}", self.columns, expected.columns));
         }
         let counts = format!("{} rows, expected {}", self.rows.len(), expected.rows.len());

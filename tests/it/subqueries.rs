@@ -70,3 +70,13 @@ fn subqueries_nest_deep() {
     let ddl = "CREATE TABLE t (n INT) WITH ('connector' = 'filesystem', 'path' = 'n.csv', 'format' = 'csv')";
     assert_eq!(sandbox.rows(&format!("{ddl}; {select}")), "75");
 }
+
+#[test]
+fn keys_of_different_types_compare_as_with_equals() {
+    assert_eq!(values("id IN (SELECT CAST(y AS DOUBLE) / 2 FROM b)"), "null true null null");
+    assert_eq!(values("id IN (SELECT y * 0.75 FROM b WHERE y > 0)"), "false false true false");
+    let using = "SELECT id FROM a JOIN (SELECT CAST(y AS DOUBLE) / 2 AS id FROM b) c USING (id)";
+    assert_eq!(Sandbox::new().rows(&format!("{TABLES} {using}")), "2.0");
+    let select = "SELECT * FROM a WHERE id IN (SELECT CAST(y AS STRING) FROM b)";
+    Sandbox::new().refuses(&format!("{TABLES} {select}"), "cannot compare INT with STRING");
+}

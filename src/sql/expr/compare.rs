@@ -1,19 +1,21 @@
 //! Comparisons. Those of a column with a literal stay DataFusion's own, so that they push down.
 
 use arrow::datatypes::{DataType, Decimal128Type, TimeUnit};
-use datafusion::common::ScalarValue;
-use datafusion::logical_expr::{Expr, Like, Operator, binary_expr, lit, when};
+use datafusion::common::{DFSchema, ScalarValue};
+use datafusion::logical_expr::{Expr, ExprSchemable, Like, Operator, binary_expr, lit, when};
+use datafusion::sql::sqlparser::tokenizer::Span;
 
 use super::arithmetic::add;
 use super::call::{Call, Param, Typed, sql_name};
 use super::common_type::{common_type, unify};
 use super::decimal::{MAX_PRECISION, Shape};
 use super::interval;
+use super::planner::typed;
 use super::rows::Cell;
 use super::site::Site;
 use super::size;
 use crate::error::{Error, Result};
-use crate::types::UTC;
+use crate::types::{SqlType, UTC};
 
 pub(super) fn binary(call: Call) -> Result<Typed> {
     let op = match call.name {
@@ -108,6 +110,21 @@ pub(super) fn compare(left: Typed, op: Operator, right: Typed, site: &Site) -> R
         return floats(left, op, right, site);
     }
     Ok(Typed::boolean(binary_expr(left.expr, op, right.expr)))
+}
+
+/// Two keys of a join, each with the rows that it reads, in types that DataFusion compares as Flink does.
+pub(in crate::sql) fn join_keys(keys: [(Expr, &DFSchema); 2], clause: &str) -> Result<[Expr; 2]> {
+    let [(left, ours), (right, theirs)] = keys;
+    let types = [left.get_type(ours)?, right.get_type(theirs)?];
+    if SqlType::from_arrow(&types[0]) == SqlType::from_arrow(&types[1])
+        || types.iter().all(DataType::is_integer)
+    {
+        return Ok([left, right]);
+    }
+    let site = &Site::new(clause, Span::empty());
+    let keys = comparable(vec![typed(left, ours)?, typed(right, theirs)?], site);
+    let keys = keys.map_err(|error| error.context(clause))?;
+    Ok(Call::new(clause, keys, site).into_args()?.map(|key: Typed| key.expr))
 }
 
 /// Converts values to one type in which all compare exactly. If the literals fit the type of the

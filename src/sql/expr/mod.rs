@@ -43,6 +43,7 @@ use datafusion::execution::FunctionRegistry;
 use datafusion::prelude::SessionContext;
 
 pub(crate) use self::assignment::Assignment;
+pub(super) use self::compare::join_keys;
 pub(crate) use self::function::{Body, Functions, UserFunction};
 pub(crate) use self::relation::{finish, intervals_as_text};
 pub(crate) use self::rewrite::rewrite;

@@ -1,5 +1,4 @@
-//! Where the columns of several rows or queries meet: VALUES, set operations, `IN (query)` and
-//! `JOIN … USING`.
+//! Where the columns of several rows or queries meet: VALUES and set operations.
 
 use std::mem::replace;
 
@@ -10,7 +9,7 @@ use datafusion::error::DataFusionError;
 use datafusion::logical_expr::planner::{
     PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning,
 };
-use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 use datafusion::sql::sqlparser::ast::{
     self, Ident, SetExpr, SetOperator, SetQuantifier, Spanned, TableFactor,
 };
@@ -24,8 +23,6 @@ use super::site::Site;
 use super::size;
 use crate::error::{Error, Result};
 use crate::sql::names::{query_of, select_all};
-use crate::sql::subquery::several::compared;
-use crate::types::{SqlType, type_name};
 
 /// The alias that marks a subquery as [`SetPlanner`]'s.
 const MARK: &str = "$set";
@@ -195,36 +192,10 @@ pub(crate) fn finish(plan: LogicalPlan) -> Result<LogicalPlan> {
     let plan = super::using::with_only_keys(plan)?;
     size::check_conditions(&plan)?;
     plan.apply_with_subqueries(|node| {
-        if let LogicalPlan::Join(join) = node {
-            for (left, right) in &join.on {
-                let left = left.get_type(join.left.schema())?;
-                check_keys(&left, &right.get_type(join.right.schema())?, "JOIN … USING")?;
-            }
-        }
         if let LogicalPlan::Aggregate(aggregate) = node {
             aggregate.aggr_expr.iter().try_for_each(check_is_not_nested)?;
         }
-        let mut schema = DFSchema::empty();
-        node.inputs().iter().for_each(|input| schema.merge(input.schema()));
-        node.apply_expressions(|expr| {
-            expr.apply(|expr| {
-                if let Expr::InSubquery(test) = expr {
-                    let (query, columns) =
-                        (&test.subquery.subquery, test.subquery.subquery.schema());
-                    let theirs = compared(columns.qualified_field(0).into(), columns, query)?;
-                    for (own, theirs) in
-                        compared(*test.expr.clone(), &schema, query)?.iter().zip(theirs)
-                    {
-                        check_keys(
-                            &own.get_type(&schema)?,
-                            &theirs.get_type(columns)?,
-                            "IN (query)",
-                        )?;
-                    }
-                }
-                Ok(TreeNodeRecursion::Continue)
-            })
-        })
+        Ok(TreeNodeRecursion::Continue)
     })?;
     super::function::pass_fractions(plan)
 }
@@ -241,16 +212,4 @@ fn check_is_not_nested(call: &Expr) -> Result<()> {
         _ => Err(Error::script("an aggregate cannot hold another aggregate, or OVER")
             .with_help("compute the inner one in a subquery")),
     }
-}
-
-/// DataFusion compares these keys by its own rules, which are Flink's only for like types.
-fn check_keys(left: &DataType, right: &DataType, clause: &str) -> Result<()> {
-    let is_exact = |of: &DataType| of.is_integer() || of.is_decimal();
-    let same = SqlType::from_arrow(left) == SqlType::from_arrow(right);
-    if same || (is_exact(left) && is_exact(right)) {
-        return Ok(());
-    }
-    let (left, right) = (type_name(left), type_name(right));
-    Err(Error::unsupported(format!("{clause} between {left} and {right} is not supported"))
-        .with_help("CAST one side to the other's type"))
 }

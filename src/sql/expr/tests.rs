@@ -200,7 +200,6 @@ async fn mistakes_are_refused_at_their_place() {
         ("PRINTF('%g', d)", "PRINTF('%g', d)", "the format '%g' is not supported"),
         ("ENCODE(s, 'GBK')", "ENCODE(s, 'GBK')", "'GBK' is not supported"),
         ("PERCENTILE(i, d)", "PERCENTILE(i, d)", "must be a literal"),
-        ("i IN (SELECT s FROM t)", "", "between INT and STRING"),
     ] {
         let sql = format!("SELECT {expr} FROM t");
         let error = plan(&sql).await.expect_err(expr);

@@ -4,6 +4,7 @@
 //! Here the merged keys are further columns, before all the others and under a table's name of their own.
 
 use std::collections::BTreeSet;
+use std::mem::take;
 use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TransformedResult};
@@ -17,6 +18,7 @@ use datafusion::sql::sqlparser::ast::{self, JoinConstraint, JoinOperator, Spanne
 use datafusion::sql::sqlparser::tokenizer;
 
 use super::common_type::unify;
+use super::compare::join_keys;
 use super::planner::{MERGED, is_merged, typed};
 use super::site::Site;
 use crate::error::Error;
@@ -109,15 +111,14 @@ fn merged(
     let table = TableReference::bare(format!("{MERGED}{}:{}", place.line, place.column));
     let mut columns = Vec::new();
     for [left, right] in keys {
+        let both = [left, right].map(|key| typed(key.clone().into(), &join.schema));
+        let both = unify(both.into_iter().collect::<Result<_>>()?, site)
+            .map_err(|error| site.locate(error.context(format!("the key `{}`", left.name))))?;
+        let (ours, theirs) = (both[0].expr.clone(), both[1].expr.clone());
         let value = match kind {
-            JoinType::Right => right.clone().into(),
-            JoinType::Full => {
-                let both = [left, right].map(|key| typed(key.clone().into(), &join.schema));
-                let both = unify(both.into_iter().collect::<Result<_>>()?, site)?;
-                let (left, right) = (both[0].expr.clone(), both[1].expr.clone());
-                when(left.clone().is_null(), right).otherwise(left)?
-            }
-            _ => Expr::Column(left.clone()),
+            JoinType::Right => theirs,
+            JoinType::Full => when(ours.clone().is_null(), theirs).otherwise(ours)?,
+            _ => ours,
         };
         columns.push(value.alias_qualified(Some(table.clone()), &left.name));
         // Of the columns in a join's `on` that have one name, DataFusion gives only the first for `*`.
@@ -130,11 +131,16 @@ fn merged(
     Projection::try_new(columns, Arc::new(LogicalPlan::Join(join))).map(LogicalPlan::Projection)
 }
 
-/// A planned query, without the pairs that stand in `on` only for the sake of `*`.
+/// A planned query, with keys that compare, and without the pairs that stand in `on` only for the sake of `*`.
 pub(super) fn with_only_keys(plan: LogicalPlan) -> Result<LogicalPlan> {
     plan.transform_up_with_subqueries(|node| match node {
         LogicalPlan::Join(mut join) if join.join_constraint == common::JoinConstraint::Using => {
             join.on.retain(|(left, right)| left != right);
+            for (left, right) in &mut join.on {
+                let keys =
+                    [(take(left), &**join.left.schema()), (take(right), &**join.right.schema())];
+                [*left, *right] = join_keys(keys, "USING")?;
+            }
             join.join_constraint = common::JoinConstraint::On;
             Ok(Transformed::yes(LogicalPlan::Join(join)))
         }

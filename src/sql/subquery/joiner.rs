@@ -23,6 +23,7 @@ use super::outer::{
 use super::pull_up::{Decorrelated, pull_up};
 use super::several::compared;
 use crate::error::Error;
+use crate::sql::expr::join_keys;
 
 /// What matters of a truth value. IN needs a second join only to tell FALSE from NULL and from TRUE.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -178,6 +179,8 @@ impl<'a> Joiner<'a> {
         {
             let own = compared(value.clone(), self.joined.schema(), subquery)?;
             for (own, theirs) in own.into_iter().zip(compared(theirs, plan.schema(), subquery)?) {
+                let keys = [(own, &**self.joined.schema()), (theirs, &**plan.schema())];
+                let [own, theirs] = join_keys(keys, "IN (query)")?;
                 let equal = own.eq(theirs);
                 terms.push(if let Test::Equals(_) = test { equal } else { equal.is_not_false() });
             }

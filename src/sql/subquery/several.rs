@@ -45,7 +45,7 @@ fn select_row(query: &mut Box<ast::Query>, width: usize) -> Result<()> {
 }
 
 /// What IN compares of `value`, which is over `schema`: itself, or its fields if `subquery` is one of those.
-pub(in crate::sql) fn compared(
+pub(super) fn compared(
     value: Expr,
     schema: &DFSchema,
     subquery: &LogicalPlan,

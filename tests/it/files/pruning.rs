@@ -56,6 +56,10 @@ fn statistics_rule_out_row_groups_and_pages() {
     let sum = table("n BIGINT, odd INT", "a.parquet", "parquet", "") + "SELECT SUM(odd) FROM t";
     assert_eq!(folder.rows(&format!("{sum} WHERE n BETWEEN 243 AND 255")), "13");
     folder.refuses(&format!("{sum} WHERE n BETWEEN 243 AND 265"), &["a.parquet, row 261"]);
+
+    let timed = "n BIGINT, odd INT, ts AS TO_TIMESTAMP_LTZ(n, 0), WATERMARK FOR ts AS ts";
+    let timed = table(timed, "a.parquet", "parquet", "");
+    assert_eq!(folder.rows(&format!("{timed} SELECT odd FROM t WHERE n = 250")), "1");
 }
 
 #[test]
@@ -78,4 +82,19 @@ fn rows_that_move_the_watermark_are_read() {
         FROM TABLE(TUMBLE(TABLE t, DESCRIPTOR(ts), INTERVAL '1' MINUTE)) WHERE n >= 10
         GROUP BY window_start, window_end";
     assert_eq!(folder.rows(&(table(columns, "a.parquet", "parquet", "") + select)), "20,10");
+}
+
+/// Row 10 arrives after the other file's rows, because of the page before it.
+#[test]
+fn rows_arrive_in_the_same_order_with_a_filter() {
+    let folder = in_small_pages(vec![("n", Arc::new(Int64Array::from_iter_values(0..20)))]);
+    let first = std::fs::read(folder.0.path().join("a.parquet")).unwrap();
+    folder.write("in/a.parquet", first);
+    folder.write(
+        "in/b.parquet",
+        parquet(vec![("n", Arc::new(Int64Array::from(vec![-2, -1])))], None),
+    );
+    let columns = "n BIGINT, ts AS TO_TIMESTAMP_LTZ(n, 0), WATERMARK FOR ts AS ts";
+    let select = "SELECT n FROM t WHERE n < 0 OR n = 10";
+    assert_eq!(folder.rows(&(table(columns, "in", "parquet", "") + select)), "-2 -1 10");
 }

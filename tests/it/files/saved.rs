@@ -60,5 +60,8 @@ fn a_column_that_is_not_used_blocks_nothing() {
     let ddl = table("id INT, city STRING, n INT, added DATE", "a.csv", "csv", "");
     assert_eq!(folder.rows(&format!("{ddl} SELECT id, city FROM t")), "1,Oslo");
     folder.refuses(&format!("{ddl} SELECT n FROM t"), &["many"]);
-    folder.refuses(&format!("{ddl} SELECT added FROM t"), &["no column `added`", "did you mean `adedd`?"]);
+    folder.refuses(
+        &format!("{ddl} SELECT added FROM t"),
+        &["no column `added`", "did you mean `adedd`?"],
+    );
 }

@@ -119,9 +119,12 @@ class Generator:
         def part(its=of):
             return self.value(its, scope, depth - 1)
 
-        def compared():
+        def comparable():
             numbers = ["int", "decimal", "double"]
-            other = self.pick(numbers) if of in numbers and self.often(0.2) else of
+            return self.pick(numbers) if of in numbers and self.often(0.2) else of
+
+        def compared():
+            other = comparable()
             right = self.literal(other) if self.often(0.4) else part(other)
             return f"{part()} {self.pick(COMPARISONS)} {right}"
 
@@ -173,7 +176,7 @@ class Generator:
             outer = scope.own + scope.outer
             forms += [
                 lambda: f"{negated}EXISTS ({self.query([of], outer, depth - 1)})",
-                lambda: f"{part()} {negated}IN ({self.query([of], outer, depth - 1)})",
+                lambda: f"{part()} {negated}IN ({self.query([comparable()], outer, depth - 1)})",
             ] * 2
             forms.append(pair_in)
         return f"({self.pick(forms)()})"

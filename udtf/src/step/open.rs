@@ -32,6 +32,15 @@ pub(crate) enum Lateness {
     Exact,
 }
 
+/// What counts on the watermarks of a table's partitions.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum WatermarkUse {
+    None,
+    /// Only the order in which their rows are merged.
+    Order,
+    Operators,
+}
+
 /// What a plan needs of a [`StreamTable`].
 pub(crate) struct Request {
     pub(crate) columns: Vec<usize>,
@@ -100,9 +109,15 @@ impl StreamTable {
             None => {
                 let own = std::slice::from_ref(&request.filters);
                 let readers = shared.of(self).map_or(own, |scan| &scan.readers);
-                let is_timed = request.lateness != Lateness::Ignored || readers.len() > 1;
-                self.plan_feed(&columns, (self.filters_of(readers), is_timed), keys, session)
-                    .await?
+                let usage = match request.order {
+                    _ if self.watermark.is_none() => WatermarkUse::None,
+                    _ if request.lateness != Lateness::Ignored || readers.len() > 1 => {
+                        WatermarkUse::Operators
+                    }
+                    RowOrder::Defined => WatermarkUse::Order,
+                    RowOrder::Any => WatermarkUse::None,
+                };
+                self.plan_feed(&columns, (self.filters_of(readers), usage), keys, session).await?
             }
         };
         let is_marked = request.lateness != Lateness::Ignored;
@@ -138,11 +153,10 @@ impl StreamTable {
         Ok(ChunkExec::new(input, Arc::new(Schema::new(fields)), description))
     }
 
-    /// The feed `is_timed` if an operator may take its watermark.
     async fn plan_feed(
         &self,
         requested: &[usize],
-        (filters, is_timed): (Filters, bool),
+        (filters, usage): (Filters, WatermarkUse),
         keys: Positions,
         session: &dyn Session,
     ) -> Result<FeedPlan> {
@@ -153,19 +167,25 @@ impl StreamTable {
         let event_time = self.describe_event_time(session)?;
         let stored = DFSchema::try_from(self.source.schema())?;
         let may_skip_partitions = !settings.is_saved && self.source.is_bounded();
-        let scan = Scan {
+        let mut scan = Scan {
             event_time,
             idle_timeout,
             filter: filters.all.map(|it| plan_filter(&it, &stored, session)).transpose()?,
             may_skip_partitions,
-            may_skip_rows: may_skip_partitions && !(is_timed && self.watermark.is_some()),
+            may_skip_rows: may_skip_partitions && usage == WatermarkUse::None,
             ..self.scan_for(&needed, keys, &settings)?
         };
         let follower = self.source.follower(&scan, session)?;
-        let partitions = match follower {
+        let mut partitions = match follower {
             Some(_) => Vec::new(),
             None => self.source.partitions(&scan, session).await?,
         };
+        // A single partition has its order without a watermark.
+        let may_skip = may_skip_partitions && scan.filter.is_some() && usage == WatermarkUse::Order;
+        if may_skip && partitions.len() == 1 {
+            scan.may_skip_rows = true;
+            partitions = self.source.partitions(&scan, session).await?;
+        }
         let size_bytes: Option<u64> = partitions.iter().map(|p| p.size_bytes()).sum();
         let size_bytes = size_bytes.filter(|_| follower.is_none());
         settings.monitor.update(|progress| {

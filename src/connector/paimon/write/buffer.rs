@@ -204,7 +204,8 @@ fn hashes(rows: &RecordBatch, names: &[String]) -> Result<Vec<u64>> {
     Ok(hashes)
 }
 
-/// Ends a portion when it has `max_bytes`, or would get more than `max_groups`.
+/// Ends a portion when it has `max_bytes`, or would get more than `max_groups`. A group begins only
+/// where there is room for a file of a useful size.
 fn portions(
     sorted: impl Iterator<Item = Result<PartitionRows>>,
     max_groups: usize,
@@ -215,7 +216,12 @@ fn portions(
         let (mut portion, mut size_bytes, mut groups, mut last) = (Vec::new(), 0, 0, None);
         while let Some(next) = sorted.next_if(|next| {
             let is_new = next.as_ref().is_ok_and(|it| Some(it.partition) != last);
-            last.is_none() || (size_bytes < max_bytes && !(is_new && groups == max_groups))
+            let room_bytes = max_bytes.saturating_sub(size_bytes);
+            match is_new {
+                _ if last.is_none() => true,
+                true => groups < max_groups && room_bytes >= max_bytes / SPILLED_FILES_PER_BUFFER,
+                false => room_bytes > 0,
+            }
         }) {
             let next = match next {
                 Ok(next) => next,
