@@ -165,7 +165,9 @@ impl From<DataFusionError> for Error {
         match first.diagnostic() {
             Some(diagnostic) => {
                 let notes = diagnostic.notes.iter().map(|note| safe(&note.message));
-                let helps = diagnostic.helps.iter().map(|help| safe(&help.message));
+                // Flink has no ANY_VALUE.
+                let helps = diagnostic.helps.iter();
+                let helps = helps.map(|help| safe(help.message.replace("ANY_VALUE(", "MAX(")));
                 let help = notes.chain(helps).collect();
                 Self { help, span: diagnostic.span, ..Self::new(kind, &diagnostic.message) }
             }

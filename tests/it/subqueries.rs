@@ -80,3 +80,10 @@ fn keys_of_different_types_compare_as_with_equals() {
     let select = "SELECT * FROM a WHERE id IN (SELECT CAST(y AS STRING) FROM b)";
     Sandbox::new().refuses(&format!("{TABLES} {select}"), "cannot compare INT with STRING");
 }
+
+#[test]
+fn order_by_reads_a_column_that_is_not_selected() {
+    let select =
+        "SELECT x FROM a ORDER BY (SELECT COUNT(*) FROM b WHERE b.id = a.id), x DESC LIMIT 1";
+    assert_eq!(Sandbox::new().rows(&format!("{TABLES} {select}")), "9");
+}

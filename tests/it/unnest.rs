@@ -38,7 +38,7 @@ fn mistakes_are_refused_with_their_cause() {
         ("orders, UNNEST(citty)", "no column `citty`"),
         ("orders, UNNEST(MAP[1, 2]) AS u (k)", "2 columns, but the list names 1"),
         ("orders, UNNEST(MAP[1, 2]) AS u (k, k)", "two columns are called `k`"),
-        ("orders JOIN UNNEST(ARRAY[1]) AS u ON id", "ON needs a BOOLEAN"),
+        ("orders JOIN UNNEST(ARRAY[1]) AS u ON id", "ON takes (BOOLEAN)"),
         ("orders FULL JOIN UNNEST(ARRAY[1]) AS u ON TRUE", "other than CROSS, INNER or LEFT"),
         ("orders JOIN UNNEST(ARRAY[1]) AS u (id) USING (id)", "USING"),
         ("orders WHERE EXISTS (SELECT * FROM UNNEST(ARRAY[id]))", "outer query"),

@@ -33,6 +33,12 @@ pub(super) fn binary(call: Call) -> Result<Typed> {
     compare(left, op, right, site)
 }
 
+/// What must be a truth value. It follows the name of the clause or operator that takes it.
+pub(super) fn condition(mut call: Call) -> Result<Typed> {
+    let (taker, site) = (call.constant_text(0)?.to_owned(), call.site);
+    Ok(Call::new(&taker, call.args.split_off(1), site).takes(&[Param::Boolean])?.args.remove(0))
+}
+
 pub(super) fn between(call: Call) -> Result<Typed> {
     let site = call.site;
     let [value, low, high] = call.into_args()?;

@@ -20,6 +20,7 @@ mod call;
 mod cast;
 mod common_type;
 mod compare;
+mod condition;
 mod decimal;
 mod function;
 mod interval;

@@ -5,24 +5,36 @@ use datafusion::common::{Column, DFSchema, Diagnostic, SchemaError};
 use datafusion::error::DataFusionError;
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr};
 use datafusion::logical_expr::{Expr, ExprSchemable, ScalarUDF, Volatility};
-use datafusion::sql::sqlparser::ast::BinaryOperator;
+use datafusion::sql::sqlparser::ast::{self, BinaryOperator};
 
 use super::call::{Call, Typed};
 use super::function::{self, Functions, Kind};
 use super::kernel::Kernel;
 use super::site::Site;
-use super::size;
+use super::{size, syntax};
 use crate::error::{Error, ErrorKind, Result};
 use crate::types::SqlType;
 
 /// The function that carries a call's arguments to the planner. No plan keeps it.
-pub(super) const ARGUMENTS: &str = "$args";
+const ARGUMENTS: &str = "$args";
 
 /// Begins the table's name of a key that `JOIN … USING` has merged.
 pub(super) const MERGED: &str = "$using";
 
 pub(super) fn is_merged(column: &Column) -> bool {
     column.relation.as_ref().is_some_and(|table| table.table().starts_with(MERGED))
+}
+
+pub(super) fn call(
+    name: &str,
+    args: impl IntoIterator<Item = ast::Expr>,
+    site: &Site,
+) -> ast::Expr {
+    ast::Expr::BinaryOp {
+        left: Box::new(syntax::function(ast::Ident::new(ARGUMENTS), args)),
+        op: BinaryOperator::Custom(name.to_owned()),
+        right: Box::new(site.encode()),
+    }
 }
 
 pub(super) fn arguments_function() -> ScalarUDF {

@@ -192,12 +192,38 @@ pub(crate) fn finish(plan: LogicalPlan) -> Result<LogicalPlan> {
     let plan = super::using::with_only_keys(plan)?;
     size::check_conditions(&plan)?;
     plan.apply_with_subqueries(|node| {
-        if let LogicalPlan::Aggregate(aggregate) = node {
-            aggregate.aggr_expr.iter().try_for_each(check_is_not_nested)?;
+        match node {
+            LogicalPlan::Aggregate(aggregate) => {
+                aggregate.aggr_expr.iter().try_for_each(check_is_not_nested)?;
+                aggregate
+                    .group_expr
+                    .iter()
+                    .try_for_each(|it| check_is_of_one_row(it, "GROUP BY"))?;
+            }
+            LogicalPlan::Filter(filter) => {
+                check_is_of_one_row(&filter.predicate, "WHERE or HAVING")?;
+            }
+            LogicalPlan::Join(join) => {
+                join.filter.iter().try_for_each(|it| check_is_of_one_row(it, "ON"))?;
+            }
+            LogicalPlan::Sort(sort) => {
+                sort.expr.iter().try_for_each(|it| check_is_of_one_row(&it.expr, "ORDER BY"))?;
+            }
+            _ => {}
         }
         Ok(TreeNodeRecursion::Continue)
     })?;
     super::function::pass_fractions(plan)
+}
+
+fn check_is_of_one_row(expr: &Expr, clause: &str) -> Result<()> {
+    match expr
+        .exists(|it| Ok(matches!(it, Expr::AggregateFunction(_) | Expr::WindowFunction(_))))?
+    {
+        false => Ok(()),
+        true => Err(Error::script(format!("this aggregate or OVER cannot stand in {clause}"))
+            .with_help("select it in a subquery, and use that column")),
+    }
 }
 
 fn check_is_not_nested(call: &Expr) -> Result<()> {

@@ -14,8 +14,9 @@ use datafusion::sql::sqlparser::ast::{
     WindowType,
 };
 
+use super::condition::{check_condition, check_joins, check_operands};
 use super::function::{Functions, Kind};
-use super::planner::ARGUMENTS;
+use super::planner::call;
 use super::site::Site;
 use super::syntax::{self, string};
 use super::{literal, relation};
@@ -48,6 +49,13 @@ impl VisitorMut for Rewriter {
         ControlFlow::Continue(())
     }
 
+    fn post_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Error> {
+        if let TableFactor::NestedJoin { table_with_joins, .. } = factor {
+            check_joins(table_with_joins);
+        }
+        ControlFlow::Continue(())
+    }
+
     fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
         let stays = take(&mut self.at_table_function) || is_stock(expr);
         let site = (!stays).then(|| Site::of(expr));
@@ -61,7 +69,10 @@ impl VisitorMut for Rewriter {
     }
 
     fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
-        let Some(site) = self.sites.pop().flatten() else { return ControlFlow::Continue(()) };
+        let Some(site) = self.sites.pop().flatten() else {
+            check_operands(expr);
+            return ControlFlow::Continue(());
+        };
         match lower(replace(expr, Expr::value(Value::Null)), &site, &self.functions) {
             Ok(lowered) => *expr = lowered,
             Err(error) => self.errors.push(site.locate(error)),
@@ -70,6 +81,9 @@ impl VisitorMut for Rewriter {
     }
 
     fn post_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
+        select.selection.iter_mut().for_each(|it| check_condition("WHERE", it));
+        select.having.iter_mut().for_each(|it| check_condition("HAVING", it));
+        select.from.iter_mut().for_each(check_joins);
         if let GroupByExpr::Expressions(keys, _) = &mut select.group_by {
             keys.iter_mut().for_each(restore_number);
         }
@@ -159,14 +173,6 @@ fn read_literal(expr: &mut Expr) -> Result<()> {
         _ => {}
     }
     Ok(())
-}
-
-fn call(name: &str, args: impl IntoIterator<Item = Expr>, site: &Site) -> Expr {
-    Expr::BinaryOp {
-        left: Box::new(syntax::function(Ident::new(ARGUMENTS), args)),
-        op: BinaryOperator::Custom(name.to_owned()),
-        right: Box::new(site.encode()),
-    }
 }
 
 /// Counts and positions are not values, and DataFusion wants them as written.
@@ -370,7 +376,7 @@ fn function_call(mut function: Function, site: &Site, functions: &Functions) -> 
             if let Some(WindowType::WindowSpec(spec)) = &mut function.over {
                 restore_frame(spec);
             }
-            function.filter = function.filter.map(|it| Box::new(call("filter", [*it], site)));
+            function.filter.iter_mut().for_each(|it| check_condition("FILTER", it));
             // COUNT takes any arguments, so under its name DataFusion plans the clauses of every
             // aggregate. The binder then puts the right function in its place.
             function.name = vec![Ident::with_span(function.name.span(), "count")].into();

@@ -200,6 +200,11 @@ async fn mistakes_are_refused_at_their_place() {
         ("PRINTF('%g', d)", "PRINTF('%g', d)", "the format '%g' is not supported"),
         ("ENCODE(s, 'GBK')", "ENCODE(s, 'GBK')", "'GBK' is not supported"),
         ("PERCENTILE(i, d)", "PERCENTILE(i, d)", "must be a literal"),
+        ("i > 0 AND (big)", "big", "AND takes (BOOLEAN), not (BIGINT)"),
+        ("NOT UPPER(s)", "UPPER(s)", "NOT takes (BOOLEAN), not (STRING)"),
+        ("EXISTS (SELECT 1 FROM t WHERE d)", "d", "WHERE takes (BOOLEAN), not (DOUBLE)"),
+        ("EXISTS (SELECT 1 FROM t a JOIN t b ON a.i)", "a.i", "ON takes (BOOLEAN), not (INT)"),
+        ("EXISTS (SELECT 1 FROM t WHERE RANK() OVER (ORDER BY i) = 1)", "", "stand in WHERE"),
     ] {
         let sql = format!("SELECT {expr} FROM t");
         let error = plan(&sql).await.expect_err(expr);

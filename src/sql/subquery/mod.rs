@@ -19,14 +19,15 @@ mod outer;
 mod pull_up;
 pub(super) mod several;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::common::{JoinType, Result};
 use datafusion::config::ConfigOptions;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::{conjunction, split_conjunction_owned};
-use datafusion::logical_expr::{Expr, Join, LogicalPlan};
+use datafusion::logical_expr::{Expr, Join, LogicalPlan, Projection, Sort};
 use datafusion::optimizer::AnalyzerRule;
 
 use self::joiner::{Joiner, Wanted};
@@ -65,11 +66,28 @@ fn without_subqueries(plan: LogicalPlan, names: &Names) -> Result<LogicalPlan> {
             subquery.map_children(|inner| without_subqueries(inner, names).map(Transformed::yes))
         })?;
         let visible = columns(&node.data);
-        let joined = with_joins(node.data, names)?;
+        let joined = with_joins(with_sorted_columns(node.data)?, names)?;
         let is_wider = joined.schema().fields().len() > visible.len();
         Ok(Transformed::yes(if is_wider { project(joined, visible)? } else { joined }))
     };
     plan.transform_up(rewrite).data()
+}
+
+/// ORDER BY may read columns that are not selected. DataFusion adds those, but not for a subquery.
+fn with_sorted_columns(node: LogicalPlan) -> Result<LogicalPlan> {
+    let LogicalPlan::Sort(sort) = &node else { return Ok(node) };
+    let LogicalPlan::Projection(Projection { expr, input, schema, .. }) = &*sort.input else {
+        return Ok(node);
+    };
+    let mut read = BTreeSet::new();
+    node.apply_subqueries(|subquery| {
+        read.extend(outer_columns(subquery));
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    read.retain(|column| !schema.has_column(column) && input.schema().has_column(column));
+    let wider = expr.iter().cloned().chain(read.into_iter().map(Expr::Column));
+    let input = Arc::new(project(LogicalPlan::clone(input), wider.collect())?);
+    Ok(LogicalPlan::Sort(Sort { input, ..sort.clone() }))
 }
 
 fn has_subquery(expr: &Expr) -> bool {

@@ -89,13 +89,6 @@ fn join(
     let mut on = on.filter(|on| *on != lit(true));
     let mut args = vec![collection];
     let mut condition = None;
-    if let Some(on) = &on {
-        let of = on.get_type(&joined)?;
-        if of != DataType::Boolean {
-            let message = format!("ON needs a BOOLEAN, not {}", type_name(&of));
-            return Err(Error::script(message).at(span).into());
-        }
-    }
     // An outer join must know whether any element is left, so its condition cannot wait.
     if let Some(expr) = on.take_if(|_| is_outer) {
         let is_query = |e: &Expr| {

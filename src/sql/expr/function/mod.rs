@@ -86,7 +86,7 @@ const OPERATORS: Table = &[
     ("OVERLAPS", compare::overlaps),
     ("in", compare::in_list),
     ("like", compare::like),
-    ("filter", aggregate::filter),
+    ("condition", compare::condition),
     ("cast", cast::explicit),
     ("try_cast", cast::explicit),
     ("TYPEOF", cast::type_of),

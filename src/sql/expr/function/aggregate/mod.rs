@@ -20,7 +20,7 @@ pub(in crate::sql::expr) use self::percentile::pass_fractions;
 use super::conditional::choose;
 use super::{Table, collection};
 use crate::error::{Error, ErrorKind, Result};
-use crate::sql::expr::call::Param::{Any, Boolean, Integer, Number, Text};
+use crate::sql::expr::call::Param::{Any, Integer, Number, Text};
 use crate::sql::expr::call::{Call, Typed};
 use crate::sql::expr::common_type::common_type;
 use crate::sql::expr::decimal::{MAX_PRECISION, Shape};
@@ -103,11 +103,6 @@ pub(super) fn apply(
         _ => return Err(Error::new(ErrorKind::Internal, "an aggregate lost its clauses")),
     };
     Ok(Typed { expr, of })
-}
-
-/// The condition of `FILTER (WHERE …)`.
-pub(super) fn filter(call: Call) -> Result<Typed> {
-    Ok(call.takes(&[Boolean])?.args.remove(0))
 }
 
 fn is_distinct(call: &Call) -> bool {
