@@ -104,7 +104,7 @@ impl Catalog {
 
     /// The columns that a query finds in the files at `path`.
     pub(crate) async fn describe_files(path: &Name) -> Result<Vec<ColumnDescription>> {
-        let spec = connector::filesystem::describe(&path.text, &Options::default()).await;
+        let spec = connector::filesystem::describe(&path.text, &Options::default(), &[]).await;
         Ok(spec.map_err(|it| it.at(path.span))?.schema().fields().iter().map(described).collect())
     }
 }
@@ -221,7 +221,8 @@ impl<'a> Planner<'a> {
             Relation::Named(name) => name,
             Relation::Path(path) => {
                 let place = confinement.map_or_else(|| path.clone(), |it| it.anchored(path));
-                let spec = connector::filesystem::describe(&place, &mention.options).await?;
+                let (hint, selected) = (&mention.options, &mention.selected);
+                let spec = connector::filesystem::describe(&place, hint, selected).await?;
                 let mut spec = with_hint(spec, mention)?;
                 if mention.is_looked_up {
                     spec.options.insert("connector", "filesystem", None);

@@ -38,7 +38,7 @@ fn decode(format: &TextFormat, columns: &[(&str, SqlType)], text: impl AsRef<[u8
         columns.iter().map(|(n, of)| Field::new(*n, of.to_arrow(), true)).collect();
     let block = [text.as_ref(), b"\n"].concat();
     let opened = match format {
-        TextFormat::Json(format) => Ok((format.decoder(&fields), 0)),
+        TextFormat::Json(format) => Ok((format.decoder(&[], [&fields; 3]), 0)),
         TextFormat::Csv(format) => format.decoder(&block, &fields, &fields),
     };
     let rows = opened.and_then(|(decoder, start)| {

@@ -3,6 +3,7 @@
 //! sqlparser accepts much that DataFusion then ignores without a word, such as `TABLESAMPLE` and
 //! `FOR SYSTEM_TIME`. All of that is taken up or refused here.
 
+use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
@@ -10,7 +11,7 @@ use arrow::array::AsArray;
 use arrow::datatypes::TimestampMillisecondType;
 use datafusion::common::Span;
 use datafusion::sql::sqlparser::ast::{
-    self, Expr, Ident, LimitClause, ObjectName, Select, SetExpr, Spanned, TableFactor,
+    self, Expr, Ident, LimitClause, ObjectName, Select, SelectItem, SetExpr, Spanned, TableFactor,
     TableVersion, Value, Visit, VisitMut, Visitor,
 };
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
@@ -51,6 +52,8 @@ pub(crate) struct TableUse {
     pub(crate) as_of: Option<AsOf>,
     /// Whether it is joined as it is at the time of each row.
     pub(crate) is_looked_up: bool,
+    /// The bare names in the query's select lists, and `*`.
+    pub(crate) selected: Arc<[String]>,
     pub(crate) span: Option<Span>,
     pub(super) key: Mention,
 }
@@ -97,9 +100,16 @@ impl Query {
         tokens: &[TokenWithSpan],
         functions: &Functions,
     ) -> Result<Self> {
-        let mut survey = Survey { hints, tokens, scopes: Vec::new(), tables: Vec::new() };
+        let mut survey = Survey {
+            hints,
+            tokens,
+            scopes: Vec::new(),
+            tables: Vec::new(),
+            selected: BTreeSet::new(),
+        };
         finished(Visit::visit(&ast, &mut survey))?;
-        let tables = survey.tables;
+        let (mut tables, selected) = (survey.tables, Arc::from_iter(survey.selected));
+        tables.iter_mut().for_each(|table| table.selected = Arc::clone(&selected));
         let _ = VisitMut::visit(&mut ast, &mut FetchToLimit);
         lookup::mark_joins(&mut ast)?;
         super::brackets::bracket(&mut ast);
@@ -158,6 +168,7 @@ struct Survey<'a> {
     /// One for each query that the walk is inside.
     scopes: Vec<Scope>,
     tables: Vec<TableUse>,
+    selected: BTreeSet<String>,
 }
 
 /// A query's `WITH` names. They are walked first and in order, and each is visible after its own.
@@ -196,6 +207,7 @@ impl Visitor for Survey<'_> {
     }
 
     fn pre_visit_select(&mut self, select: &Select) -> ControlFlow<Error> {
+        self.selected.extend(select.projection.iter().filter_map(bare_name).map(str::to_owned));
         proceed(check_select(select).and_then(|()| self.grow(1)))
     }
 
@@ -287,10 +299,22 @@ impl Survey<'_> {
             options,
             as_of,
             is_looked_up,
+            selected: Arc::default(),
             span,
             key: mention(name),
         });
         Ok(())
+    }
+}
+
+fn bare_name(item: &SelectItem) -> Option<&str> {
+    let (SelectItem::UnnamedExpr(expr) | SelectItem::ExprWithAlias { expr, .. }) = item else {
+        return Some("*");
+    };
+    match expr {
+        Expr::Identifier(name) => Some(&name.value),
+        Expr::CompoundIdentifier(names) => Some(&names.last()?.value),
+        _ => None,
     }
 }
 

@@ -8,7 +8,7 @@ use futures::{StreamExt, stream};
 
 use super::blocks::{BLOCK_BYTES, compression};
 use super::file::DataFile;
-use super::settings::{FileFormat, INFERRED};
+use super::settings::{FileFormat, INFERRED, SELECTED};
 use super::shape::{fold_of, shape_of};
 use super::{hive, listing};
 use crate::connector::{StoredColumn, TableSpec};
@@ -28,12 +28,14 @@ const LEAST_SAMPLE_BYTES: usize = 16 << 10;
 const OPEN_FILES: usize = 16;
 
 /// The table at a path, with the options of a `hint`. The extension gives the format, the files give
-/// the columns, and `key=value` folders give further ones.
-pub(crate) async fn describe(path: &str, hint: &Options) -> Result<TableSpec> {
+/// the columns, and `key=value` folders give further ones. Its query has the names
+/// `selected` in its select lists.
+pub(crate) async fn describe(path: &str, hint: &Options, selected: &[String]) -> Result<TableSpec> {
     let files = listing::list(path).await?;
     let mut options = hint.clone();
     options.insert("path", path, None);
     options.insert(INFERRED, "true", None);
+    options.insert(SELECTED, &selected.join("\n"), None);
     if options.get("format").is_none() {
         options.insert("format", format_of(path, &files)?, None);
     }

@@ -22,6 +22,9 @@ pub(super) const ENCODING: &str = "windrow.encoding";
 /// The option that a quoted path has.
 pub(super) const INFERRED: &str = "windrow.inferred-columns";
 
+/// What the query of a quoted path selects by name, a name on each line.
+pub(super) const SELECTED: &str = "windrow.selected-columns";
+
 const FORMATS: &str = "'parquet', 'arrow', 'json' and 'csv'";
 
 /// Flink's options that tune planning, the timing of commits or the number of files, and leave
@@ -63,6 +66,7 @@ pub(super) struct Settings {
     pub(super) encoding: Option<&'static Encoding>,
     /// Whether the columns were inferred, so that no value may change to fit them.
     pub(super) is_inferred: bool,
+    pub(super) selected: Vec<String>,
     /// What a folder calls a NULL.
     pub(super) default_partition: String,
     /// The size past which the sink begins another file.
@@ -85,6 +89,7 @@ impl Settings {
         let path = options.take_required("path")?;
         location::local_path(&path).map_err(|error| error.at(options.span("path")))?;
         let is_inferred = options.clone().take_bool(INFERRED)? == Some(true);
+        let selected = options.take(SELECTED).unwrap_or_default();
         let format = FileFormat::from_options(&mut options)?;
         let encoding = format.take_encoding(&mut options)?;
         check_columns(spec, &format)?;
@@ -131,6 +136,7 @@ impl Settings {
             format,
             encoding,
             is_inferred,
+            selected: selected.lines().map(str::to_owned).collect(),
             default_partition,
             file_size_bytes,
             success_file,

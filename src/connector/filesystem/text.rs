@@ -48,7 +48,10 @@ async fn open(
     let mut blocks = blocks(format, scan.table.settings.encoding, &scan.file, BLOCK_BYTES);
     let Some(mut head) = blocks.try_next().await? else { return Ok(None) };
     let (decoder, start) = match format {
-        TextFormat::Json(format) => (format.decoder(&scan.wanted), 0),
+        TextFormat::Json(format) => {
+            let columns = [&scan.table.declared, &scan.declared, &scan.wanted];
+            (format.decoder(&scan.table.settings.selected, columns), 0)
+        }
         TextFormat::Csv(format) => {
             // Some writers repeat the folders' columns in the file.
             let all = &scan.table.declared;

@@ -79,9 +79,14 @@ impl CsvFormat {
             return Ok(None);
         }
         let header = records.swap_remove(header_among(&records));
-        let mut seen = HashSet::new();
-        let mut names = header.texts.iter().filter(|name| !name.is_empty());
-        let error = match names.find(|name| is_value(name) || !seen.insert(*name)) {
+        let names = Vec::from_iter(header.texts.iter().filter(|name| !name.is_empty()));
+        // A header may repeat a name, but not most.
+        let (may_repeat, mut seen) =
+            (2 * HashSet::<_>::from_iter(&names).len() > names.len(), HashSet::new());
+        let error = match names
+            .iter()
+            .find(|name| is_value(name) || !(may_repeat || seen.insert(*name)))
+        {
             _ if !header.is_utf8 => Error::data("the header is not UTF-8").with_help(NOT_UTF8_HELP),
             Some(name) => {
                 let name = excerpt(name.as_bytes());

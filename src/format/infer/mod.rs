@@ -8,6 +8,8 @@ mod scalars;
 mod shape;
 mod stored;
 
+use std::collections::HashMap;
+
 use arrow::array::AsArray;
 use arrow::datatypes::{DataType, Field, Fields};
 use serde_json::value::RawValue;
@@ -65,15 +67,20 @@ impl Shape {
         let Some(names) = format.header_names(head)? else {
             return Ok(Self::Unknown);
         };
-        let fields: Fields =
-            names.iter().map(|name| Field::new(name, DataType::Utf8, true)).collect();
-        let (decoder, start) = format.decoder(head, &fields, &fields)?;
+        let field = |name: &String| Field::new(name, DataType::Utf8, true);
+        // A name that is repeated is for the query to refuse, if it reads that column.
+        let mut uses = HashMap::<_, usize>::new();
+        names.iter().for_each(|name| *uses.entry(name).or_default() += 1);
+        let fields: Fields = names.iter().map(field).collect();
+        let wanted: Fields = names.iter().filter(|name| uses[name] == 1).map(field).collect();
+        let (decoder, start) = format.decoder(head, &fields, &wanted)?;
         let after = |fault: Fault| Fault { offset: start + fault.offset, ..fault };
         let rows = decoder.decode(&head[start..]).map_err(after)?;
         let mut shape = Self::Unknown;
         if let Some(row) = shape.as_row() {
-            for (name, texts) in names.iter().zip(&rows.columns) {
-                let column = row.member(name);
+            names.iter().for_each(|name| _ = row.member(name));
+            for (field, texts) in wanted.iter().zip(&rows.columns) {
+                let column = row.member(field.name());
                 let texts =
                     texts.as_string::<i32>().iter().flatten().filter(|it| !it.trim().is_empty());
                 texts.for_each(|text| column.add_text(text, Spelling::Field));

@@ -3,6 +3,7 @@
 mod read;
 mod repair;
 mod scan;
+mod selected;
 mod values;
 mod write;
 
@@ -10,6 +11,7 @@ use arrow::datatypes::Fields;
 
 pub(crate) use self::read::JsonDecoder;
 pub(super) use self::repair::{first_value, members, objects, text_of, without_half_pairs};
+use self::selected::Selected;
 pub(crate) use self::values::ValueSplitter;
 pub(crate) use self::write::{records, write_lines};
 use super::Decoder;
@@ -66,9 +68,12 @@ impl JsonFormat {
         })
     }
 
-    /// A decoder that picks `wanted` from each object by name.
-    pub(crate) fn decoder(&self, wanted: &Fields) -> Decoder {
-        Decoder::Json(JsonDecoder::new(self.clone(), wanted.clone()))
+    /// A decoder for a query that has `selected` in its select lists. `columns` are those of the table,
+    /// those in its files, and those that are picked from each object by name.
+    pub(crate) fn decoder(&self, selected: &[String], columns: [&Fields; 3]) -> Decoder {
+        let mut decoder = JsonDecoder::new(self.clone(), columns[2].clone());
+        decoder.selected = Selected::new(selected, columns).filter(|_| !self.ignore_parse_errors);
+        Decoder::Json(decoder)
     }
 }
 

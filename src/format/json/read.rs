@@ -12,7 +12,7 @@ use arrow::error::ArrowError;
 use arrow::json::ReaderBuilder;
 
 use super::repair::{self, Repairer};
-use super::{JsonFormat, scan};
+use super::{JsonFormat, Selected, scan};
 use crate::format::convert::Converter;
 use crate::format::{Fault, Rows};
 
@@ -22,12 +22,13 @@ pub(crate) struct JsonDecoder {
     wanted: Fields,
     /// `wanted`, with a string for every scalar.
     as_text: SchemaRef,
+    pub(super) selected: Option<Selected>,
 }
 
 impl JsonDecoder {
     pub(in crate::format) fn new(format: JsonFormat, wanted: Fields) -> Self {
         let as_text = Arc::new(Schema::new(wanted.iter().map(as_text).collect::<Fields>()));
-        Self { format, wanted, as_text }
+        Self { format, wanted, as_text, selected: None }
     }
 
     pub(in crate::format) fn decode_lines(&self, block: &[u8]) -> Result<Rows, Fault> {
@@ -47,6 +48,11 @@ impl JsonDecoder {
 
     fn decode(&self, offsets: Vec<usize>, lines: &[&[u8]], is_utf8: bool) -> Result<Rows, Fault> {
         let scanned = is_utf8.then(|| self.scan(lines)).flatten();
+        if let (None, Some(selected)) = (&scanned, &self.selected) {
+            for (&offset, line) in offsets.iter().zip(lines) {
+                selected.check(line).map_err(|error| Fault { offset, error })?;
+            }
+        }
         let mut rows = match scanned.or_else(|| self.split_unrepaired(lines)) {
             Some(columns) => Rows { columns, offsets, ..Rows::default() },
             None => self.split_repaired(&offsets, lines)?,
@@ -61,8 +67,9 @@ impl JsonDecoder {
 
     fn scan(&self, lines: &[&[u8]]) -> Option<Vec<ArrayRef>> {
         let is_flat = self.wanted.iter().all(|field| !field.data_type().is_nested());
+        let may_skip = self.selected.is_none();
         (is_flat && !self.format.fail_on_missing_field)
-            .then(|| scan::scalars(&self.wanted, lines))?
+            .then(|| scan::scalars(&self.wanted, may_skip, lines))?
     }
 
     fn split_unrepaired(&self, lines: &[&[u8]]) -> Option<Vec<ArrayRef>> {

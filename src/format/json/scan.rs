@@ -19,12 +19,12 @@ const ONES: u64 = u64::MAX / 255;
 const HIGHS: u64 = ONES << 7;
 
 /// A column of text for each of `wanted`, if each line is an object in which those are scalars. The
-/// lines are UTF-8.
-pub(super) fn scalars(wanted: &Fields, lines: &[&[u8]]) -> Option<Vec<ArrayRef>> {
+/// lines are UTF-8, and have other members only if it `may_skip` them.
+pub(super) fn scalars(wanted: &Fields, may_skip: bool, lines: &[&[u8]]) -> Option<Vec<ArrayRef>> {
     let mut columns: Vec<_> = wanted.iter().map(|_| Column::new(lines.len())).collect();
     let mut members = Vec::new();
     for line in lines {
-        object(line, wanted, &mut members, &mut columns)?;
+        object(line, (wanted, may_skip), &mut members, &mut columns)?;
         columns.iter_mut().for_each(Column::end_row);
     }
     columns.into_iter().map(Column::finish).collect()
@@ -93,7 +93,7 @@ impl Member<'_> {
 #[inline(always)]
 fn object<'a>(
     line: &'a [u8],
-    wanted: &Fields,
+    (wanted, may_skip): (&Fields, bool),
     members: &mut Vec<Member<'a>>,
     columns: &mut [Column],
 ) -> Option<()> {
@@ -104,7 +104,8 @@ fn object<'a>(
                 return Some(());
             }
             members.truncate(position);
-            members.push(opening(rest, if position == 0 { b'{' } else { b',' }, wanted)?);
+            let member = opening(rest, if position == 0 { b'{' } else { b',' }, wanted);
+            members.push(member.filter(|it| may_skip || it.column.is_some())?);
             continue;
         };
         rest = after_spaces(&rest[member.opening.len()..]);

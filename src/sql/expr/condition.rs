@@ -19,7 +19,7 @@ pub(super) fn check_condition(taker: &str, expr: &mut Expr) {
             let Expr::Value(site) = &**right else { return };
             site.clone().into_string().filter(|_| !is_comparison).and_then(|it| Site::decode(&it))
         }
-        Expr::Value(value) if !matches!(value.value, Value::SingleQuotedString(_)) => None,
+        Expr::Value(value) if matches!(value.value, Value::Boolean(_)) => None,
         Expr::Value(_) | Expr::Identifier(_) | Expr::CompoundIdentifier(_) | Expr::Subquery(_) => {
             Some(Site::of(expr))
         }

@@ -114,3 +114,27 @@ fn a_file_that_contradicts_itself_is_refused_where_that_matters() {
     folder.refuses("SELECT n FROM 'a.parquet'", &["`n`: more than one has that name"]);
     folder.refuses("SELECT x FROM 'a.parquet'", &["row 2", "-116.97 has more than the 3 digits"]);
 }
+
+#[test]
+fn a_key_beyond_the_sample_is_never_left_out() {
+    let flat = "{\"id\": 1, \"city\": \"Oslo\"}\n".repeat(45_000) + r#"{"id": 2, "late": 3}"#;
+    let nested = "{\"id\": 1, \"to\": [{\"zip\": 7}]}\n".repeat(40_000)
+        + r#"{"id": 2, "none": null, "to": [{"zip": 8, "street": "x"}]}"#;
+    let folder = Folder::with(&[("flat.json", &flat), ("nested.json", &nested)]);
+    folder.refuses("SELECT * FROM 'flat.json' WHERE id = 2", &["line 45001", "'late' is new"]);
+    assert_eq!(folder.rows("SELECT id, city FROM 'flat.json' WHERE id = 2"), "2,");
+    assert_eq!(folder.rows("SELECT MAX(id) FROM (SELECT * FROM 'flat.json')"), "2");
+
+    for items in ["*", "`to`"] {
+        let select = format!("SELECT {items} FROM 'nested.json' WHERE id = 2");
+        folder.refuses(&select, &["line 40001", "'street' is new"]);
+    }
+    assert_eq!(folder.rows("SELECT id, `to`[1].zip FROM 'nested.json' WHERE id = 2"), "2,8");
+}
+
+#[test]
+fn a_repeated_name_blocks_only_its_own_column() {
+    let folder = Folder::with(&[("a.csv", "id,note,city,note\n1,a,Oslo,b\n")]);
+    assert_eq!(folder.rows("SELECT id + 1, city FROM 'a.csv'"), "2,Oslo");
+    folder.refuses("SELECT note FROM 'a.csv'", &["more than one `note`"]);
+}

@@ -228,7 +228,7 @@ async fn decimals_of_a_few_bytes_read_alike_with_a_dictionary_with_none_and_with
             group.close().unwrap();
             let folder = folder_with(&[("a.parquet", writer.into_inner().unwrap())]);
             let described =
-                describe(folder.path().to_str().unwrap(), &Options::default()).await.unwrap();
+                describe(folder.path().to_str().unwrap(), &Options::default(), &[]).await.unwrap();
             assert_eq!(
                 rows(&described).await,
                 expected,
@@ -258,7 +258,8 @@ async fn int96_spans_all_years() {
     );
     let error = failure(&table(&folder, "parquet", &[("ts", Timestamp(9))])).await;
     assert_says(error, "row 2: column `ts`: '0001-01-01 00:00:00.000000' cannot be read");
-    let described = describe(folder.path().to_str().unwrap(), &Options::default()).await.unwrap();
+    let described =
+        describe(folder.path().to_str().unwrap(), &Options::default(), &[]).await.unwrap();
     // No type holds both the years and the nanoseconds.
     assert_says(failure(&described).await, "'0001-01-01 00:00:00.000000' cannot be read");
 }
@@ -296,7 +297,7 @@ async fn a_path_describes_itself() {
         ("notes.txt", ""),
     ]);
     let describe = async |name| {
-        describe(folder.path().join(name).to_str().unwrap(), &Options::default()).await
+        describe(folder.path().join(name).to_str().unwrap(), &Options::default(), &[]).await
     };
     let columns = |table: &TableSpec| {
         let columns = table.columns.iter().map(|of| format!("{} {}", of.name, of.sql_type));
