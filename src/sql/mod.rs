@@ -9,6 +9,7 @@ mod constant;
 mod dialect;
 pub(crate) mod expr;
 mod inserts;
+mod keys;
 mod lookup;
 mod names;
 mod over;

@@ -22,7 +22,7 @@ use datafusion::sql::sqlparser::ast::{self, ExprWithAlias, Spanned, TableFactor,
 
 use super::query::{Mention, mention};
 use super::subquery::SubqueriesToJoins;
-use super::{Expression, Functions, Query, unnest};
+use super::{Expression, Functions, Query, keys, unnest};
 use crate::error::{Error, Result};
 use crate::options::nearest;
 
@@ -46,7 +46,7 @@ pub(crate) fn new_context(
         .with_config(config)
         .with_runtime_env(runtime)
         .with_analyzer_rules(analyzer_rules.collect())
-        .with_optimizer_rules(unnest::optimizer_rules());
+        .with_optimizer_rules(keys::optimizer_rules());
     let context = SessionContext::new_with_state(state.build());
     windrow_udtf::register(&context)?;
     super::expr::register(&context, functions)?;
@@ -68,6 +68,7 @@ pub(crate) async fn plan_query(
     let mentions = query.tables.iter().map(|table| table.key.clone());
     let mut state = state.clone();
     state.register_relation_planner(Arc::new(Tables(mentions.zip(tables).collect())))?;
+    state.register_relation_planner(Arc::new(keys::KeylessPlanner::default()))?;
     let statement = Statement::Statement(Box::new(ast::Statement::Query(query.ast.clone())));
     let plan = state.statement_to_plan(statement).await;
     let plan = plan.map_err(|error| reword(error, &query.ast))?;

@@ -1,4 +1,4 @@
-//! The places that take a truth value. DataFusion plans them itself, so a call checks the type first.
+//! The clauses and operators that DataFusion plans itself. A call checks their operands first.
 
 use std::mem::replace;
 
@@ -39,6 +39,16 @@ pub(super) fn check_operands(expr: &mut Expr) {
         Expr::IsTrue(it) | Expr::IsNotTrue(it) => check_condition("IS TRUE", it),
         Expr::IsFalse(it) | Expr::IsNotFalse(it) => check_condition("IS FALSE", it),
         Expr::IsUnknown(it) | Expr::IsNotUnknown(it) => check_condition("IS UNKNOWN", it),
+        Expr::IsNull(it) | Expr::IsNotNull(it) | Expr::InSubquery { expr: it, .. } => resolve(it),
+        _ => {}
+    }
+}
+
+/// In WHERE, DataFusion takes the bare name of a key that USING has merged for ambiguous.
+fn resolve(expr: &mut Expr) {
+    match expr {
+        Expr::Nested(inner) => resolve(inner),
+        Expr::Identifier(_) => *expr = call("column", [expr.clone()], &Site::of(expr)),
         _ => {}
     }
 }

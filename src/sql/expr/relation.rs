@@ -37,6 +37,18 @@ pub(super) fn claim_sets(body: &mut SetExpr) {
     }
 }
 
+/// Puts a SELECT between the clauses of `(… LIMIT n) ORDER BY …`. If DataFusion finds that ORDER BY idle,
+/// it would also drop the one that belongs to the LIMIT.
+pub(super) fn separate_orders(query: &mut ast::Query) {
+    fn is_limited(body: &SetExpr) -> bool {
+        matches!(body, SetExpr::Query(it) if it.limit_clause.is_some() || is_limited(&it.body))
+    }
+    if query.order_by.is_some() && is_limited(&query.body) {
+        let limited = query_of(SetExpr::clone(&query.body));
+        *query.body = select_all(limited, Ident::new("$limited"), Vec::new());
+    }
+}
+
 /// Plans VALUES and set operations with each column in Flink's common type.
 #[derive(Debug)]
 pub(super) struct SetPlanner;

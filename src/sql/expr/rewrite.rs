@@ -110,6 +110,7 @@ impl VisitorMut for Rewriter {
             None => {}
         }
         relation::claim_sets(&mut query.body);
+        relation::separate_orders(query);
         ControlFlow::Continue(())
     }
 }

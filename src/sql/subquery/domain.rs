@@ -62,7 +62,18 @@ impl Domain<'_> {
             LogicalPlan::Join(join) => return self.through_join(plan, join),
             LogicalPlan::Limit(limit) => return self.through_limit(limit),
             LogicalPlan::Union(union) => {
-                let inputs = union.inputs.iter().map(|input| Ok(Arc::new(self.push(input)?.0)));
+                // A union that loses all its inputs but one looks for its own names in that one.
+                let names = Vec::from_iter(
+                    (0..plan.schema().fields().len() + self.outer.0.len())
+                        .map(|_| self.names.next()),
+                );
+                let input = |input: &Arc<LogicalPlan>| {
+                    let rows = self.push(input)?.0;
+                    let named =
+                        columns(&rows).into_iter().zip(&names).map(|(it, name)| it.alias(name));
+                    project(rows, named.collect()).map(Arc::new)
+                };
+                let inputs = union.inputs.iter().map(input);
                 let union = Union::try_new_with_loose_types(inputs.collect::<Result<_>>()?)?;
                 return self.renamed_like(plan, LogicalPlan::Union(union));
             }

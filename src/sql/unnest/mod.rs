@@ -8,12 +8,10 @@
 //! ```
 
 mod elements;
-mod keys;
 mod plan;
 
 use datafusion::sql::sqlparser::ast::TableFactor;
 
-pub(super) use self::keys::optimizer_rules;
 pub(super) use self::plan::UnnestPlanner;
 
 pub(super) fn is_unnest(factor: &TableFactor) -> bool {

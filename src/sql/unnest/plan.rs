@@ -17,7 +17,7 @@ use datafusion::sql::sqlparser::ast::{
 };
 
 use super::elements::{Condition, Elements, field_of};
-use super::{is_unnest, keys};
+use super::is_unnest;
 use crate::error::{Error, Result};
 use crate::types::type_name;
 
@@ -48,7 +48,7 @@ impl RelationPlanner for UnnestPlanner {
             }
             other => return Ok(RelationPlanning::Original(Box::new(other))),
         };
-        let plan = keys::forget(join(left, unnest, operator, context)?)?.data;
+        let plan = join(left, unnest, operator, context)?;
         Ok(RelationPlanning::Planned(Box::new(PlannedRelation::new(plan, None))))
     }
 }

@@ -87,6 +87,7 @@ const OPERATORS: Table = &[
     ("in", compare::in_list),
     ("like", compare::like),
     ("condition", compare::condition),
+    ("column", |mut call| Ok(call.args.remove(0))),
     ("cast", cast::explicit),
     ("try_cast", cast::explicit),
     ("TYPEOF", cast::type_of),
