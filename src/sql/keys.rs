@@ -1,18 +1,19 @@
 //! DataFusion tracks which columns decide the others, and concludes too much from that.
 //!
 //! It believes that a key stays unique through an `Unnest`, and that a key of one side of a join
-//! decides every column of a GROUP BY above. Its optimizer then drops a DISTINCT, or keys of a GROUP BY
-//! or ORDER BY, that are needed. Its planner adds to a GROUP BY all that its keys are believed to decide.
+//! decides every column of a GROUP BY above. Where a projection computes a value, it takes the wrong
+//! column for the key. Its optimizer then drops a DISTINCT, or keys of a GROUP BY or ORDER BY, that are
+//! needed. Its planner adds to a GROUP BY all that its keys are believed to decide.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use datafusion::common::tree_node::Transformed;
 use datafusion::common::{DFSchema, DFSchemaRef, FunctionalDependencies, JoinType, Result};
-use datafusion::logical_expr::LogicalPlan;
 use datafusion::logical_expr::planner::{
     PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning,
 };
+use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
 use datafusion::sql::sqlparser::ast::TableFactor;
 
@@ -42,7 +43,7 @@ fn forget(
     })
 }
 
-/// Lets no key pass a node that may repeat rows.
+/// Lets no key pass a node that may repeat rows, or that computes values.
 #[derive(Debug)]
 struct Forget;
 
@@ -58,6 +59,13 @@ impl OptimizerRule for Forget {
     ) -> Result<Transformed<LogicalPlan>> {
         forget(plan, |node| match node {
             LogicalPlan::Unnest(unnest) => Some(&mut unnest.schema),
+            LogicalPlan::Projection(projection) => {
+                let is_plain = projection.expr.iter().all(|it| match it {
+                    Expr::Alias(alias) => alias.expr.try_as_col().is_some(),
+                    other => other.try_as_col().is_some(),
+                });
+                (!is_plain).then_some(&mut projection.schema)
+            }
             LogicalPlan::Join(join) => {
                 let is_filter = matches!(join.join_type, JoinType::LeftSemi | JoinType::LeftAnti);
                 (!is_filter).then_some(&mut join.schema)

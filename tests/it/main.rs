@@ -30,6 +30,7 @@ mod memory;
 mod messages;
 mod metadata;
 mod model;
+mod optimizer;
 mod paimon;
 mod parquet_time;
 mod property;

@@ -8,7 +8,7 @@ const TABLES: &str = "
     CREATE VIEW b AS SELECT * FROM (VALUES (1, 1), (1, 4), (2, CAST(NULL AS INT))) t (id, y);";
 
 #[track_caller]
-fn rows(select: &str) -> String {
+pub fn rows(select: &str) -> String {
     Sandbox::new().rows(&format!("{TABLES} {select}"))
 }
 
@@ -94,30 +94,6 @@ fn order_by_reads_a_column_that_is_not_selected() {
 }
 
 #[test]
-fn a_key_of_one_side_of_a_join_does_not_decide_the_other() {
-    let joined = "(SELECT id, MAX(x) AS x FROM a GROUP BY id) k JOIN b ON k.id = b.id";
-    let groups = format!("SELECT k.id, y, COUNT(*) AS n FROM {joined} GROUP BY k.id, y");
-    assert_eq!(
-        rows(&format!("SELECT id, SUM(n) FROM ({groups}) GROUP BY id ORDER BY id")),
-        "1,2 2,1"
-    );
-    assert_eq!(
-        rows(&format!("SELECT COUNT(*) FROM (SELECT id FROM ({groups}) GROUP BY id, y)")),
-        "3"
-    );
-    let least =
-        format!("SELECT MIN(DISTINCT y) AS m FROM {joined} WHERE y > 0 GROUP BY k.id, y * 2");
-    assert_eq!(rows(&format!("{least} ORDER BY m")), "1 4");
-}
-
-#[test]
-fn a_constant_condition_discards_a_total() {
-    let total = "(SELECT COUNT(*) AS n FROM b)";
-    assert_eq!(rows(&format!("SELECT COUNT(n) FROM a LEFT JOIN {total} t ON NOT TRUE")), "0");
-    assert_eq!(rows("SELECT COUNT(*) FROM b HAVING COUNT(*) < 1 AND CAST(NULL AS BOOLEAN)"), "");
-}
-
-#[test]
 fn a_union_in_a_subquery_may_have_an_empty_side() {
     let union = "SELECT y FROM b WHERE FALSE AND x = 1 UNION SELECT 1";
     assert_eq!(values(&format!("EXISTS ({union})")), "true true true true");
@@ -127,10 +103,4 @@ fn a_union_in_a_subquery_may_have_an_empty_side() {
 fn a_merged_key_has_a_bare_name_in_where() {
     let joined = "SELECT COUNT(*) FROM a FULL JOIN b USING (id)";
     assert_eq!(rows(&format!("{joined} WHERE id IS NOT NULL AND id IN (SELECT x FROM a)")), "3");
-}
-
-#[test]
-fn a_limit_keeps_its_order_beneath_another() {
-    let last = "(SELECT id FROM a ORDER BY id DESC LIMIT 2) ORDER BY id";
-    assert_eq!(rows(&format!("SELECT SUM(id) FROM ({last})")), "7");
 }

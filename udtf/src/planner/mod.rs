@@ -81,7 +81,7 @@ pub fn register(context: &SessionContext) -> Result<()> {
     *state = SessionStateBuilder::new_from_existing(state.clone())
         .with_session_id(state.session_id().to_owned())
         .with_query_planner(Arc::new(lower::StepPlanner))
-        .with_physical_optimizer_rule(Arc::new(stable::StableWindowSorts))
+        .with_physical_optimizer_rules(stable::with_stable_sorts(state.physical_optimizers()))
         .with_physical_optimizer_rule(Arc::new(RevealSteps))
         .build();
     Ok(())

@@ -1,7 +1,7 @@
-//! Ties in the ORDER BY of ROW_NUMBER and its like, which DataFusion computes.
+//! The sort for ROW_NUMBER and its like, which DataFusion computes.
 //!
-//! Its sort is not stable, so the numbers of equal values would depend on the size of the batches.
-//! Ours takes its place, and leaves equal rows in their order of arrival.
+//! Its sort is not stable, so the numbers of equal values would depend on the size of the batches. It
+//! would also be moved beneath a LIMIT. Ours leaves equal rows in their order of arrival.
 
 use std::sync::Arc;
 
@@ -9,14 +9,22 @@ use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::config::ConfigOptions;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
-use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
+use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 
 use crate::operator::{ExternalSortExec, Sort, Ties};
 
+type Rule = Arc<dyn PhysicalOptimizerRule + Send + Sync>;
+
+/// `rules`, with ours just before the one that would add DataFusion's sorts.
+pub(super) fn with_stable_sorts(rules: &[Rule]) -> Vec<Rule> {
+    let at = rules.iter().position(|rule| rule.name() == "EnforceSorting").unwrap_or(rules.len());
+    [&rules[..at], &[Arc::new(StableWindowSorts) as Rule], &rules[at..]].concat()
+}
+
 #[derive(Debug)]
-pub(super) struct StableWindowSorts;
+struct StableWindowSorts;
 
 impl PhysicalOptimizerRule for StableWindowSorts {
     fn optimize(
@@ -26,14 +34,19 @@ impl PhysicalOptimizerRule for StableWindowSorts {
     ) -> Result<Arc<dyn ExecutionPlan>> {
         plan.transform_up(|plan| {
             let is_over = plan.is::<BoundedWindowAggExec>() || plan.is::<WindowAggExec>();
-            let sort = plan.children().first().and_then(|input| input.downcast_ref::<SortExec>());
-            let Some(stock) = sort.filter(|_| is_over) else { return Ok(Transformed::no(plan)) };
-            let sort = Sort::new(stock.schema(), stock.expr(), Ties::ByArrival, stock.fetch())?;
-            let stable = ExternalSortExec {
-                input: Arc::clone(stock.input()),
-                sort: Arc::new(sort),
-                properties: Arc::clone(stock.properties()),
+            let required = is_over.then(|| plan.required_input_ordering().swap_remove(0)).flatten();
+            let Some(required) = required.map(|it| it.into_single()) else {
+                return Ok(Transformed::no(plan));
             };
+            let input = Arc::clone(plan.children()[0]);
+            if input.equivalence_properties().ordering_satisfy_requirement(required.clone())? {
+                return Ok(Transformed::no(plan));
+            }
+            let stock =
+                SortExec::new(required.into(), Arc::clone(&input)).with_preserve_partitioning(true);
+            let sort = Arc::new(Sort::new(stock.schema(), stock.expr(), Ties::ByArrival, None)?);
+            let stable =
+                ExternalSortExec { input, sort, properties: Arc::clone(stock.properties()) };
             plan.with_new_children(vec![Arc::new(stable)]).map(Transformed::yes)
         })
         .data()
