@@ -276,8 +276,8 @@ impl Converter {
     fn narrow(&mut self, array: &ArrayRef, to: &DataType) -> Converted {
         let narrowed = cast(array, to)?;
         self.check_none_lost(array, &narrowed, to)?;
-        let may_round = !to.is_integer() && !(to.is_decimal() && array.data_type().is_integer());
-        if self.is_exact && may_round {
+        let cannot_round = to.is_integer() || (to.is_decimal() && array.data_type().is_integer());
+        if self.is_exact && !cannot_round {
             let has_changed = distinct(array, &cast(&narrowed, array.data_type())?)?;
             if let Some(row) = has_changed.values().set_indices().next() {
                 let value = render(&array.slice(row, 1))?;

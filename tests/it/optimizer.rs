@@ -44,3 +44,9 @@ fn a_ranking_leaves_a_limit_its_rows() {
     let middle = "SELECT id FROM a ORDER BY id DESC LIMIT 2 OFFSET 1";
     assert_eq!(rows(&format!("SELECT id, RANK() OVER (ORDER BY id) FROM ({middle})")), "2,1 3,2");
 }
+
+#[test]
+fn a_total_with_a_filter_is_not_taken_for_the_one_beneath() {
+    let none = "SELECT MAX(id) AS m FROM a WHERE FALSE ORDER BY 1 LIMIT 1";
+    assert_eq!(rows(&format!("SELECT SUM(7) FILTER (WHERE m IS NULL) FROM ({none})")), "7");
+}

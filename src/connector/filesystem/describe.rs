@@ -81,8 +81,8 @@ async fn shape_of_all(files: &[Arc<DataFile>], mut options: Options) -> Result<S
             (format.clone(), if position == 0 { BLOCK_BYTES } else { share_bytes });
         async move { shape_of(&format, encoding, &file, sample_bytes).await }
     };
-    let mut shapes =
-        stream::iter(files.to_vec().into_iter().enumerate()).map(examine).buffered(OPEN_FILES);
+    let numbered = Vec::from_iter(files.iter().cloned().enumerate());
+    let mut shapes = stream::iter(numbered).map(examine).buffered(OPEN_FILES);
     let (mut all, mut first_error) = (Shape::Unknown, None);
     while let Some(shape) = shapes.next().await {
         match shape {

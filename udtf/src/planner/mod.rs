@@ -25,6 +25,7 @@ mod markers;
 mod nodes;
 mod optimizer;
 mod over;
+mod physical_optimizer;
 mod relation;
 mod repeatable;
 mod role;
@@ -54,7 +55,6 @@ pub(crate) use sources::source_identities;
 pub use syntax::{parse_table_argument, rewrite_group_windows};
 pub(crate) use tables::is_unbounded;
 
-use crate::step::RevealSteps;
 use crate::time::WindowKind;
 
 /// Teaches a session TUMBLE, HOP, CUMULATE and SESSION, `proctime()` and `current_watermark(ts)`,
@@ -81,8 +81,7 @@ pub fn register(context: &SessionContext) -> Result<()> {
     *state = SessionStateBuilder::new_from_existing(state.clone())
         .with_session_id(state.session_id().to_owned())
         .with_query_planner(Arc::new(lower::StepPlanner))
-        .with_physical_optimizer_rules(stable::with_stable_sorts(state.physical_optimizers()))
-        .with_physical_optimizer_rule(Arc::new(RevealSteps))
+        .with_physical_optimizer_rules(physical_optimizer::rules(state.physical_optimizers()))
         .build();
     Ok(())
 }

@@ -15,16 +15,8 @@ use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 
 use crate::operator::{ExternalSortExec, Sort, Ties};
 
-type Rule = Arc<dyn PhysicalOptimizerRule + Send + Sync>;
-
-/// `rules`, with ours just before the one that would add DataFusion's sorts.
-pub(super) fn with_stable_sorts(rules: &[Rule]) -> Vec<Rule> {
-    let at = rules.iter().position(|rule| rule.name() == "EnforceSorting").unwrap_or(rules.len());
-    [&rules[..at], &[Arc::new(StableWindowSorts) as Rule], &rules[at..]].concat()
-}
-
 #[derive(Debug)]
-struct StableWindowSorts;
+pub(super) struct StableWindowSorts;
 
 impl PhysicalOptimizerRule for StableWindowSorts {
     fn optimize(
