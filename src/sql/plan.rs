@@ -68,7 +68,7 @@ pub(crate) async fn plan_query(
     let mentions = query.tables.iter().map(|table| table.key.clone());
     let mut state = state.clone();
     state.register_relation_planner(Arc::new(Tables(mentions.zip(tables).collect())))?;
-    state.register_relation_planner(Arc::new(keys::KeylessPlanner::default()))?;
+    state.register_relation_planner(Arc::new(keys::KeyPlanner::new(&query.ast)))?;
     let statement = Statement::Statement(Box::new(ast::Statement::Query(query.ast.clone())));
     let plan = state.statement_to_plan(statement).await;
     let plan = plan.map_err(|error| reword(error, &query.ast))?;

@@ -50,3 +50,11 @@ fn a_total_with_a_filter_is_not_taken_for_the_one_beneath() {
     let none = "SELECT MAX(id) AS m FROM a WHERE FALSE ORDER BY 1 LIMIT 1";
     assert_eq!(rows(&format!("SELECT SUM(7) FILTER (WHERE m IS NULL) FROM ({none})")), "7");
 }
+
+#[test]
+fn a_padded_key_joins_the_group_of_nulls() {
+    let groups = "(SELECT y, COUNT(*) AS n FROM b GROUP BY y) g";
+    let select =
+        format!("SELECT COUNT(*) FROM a FULL JOIN {groups} ON x = y GROUP BY y HAVING y IS NULL");
+    assert_eq!(rows(&select), "4");
+}
