@@ -57,7 +57,8 @@ impl Error {
         &self.help
     }
 
-    pub(crate) fn new(kind: ErrorKind, message: impl Display) -> Self {
+    /// An error of a program's own connector or format.
+    pub fn new(kind: ErrorKind, message: impl Display) -> Self {
         Self { kind, message: safe(message), help: Vec::new(), span: None, others: Box::default() }
     }
 
@@ -86,7 +87,9 @@ impl Error {
         self.with_help("to start over, without the windows that were open, run with --fresh")
     }
 
-    pub(crate) fn with_help(mut self, help: impl Display) -> Self {
+    /// Adds a way to mend it.
+    #[must_use]
+    pub fn with_help(mut self, help: impl Display) -> Self {
         self.help.push(safe(help));
         self
     }

@@ -1,17 +1,16 @@
 #![doc = include_str!("../docs/library.md")]
-// The parts of a cluster that need none of Ballista's crates are built either way.
-#![cfg_attr(not(feature = "ballista"), allow(dead_code, unused_imports))]
 
 mod catalog;
 mod checksum;
 #[cfg(feature = "ballista")]
 pub mod cluster;
-mod connector;
+pub mod connector;
 mod error;
 mod format;
 mod job;
 mod options;
 mod outage;
+mod output;
 mod printable;
 mod secrets;
 mod session;
@@ -20,12 +19,14 @@ mod storage;
 mod types;
 
 pub use arrow;
+pub use datafusion;
 pub use error::{BoxError, Error, ErrorKind, Result};
 pub use job::{CheckpointStatus, Insert, Job, JobStatus, Jobs, Rows, Summary};
+pub use output::{Format, RowEncoder};
 pub use printable::printable;
 pub use rust_decimal;
 pub use session::{
-    Aggregate, Checker, Finding, Format, Input, Level, Outcome, RowEncoder, STACK_BYTES, Script,
-    Session, Statement, Style, builder, decimals,
+    Aggregate, Checker, Finding, Input, Level, Outcome, STACK_BYTES, Script, Session, Statement,
+    Style, builder, decimals,
 };
 pub use windrow_udtf::{Activity, Clock, Disorder, PartitionStatus, Progress, TableStatus};

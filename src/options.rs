@@ -14,10 +14,12 @@ use serde::{Deserialize, Serialize};
 use crate::error::{Error, Result};
 use crate::secrets;
 
-/// Options, each with its place in the script. Serialized, they have no places and no secrets.
+/// The `'key' = 'value'` options of a table. Whoever understands an option takes it.
+///
+/// Each knows its place in the script. Serialized, they have no places and no secrets.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(from = "Vec<(String, String)>", into = "Vec<(String, String)>")]
-pub(crate) struct Options {
+pub struct Options {
     values: BTreeMap<String, String>,
     spans: BTreeMap<String, Span>,
     /// Every key that was asked for: the spellings that an unknown one is compared with.
@@ -63,7 +65,8 @@ impl Options {
         self.spans.get(&self.full(key)).copied()
     }
 
-    pub(crate) fn take(&mut self, key: &str) -> Option<String> {
+    /// Takes an option, if it is there.
+    pub fn take(&mut self, key: &str) -> Option<String> {
         self.known.push(self.full(key));
         self.values.remove(&self.full(key))
     }
@@ -80,7 +83,11 @@ impl Options {
         format!("{}{key}", self.prefix)
     }
 
-    pub(crate) fn take_required(&mut self, key: &str) -> Result<String> {
+    /// Takes an option that must be there.
+    ///
+    /// # Errors
+    /// If it is not.
+    pub fn take_required(&mut self, key: &str) -> Result<String> {
         self.take(key).ok_or_else(|| self.missing(key))
     }
 
@@ -96,7 +103,10 @@ impl Options {
     }
 
     /// Takes and parses an option. `expected` completes "must be …" when `parse` gives `None`.
-    pub(crate) fn take_parsed<T>(
+    ///
+    /// # Errors
+    /// In that case.
+    pub fn take_parsed<T>(
         &mut self,
         key: &str,
         expected: impl Display,
@@ -131,7 +141,11 @@ impl Options {
         self.take_parsed(key, expected, |value| value.trim().parse().ok())
     }
 
-    pub(crate) fn take_bool(&mut self, key: &str) -> Result<Option<bool>> {
+    /// Takes an option that is `'true'` or `'false'`.
+    ///
+    /// # Errors
+    /// If it is anything else.
+    pub fn take_bool(&mut self, key: &str) -> Result<Option<bool>> {
         self.take_parsed(key, "'true' or 'false'", |value| value.to_lowercase().parse().ok())
     }
 
@@ -139,7 +153,11 @@ impl Options {
         self.take_parsed(key, "a duration such as '30 s'", duration_ms)
     }
 
-    pub(crate) fn take_duration(&mut self, key: &str) -> Result<Option<Duration>> {
+    /// Takes an option such as `'30 s'`.
+    ///
+    /// # Errors
+    /// If it is no duration.
+    pub fn take_duration(&mut self, key: &str) -> Result<Option<Duration>> {
         Ok(self.take_duration_ms(key)?.map(|ms| Duration::from_millis(ms.unsigned_abs())))
     }
 

@@ -7,7 +7,17 @@ import subprocess
 import sys
 from pathlib import Path
 
-from . import against_batch, against_flink, chart, cluster, growth, scaling, state
+from . import (
+    against_batch,
+    against_flink,
+    against_floor,
+    chart,
+    cluster,
+    growth,
+    scaling,
+    state,
+    trickle,
+)
 from .bench import Bench
 from .engines import REPOSITORY, BenchmarkError, Windrow, build
 from .nexmark import timing as nexmark
@@ -16,6 +26,7 @@ from .queries import Query
 from .table import Report
 
 TABLES = {
+    "floor": against_floor.measure,
     "nexmark": nexmark.measure,
     "threads": scaling.threads,
     "rows": scaling.rows,
@@ -24,6 +35,7 @@ TABLES = {
     "frames": scaling.frames,
     "checkpoints": state.checkpoints,
     "memory": state.beyond_memory,
+    "trickle": trickle.measure,
     "cluster": cluster.measure,
 }
 MEASURES = ["batch", "flink", *TABLES]
@@ -55,7 +67,10 @@ def run(arguments: argparse.Namespace) -> None:
         return
 
     queries = [query for query in Query if arguments.only.lower() in query.value.lower()]
-    if not queries and not (arguments.measure == ["rows"] and growth.cases_like(arguments.only)):
+    has_own_queries = arguments.measure == ["trickle"] or (
+        arguments.measure == ["rows"] and growth.cases_like(arguments.only)
+    )
+    if not queries and not has_own_queries:
         known = "; ".join(query.value for query in Query)
         raise BenchmarkError(f"no query is named like {arguments.only!r}. There are: {known}")
     windrow = Windrow((arguments.windrow or build("--bin", "windrow")).resolve(strict=True))
@@ -69,7 +84,7 @@ def run(arguments: argparse.Namespace) -> None:
 
     panels = {}
     if "batch" in arguments.measure:
-        ratios = against_batch.measure(bench, build("--example", "bare_decoder"))
+        ratios = against_batch.measure(bench)
         panels["as the fastest of DuckDB,\nPolars and DataFusion"] = ratios
     if "flink" in arguments.measure:
         for format, ratios in against_flink.measure(bench).items():

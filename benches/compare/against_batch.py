@@ -6,20 +6,19 @@ from statistics import geometric_mean, median
 
 from .answers import Answer
 from .bench import Bench
-from .engines import REPOSITORY, Source, Way, Windrow, cost_of, files, literal
+from .engines import REPOSITORY, Source, Way, Windrow, files, literal
 from .peers import duck, fusion, polar
-from .queries import BY_CITY, Jobs, Query
+from .queries import Jobs, Query
 from .table import spread
 
 PEERS = (duck.NAME, polar.NAME, fusion.NAME)
 
 
-def measure(bench: Bench, decoder: Path) -> dict[Query, float]:
+def measure(bench: Bench) -> dict[Query, float]:
     """Gives the fastest peer's time over Windrow's."""
     source, jobs = bench.source(bench.orders), Jobs(bench.orders)
-    decode = partial(cost_of, str(decoder), "city,amount,order_time", str(source.path))
     titles = (f"{name}, s" for name in ("Windrow", *PEERS))
-    bench.report.table("Query", *titles, "Fastest / Windrow", "Windrow / decoding")
+    bench.report.table("Query", *titles, "Fastest / Windrow")
     ratios = {}
     with bench.duckdb(source) as connection:
         context = fusion.connect(source.path)
@@ -35,17 +34,15 @@ def measure(bench: Bench, decoder: Path) -> dict[Query, float]:
             for peer in peers:
                 answer.check(peer.engine, peer.save)
 
-            ours, decoding, *theirs = bench.in_turns(
+            ours, *theirs = bench.in_turns(
                 bench.windrow.way(source, job).measure,
-                lambda: decode().seconds,
                 *(peer.measure for peer in peers),
             )
             ratios[query] = min(map(median, theirs)) / median(ours)
-            overhead = f"{median(ours) / median(decoding):.2f}" if query in BY_CITY else ""
             times = (f"{median(seconds):.2f}" for seconds in theirs)
-            bench.report.row(query.value, spread(ours), *times, f"{ratios[query]:.2f}", overhead)
+            bench.report.row(query.value, spread(ours), *times, f"{ratios[query]:.2f}")
         mean = f"{geometric_mean(ratios.values()):.2f}"
-        bench.report.row("Geometric mean", *[""] * (1 + len(PEERS)), mean, "")
+        bench.report.row("Geometric mean", *[""] * (1 + len(PEERS)), mean)
 
         if Query.TUMBLE in bench.queries:
             answer = Answer(connection, duck.select(jobs, Query.TUMBLE))

@@ -21,9 +21,6 @@ class Query(Enum):
     RANGE = "OVER 15 min by user"
 
 
-BY_CITY = (Query.TUMBLE, Query.HOP, Query.CUMULATE)
-
-
 @dataclass(frozen=True)
 class Job:
     """A SELECT from the table `orders` that gives `columns`, in that order."""

@@ -20,6 +20,9 @@ INTERVAL = "execution.checkpointing.interval"
 CHECKPOINTED_DAYS = 3
 # For a day of 20 million orders. Fewer have a lower limit.
 LIMIT_BYTES_PER_ORDER = (512 << 20) / 20_000_000
+# With a smaller limit, the process itself is too much of it.
+CHECKED_LIMIT_BYTES = 512 << 20
+MAX_PEAK_SHARE = 1.5
 GROUP_BY = "GROUP BY user"
 
 
@@ -50,6 +53,7 @@ def beyond_memory(bench: Bench) -> None:
     limited = bench.windrow.set("windrow.memory-limit", limit_bytes)
     titles = ("Orders", "State", "Peak with no limit, MB", "Peak / limit", "Seconds", "Speed kept")
     bench.report.table(f"A limit of {limit_bytes / 2**20:.0f} MB", *titles)
+    too_large = []
     for name, (job, share) in by_user(Jobs(bench.orders)).items():
         rows = round(share * bench.orders.rows)
         source = bench.source(replace(bench.orders, rows=rows, users=2**40, orders_per_visit=1))
@@ -63,15 +67,20 @@ def beyond_memory(bench: Bench) -> None:
             Answer(connection, select).check(f"{name}, on disk and restored", resume)
 
         state = re.search("with up to (.*) of state", free[0].log)
+        peak_share = peak_megabytes(bound) * 1e6 / limit_bytes
+        if peak_share > MAX_PEAK_SHARE and limit_bytes >= CHECKED_LIMIT_BYTES:
+            too_large.append(name)
         bench.report.row(
             name,
             f"{rows:,}",
             state[1] if state else "",
             f"{peak_megabytes(free):,.0f}",
-            f"{peak_megabytes(bound) * 1e6 / limit_bytes:.2f}",
+            f"{peak_share:.2f}",
             f"{typical(bound):.1f}",
             f"{typical(free) / typical(bound):.0%}",
         )
+    if too_large:
+        raise BenchmarkError(f"over {MAX_PEAK_SHARE} times the limit: {'; '.join(too_large)}")
 
 
 def save_after_kill(windrow: Windrow, source: Source, job: Job, updates: bool, to: Path) -> None:

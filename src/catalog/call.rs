@@ -3,8 +3,9 @@
 use arrow::array::AsArray;
 use arrow::datatypes::TimestampMillisecondType;
 
+use super::suggest::did_you_mean;
 use super::write::partition_values;
-use super::{Catalog, Object, Path, did_you_mean};
+use super::{Catalog, Object, Path};
 use crate::connector::paimon::{Effort, Expiry, PaimonTable, PartitionValues, SAFE_AGE_MS};
 use crate::error::{Error, Result};
 use crate::options::Options;
@@ -74,7 +75,7 @@ impl Catalog {
                 let efforts = [("full", Effort::Full), ("minor", Effort::Needed)];
                 let effort = arguments.take_choice("compact_strategy", &efforts)?;
                 refuse_rest(&arguments)?;
-                if self.rehearsal.is_none() {
+                if self.dry_run.is_none() {
                     table.compact(&partitions, effort.unwrap_or(Effort::Full)).await?;
                 }
                 Ok(vec!["Success".to_owned()])
@@ -87,12 +88,12 @@ impl Catalog {
                     older_than_ms: older_than_ms(&mut arguments, zone)?,
                     max_deletes: count(&mut arguments, "max_deletes")?,
                 };
-                if self.rehearsal.is_some() {
+                if self.dry_run.is_some() {
                     return Ok(Vec::new());
                 }
                 Ok(vec![table.expire_snapshots(&wish).await?.to_string()])
             }
-            Procedure::RemoveOrphans if self.rehearsal.is_some() => {
+            Procedure::RemoveOrphans if self.dry_run.is_some() => {
                 remove_orphans(&[], arguments, zone).await
             }
             Procedure::RemoveOrphans => remove_orphans(&tables, arguments, zone).await,

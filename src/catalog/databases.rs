@@ -1,77 +1,20 @@
-//! Catalogs and their databases.
+//! Creating, dropping, choosing and listing catalogs and their databases.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
+use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
-
-use super::{Catalog, did_you_mean};
+use super::Catalog;
+use super::mount::{DEFAULT_CATALOG, Database, Mount};
+use super::suggest::did_you_mean;
 use crate::connector::paimon::Warehouse;
 use crate::error::{Error, Result};
 use crate::options::Options;
 use crate::sql::{DatabaseName, Name, ObjectKind};
 use crate::storage::S3Settings;
 
-const DEFAULT_CATALOG: &str = "default_catalog";
 const DEFAULT_DATABASE: &str = "default_database";
 
 /// The default database of a catalog that a script creates, as in Paimon.
 const PAIMON_DATABASE: &str = "default";
-
-/// One catalog.
-#[derive(Clone)]
-pub(super) struct Mount {
-    pub(super) warehouse: Warehouse,
-    /// Its own options, which come before the session's settings.
-    pub(super) s3: S3Settings,
-    pub(super) default_database: String,
-    /// Those that this session has created, whether or not the warehouse has them yet.
-    pub(super) databases: BTreeSet<String>,
-}
-
-impl Mount {
-    fn new(
-        location: &str,
-        s3: S3Settings,
-        session: &S3Settings,
-        default_database: &str,
-    ) -> Result<Self> {
-        Ok(Self {
-            warehouse: Warehouse::new(location, &s3.clone().or(session))?,
-            s3,
-            default_database: default_database.to_owned(),
-            databases: BTreeSet::from([default_database.to_owned()]),
-        })
-    }
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(crate) struct Database {
-    pub(crate) catalog: String,
-    pub(crate) name: String,
-}
-
-impl Database {
-    /// Whether it is in a catalog that a script has created.
-    pub(super) fn is_in_declared_catalog(&self) -> bool {
-        self.catalog != DEFAULT_CATALOG
-    }
-
-    /// Its shortest name where `catalog` is the current one.
-    pub(super) fn spelled_from(&self, catalog: &str) -> String {
-        if self.catalog == catalog {
-            self.name.clone()
-        } else {
-            format!("{}.{}", self.catalog, self.name)
-        }
-    }
-}
-
-impl fmt::Display for Database {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.spelled_from(DEFAULT_CATALOG))
-    }
-}
 
 impl Catalog {
     /// `location` is the warehouse of the default catalog.
@@ -85,8 +28,8 @@ impl Catalog {
                 name: DEFAULT_DATABASE.to_owned(),
             },
             objects: BTreeMap::new(),
-            sources: Default::default(),
-            rehearsal: None,
+            connectors: Default::default(),
+            dry_run: None,
             s3,
         })
     }
@@ -103,7 +46,7 @@ impl Catalog {
         for mount in self.mounts.values_mut().filter(|_| settings != self.s3) {
             mount.warehouse =
                 Warehouse::new(mount.warehouse.location(), &mount.s3.clone().or(&settings))?
-                    .rehearsed(self.rehearsal.as_ref())?;
+                    .for_dry_run(self.dry_run.as_ref())?;
         }
         self.s3 = settings;
         Ok(())
@@ -144,7 +87,7 @@ impl Catalog {
         }
         let mut mount = Mount::new(&location, s3, &self.s3, &default_database)
             .map_err(|error| error.at(span))?;
-        mount.warehouse = mount.warehouse.rehearsed(self.rehearsal.as_ref())?;
+        mount.warehouse = mount.warehouse.for_dry_run(self.dry_run.as_ref())?;
         self.mounts.insert(name.text.clone(), mount);
         Ok(())
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use datafusion::execution::SessionState;
 use serde::{Deserialize, Serialize};
 
-use super::databases::{Database, Mount};
+use super::mount::{Database, Mount};
 use super::table::Table;
 use super::{Catalog, Object, Path, View, show_create};
 use crate::connector::Confinement;
@@ -39,7 +39,7 @@ impl Catalog {
     /// A copy for planning one statement that other machines will run.
     pub(crate) fn confined(&self) -> Result<Self> {
         let mut copy = self.clone();
-        copy.sources.confinement = Some(Confinement::new()?);
+        copy.connectors.confinement = Some(Confinement::new()?);
         Ok(copy)
     }
 
@@ -67,7 +67,7 @@ impl Catalog {
         Export {
             mounts: self.mounts.iter().map(mount).collect(),
             current: self.current.clone(),
-            confinement: self.sources.confinement.clone(),
+            confinement: self.connectors.confinement.clone(),
             tables,
             views,
         }
@@ -75,7 +75,7 @@ impl Catalog {
 
     /// Replaces all but how S3 is reached. It changes no warehouse.
     pub(crate) fn import(&mut self, export: Export, state: &SessionState) -> Result<()> {
-        (self.current, self.sources.confinement) = (export.current, export.confinement);
+        (self.current, self.connectors.confinement) = (export.current, export.confinement);
         self.mounts.clear();
         for ExportedMount { name, location, s3, default_database, databases } in export.mounts {
             let warehouse = Warehouse::new(&location, &s3.clone().or(&self.s3))?;

@@ -39,7 +39,7 @@ impl Catalog {
         create.options.insert("connector", input::CONNECTOR, None);
         create.options.insert(input::NAME, &key, None);
         let table = Table::new(&create, state)?;
-        self.sources.inputs.insert(key, feed);
+        self.connectors.inputs.insert(key, feed);
         self.objects.insert((path, Lifetime::Temporary), Object::Table(Arc::new(table)));
         Ok(())
     }

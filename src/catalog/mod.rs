@@ -12,13 +12,17 @@ mod call;
 mod create_from;
 mod databases;
 mod definition;
+mod dry_run;
+#[cfg(feature = "ballista")]
 mod export;
 mod input;
 mod like;
+mod mode;
+mod mount;
 mod read;
-mod rehearse;
 mod show_create;
 mod stored;
+mod suggest;
 mod table;
 mod write;
 
@@ -27,25 +31,19 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use self::databases::{Database, Mount};
+#[cfg(feature = "ballista")]
 pub(crate) use self::export::Export;
+pub(crate) use self::mode::RuntimeMode;
+use self::mount::{Database, Mount};
 pub(crate) use self::read::{Following, Purpose};
+use self::suggest::did_you_mean;
 pub(crate) use self::table::ColumnDescription;
 use self::table::Table;
-use crate::connector::paimon::{Located, PaimonTable, Rehearsal};
-use crate::connector::{Sources, TableSpec};
+use crate::connector::paimon::{DryRunTables, Located, PaimonTable};
+use crate::connector::{Connectors, TableSpec};
 use crate::error::{Error, Result};
-use crate::options::nearest;
 use crate::sql::{DatabaseName, Lifetime, ObjectKind, Query, TableName};
 use crate::storage::S3Settings;
-
-/// `execution.runtime-mode`. In batch mode tables have no watermark, so no row is late.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) enum RuntimeMode {
-    #[default]
-    Streaming,
-    Batch,
-}
 
 /// How many are asked for a table that was not found, since each costs a request on S3.
 const MAX_SEARCHED_DATABASES: usize = 20;
@@ -58,9 +56,9 @@ pub(crate) struct Catalog {
     objects: BTreeMap<(Path, Lifetime), Object>,
     /// The session's, which a catalog or a table may replace with its own.
     s3: S3Settings,
-    sources: Sources,
+    pub(crate) connectors: Connectors,
     /// Set if statements are only checked.
-    rehearsal: Option<Rehearsal>,
+    dry_run: Option<DryRunTables>,
 }
 
 /// A name with its catalog and database filled in.
@@ -153,8 +151,8 @@ impl Catalog {
 
     /// The table of `'connector' = 'paimon'` that `spec` declares.
     async fn located(&self, mut spec: TableSpec, is_written: bool) -> Result<Located> {
-        self.sources.confinement.iter().try_for_each(|it| it.anchor(&mut spec))?;
-        Located::open(spec, (&self.s3, self.rehearsal.as_ref()), is_written).await
+        self.connectors.confinement.iter().try_for_each(|it| it.anchor(&mut spec))?;
+        Located::open(spec, (&self.s3, self.dry_run.as_ref()), is_written).await
     }
 
     /// The definition of a table of either kind. `statement` is what needs it to be no view.
@@ -211,15 +209,5 @@ impl Catalog {
             }
         }
         Ok(None)
-    }
-}
-
-fn did_you_mean<'a>(error: Error, name: &str, known: impl IntoIterator<Item = &'a str>) -> Error {
-    match nearest(name, known) {
-        Some(near) if near.to_lowercase() == name.to_lowercase() => {
-            error.with_help(format!("names are case-sensitive: did you mean `{near}`?"))
-        }
-        Some(near) => error.with_help(format!("did you mean `{near}`?")),
-        None => error,
     }
 }

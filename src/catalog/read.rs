@@ -10,7 +10,7 @@ use datafusion::logical_expr::LogicalPlan;
 use futures::future::BoxFuture;
 use windrow_udtf::StreamTable;
 
-use super::databases::Database;
+use super::mount::Database;
 use super::table::Table;
 use super::{Catalog, ColumnDescription, Object, Path, RuntimeMode, View};
 use crate::connector::paimon::{self, PaimonTable};
@@ -212,7 +212,7 @@ impl<'a> Planner<'a> {
             let message = format!("a statement and its views name more than {MAX_MENTIONS} tables");
             return Err(Error::script(message));
         }
-        let confinement = self.catalog.sources.confinement.as_ref();
+        let confinement = self.catalog.connectors.confinement.as_ref();
         if confinement.is_some() && mention.options.has_secret() {
             return Err(Error::script("a hint with a secret would be sent to the cluster")
                 .with_help("give each executor its keys with -D, or in AWS_* variables"));
@@ -226,7 +226,7 @@ impl<'a> Planner<'a> {
                 let mut spec = with_hint(spec, mention)?;
                 if mention.is_looked_up {
                     spec.options.insert("connector", "filesystem", None);
-                    return Ok(Arc::new(self.catalog.sources.lookup(spec, self.state)?));
+                    return Ok(Arc::new(self.catalog.connectors.lookup(spec, self.state)?));
                 }
                 let source = connector::filesystem::source(spec)?;
                 return Ok(Arc::new(StreamTable::new(path, source)));
@@ -265,14 +265,14 @@ impl<'a> Planner<'a> {
             Some(Object::Table(table)) if mention.is_looked_up => {
                 let stored = self
                     .catalog
-                    .sources
+                    .connectors
                     .lookup(with_hint(table.spec.clone(), mention)?, self.state)?;
                 table.derive_bounded(Arc::new(stored), self.state)?
             }
             Some(Object::Table(table)) => {
                 table.check_rows_give_watermark(self.mode)?;
                 let stored =
-                    self.catalog.sources.stream(with_hint(table.spec.clone(), mention)?)?;
+                    self.catalog.connectors.stream(with_hint(table.spec.clone(), mention)?)?;
                 Arc::new(table.derive(stored, self.state, self.mode)?)
             }
             None => self.paimon_table(name, &path, mention).await?,
@@ -307,7 +307,7 @@ impl<'a> Planner<'a> {
                 if paimon::is_followed(&mut options, follows)? && may_follow {
                     return Err(paimon::cannot_follow(name, "it is a system table"));
                 }
-                table.system_table(system, options).await
+                table.system_table(system, options)
             }
             None => self.paimon_rows(&table, None, follows, options, mention).await,
         }
@@ -342,7 +342,7 @@ impl<'a> Planner<'a> {
         }
         paimon::leave_stream_options(&mut options);
         let stored = Table::from_stored(table.spec_at(options.clone()).await?)?;
-        let pins = self.catalog.sources.confinement.as_ref().map(|it| &it.pins);
+        let pins = self.catalog.connectors.confinement.as_ref().map(|it| &it.pins);
         declared.unwrap_or(&stored).derive_bounded(table.rows(options, pins).await?, self.state)
     }
 

@@ -14,7 +14,8 @@ use datafusion::execution::SessionState;
 
 use super::RuntimeMode;
 use super::table::Table;
-use crate::connector::paimon::{CONNECTOR, DERIVED_PREFIX};
+use crate::connector::PAIMON;
+use crate::connector::paimon::DERIVED_PREFIX;
 use crate::connector::{StoredColumn, TableSpec};
 use crate::error::{Error, Result};
 use crate::options::Options;
@@ -41,7 +42,7 @@ pub(super) fn check_not_derived(options: &Options) -> Result<()> {
 impl Table {
     /// Whether it has `'connector' = 'paimon'`.
     pub(super) fn is_located(&self) -> bool {
-        self.spec.options.get("connector") == Some(CONNECTOR)
+        self.spec.options.get("connector") == Some(PAIMON)
     }
 
     pub(super) fn check_storable(&self) -> Result<()> {

@@ -14,7 +14,8 @@ use datafusion::logical_expr::LogicalPlanBuilder;
 use datafusion::prelude::{Expr, cast, ident};
 use windrow_udtf::StreamTable;
 
-use super::{RuntimeMode, did_you_mean};
+use super::mode::RuntimeMode;
+use super::suggest::did_you_mean;
 use crate::connector::{MetadataColumn, StoredColumn, TableSpec};
 use crate::error::{Error, Result};
 use crate::sql::{self, ColumnDefinition, ColumnKind, CreateTable, Name, TableName, Watermark};

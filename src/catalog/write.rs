@@ -1,10 +1,11 @@
 //! Finding the table that an INSERT writes.
 
 use super::read::overlay;
+use super::suggest::did_you_mean;
 use super::table::check_distinct;
-use super::{Catalog, Object, did_you_mean};
+use super::{Catalog, Object};
 use crate::connector::paimon::PartitionValues;
-use crate::connector::{self, Console, Destination, Sink, TableSpec};
+use crate::connector::{Console, Destination, Sink, TableSpec};
 use crate::error::{Error, Result};
 use crate::sql::{self, Insert, Name};
 
@@ -18,10 +19,8 @@ impl Catalog {
         let name = &insert.table;
         let path = self.path(name)?;
         let shown = format!("{}.{}", path.database, path.table);
-        let destination = |spec, sink| Destination {
-            path: shown,
-            table: TableSpec { name: name.to_string(), ..spec },
-            sink,
+        let destination = |spec, sink| {
+            self.destination(shown, TableSpec { name: name.to_string(), ..spec }, sink)
         };
         let table = match self.object(&path) {
             Some(Object::View(_)) => {
@@ -36,7 +35,10 @@ impl Catalog {
                 } else if insert.overwrites {
                     return Err(Error::unsupported("INSERT OVERWRITE needs a Paimon table"));
                 } else {
-                    return Ok(destination(spec.clone(), connector::sink(spec, console).await?));
+                    return Ok(destination(
+                        spec.clone(),
+                        self.connectors.sink(spec, console).await?,
+                    ));
                 }
             }
             None => self.existing_paimon_table(name, &path).await?.tuned(&insert.options)?,
@@ -48,14 +50,19 @@ impl Catalog {
         Ok(destination(spec, table.sink(overwrite.transpose()?.as_ref()).await?))
     }
 
+    fn destination(&self, path: String, table: TableSpec, sink: Box<dyn Sink>) -> Destination {
+        Destination { path, identity: self.connectors.identity(&table), table, sink }
+    }
+
     /// A table that has a `'connector'`, with `sink` in place of its own.
+    #[cfg(feature = "ballista")]
     pub(crate) fn with_sink(&self, insert: &Insert, sink: Box<dyn Sink>) -> Result<Destination> {
         let path = self.path(&insert.table)?;
         let Some(Object::Table(table)) = self.object(&path) else {
             return Err(Error::internal(format!("`{}` has no connector", insert.table)));
         };
         let table = TableSpec { name: insert.table.to_string(), ..table.written_spec() };
-        Ok(Destination { path: format!("{}.{}", path.database, path.table), table, sink })
+        Ok(self.destination(format!("{}.{}", path.database, path.table), table, sink))
     }
 }
 

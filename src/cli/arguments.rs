@@ -32,6 +32,13 @@ impl Arguments {
                 let tip = "to run a script: windrow run SCRIPT.sql".into();
                 error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![tip]));
             }
+            if error
+                .get(ContextKind::InvalidArg)
+                .is_some_and(|it| it.to_string().starts_with("-D "))
+            {
+                // A setting may hold a secret.
+                error.insert(ContextKind::InvalidValue, ContextValue::String("******".to_owned()));
+            }
             error.exit()
         })
     }

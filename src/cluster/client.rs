@@ -26,10 +26,11 @@ use super::codec::Codec;
 use super::post::Receiver;
 use super::{failure, host_and_port, stage};
 use crate::error::{Error, Result};
-use crate::job::{Brief, Cluster, Delivery};
+use crate::job::{Cluster, JobGraph, TaskResult};
 use crate::session::Session;
 
-/// For a plan, which names every file, and for a packet, which holds at least one row.
+/// The largest gRPC message. It must hold a plan, which names every file, and a packet, which has
+/// at least one row.
 pub(super) const MAX_MESSAGE_BYTES: usize = 256 << 20;
 
 /// Ballista repeats lost tasks, but not those of an executor that is lost after the job has ended.
@@ -55,22 +56,22 @@ impl Session {
 struct Scheduler(String);
 
 /// Why a job gave no results.
-enum Setback {
+enum JobFailure {
     /// Another attempt would end alike.
     Final(Error),
     Lost(String),
 }
 
 impl Cluster for Scheduler {
-    fn run(&self, brief: Brief, stages: Vec<Stage>) -> BoxStream<'static, Result<Delivery>> {
+    fn run(&self, graph: JobGraph, stages: Vec<Stage>) -> BoxStream<'static, Result<TaskResult>> {
         let (scheduler, receiver) =
             (self.clone(), Receiver::new(stages[stages.len() - 1].tasks.len()));
-        let rows = stream::once(async move { scheduler.results(brief, stages).await });
+        let rows = stream::once(async move { scheduler.results(graph, stages).await });
         let open = Some((rows.try_flatten().boxed(), receiver));
         let deliveries = stream::try_unfold(open, |open| async move {
             let Some((mut rows, mut receiver)) = open else { return Result::<_>::Ok(None) };
             let Some(batch) = rows.try_next().await? else {
-                let shuffled = receiver.finish().map(Delivery::Shuffled).map_err(Error::io);
+                let shuffled = receiver.finish().map(TaskResult::Shuffled).map_err(Error::io);
                 return Ok(Some((stream::iter(vec![shuffled]), None)));
             };
             let decode = |packet| postcard::from_bytes(packet).map_err(Error::internal);
@@ -84,11 +85,11 @@ impl Cluster for Scheduler {
 impl Scheduler {
     async fn results(
         self,
-        brief: Brief,
+        graph: JobGraph,
         stages: Vec<Stage>,
     ) -> Result<BoxStream<'static, Result<arrow::array::RecordBatch>>> {
-        let brief = postcard::to_stdvec(&brief).map_err(Error::internal)?;
-        let plan = stage::plan(&brief, &stages, stages.len() - 1)?;
+        let graph = postcard::to_stdvec(&graph).map_err(Error::internal)?;
+        let plan = stage::plan(&graph, &stages, stages.len() - 1)?;
         let plan = physical_plan_to_bytes_with_extension_codec(plan, &Codec::default())?;
         let url = format!("http://{}", self.0);
         let channel = create_grpc_client_connection(url, &GrpcClientConfig::default()).await;
@@ -102,11 +103,11 @@ impl Scheduler {
                         |error| Error::io(format!("cannot fetch the job's results: {error}"));
                     return Ok(stream::iter(streams).flatten().map_err(lost).boxed());
                 }
-                Err(Setback::Final(error)) => return Err(error),
-                Err(Setback::Lost(report)) if attempt == ATTEMPTS => {
+                Err(JobFailure::Final(error)) => return Err(error),
+                Err(JobFailure::Lost(report)) if attempt == ATTEMPTS => {
                     return Err(Error::io(format!("the cluster gave the job up: {report}")));
                 }
-                Err(Setback::Lost(report)) => {
+                Err(JobFailure::Lost(report)) => {
                     tracing::warn!("the job starts over: {}", report.trim())
                 }
             }
@@ -118,7 +119,7 @@ impl Scheduler {
         &self,
         mut client: SchedulerGrpcClient<Channel>,
         plan: &[u8],
-    ) -> Result<Vec<SendableRecordBatchStream>, Setback> {
+    ) -> Result<Vec<SendableRecordBatchStream>, JobFailure> {
         let settings = [
             // Each row is a packet of about a megabyte, so none may be gathered.
             (BALLISTA_SHUFFLE_SORT_BASED_ENABLED, "false".to_owned()),
@@ -133,7 +134,7 @@ impl Scheduler {
             session_id: Uuid::new_v4().to_string(),
             operation_id: Uuid::now_v7().to_string(),
         };
-        let unreachable = |status: tonic::Status| Setback::Final(self.unreachable(&status));
+        let unreachable = |status: tonic::Status| JobFailure::Final(self.unreachable(&status));
         let id = match client.execute_query(job).await.map_err(unreachable)?.into_inner().result {
             Some(execute_query_result::Result::Success(job)) => job.job_id,
             refusal => return Err(setback(format!("{refusal:?}"))),
@@ -150,7 +151,7 @@ impl Scheduler {
         };
         running.0 = None;
         let streams = futures::future::try_join_all(outcome?.into_iter().map(fetch)).await;
-        streams.map_err(|error| Setback::Lost(error.to_string()))
+        streams.map_err(|error| JobFailure::Lost(error.to_string()))
     }
 
     fn unreachable(&self, error: &(dyn std::error::Error + 'static)) -> Error {
@@ -160,8 +161,8 @@ impl Scheduler {
     }
 }
 
-fn setback(report: String) -> Setback {
-    failure::unwrapped(&report).map_or(Setback::Lost(report), Setback::Final)
+fn setback(report: String) -> JobFailure {
+    failure::unwrapped(&report).map_or(JobFailure::Lost(report), JobFailure::Final)
 }
 
 async fn fetch(location: PartitionLocation) -> Result<SendableRecordBatchStream> {

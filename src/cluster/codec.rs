@@ -13,7 +13,7 @@ use super::failure;
 use super::stage::{Runner, StageExec};
 use crate::error::Error;
 
-/// No protobuf message begins with a zero.
+/// The prefix of our node. No protobuf message begins with a zero.
 const MARK: &[u8] = b"\0windrow ";
 
 /// Every process must plan a query alike, which only the same release does.

@@ -16,7 +16,8 @@ const KINDS: [ErrorKind; 5] = [
     ErrorKind::Io,
 ];
 
-/// Ballista tries a task again after an I/O error, and gives the job up after any other.
+/// Encodes a task's error for Ballista, which retries the task after an I/O error and gives the job
+/// up after any other.
 pub(super) fn wrapped(error: &Error) -> DataFusionError {
     let kind = KINDS.iter().position(|kind| *kind == error.kind()).unwrap_or(0);
     let parts = serde_json::json!([kind, error.to_string(), error.help()]);

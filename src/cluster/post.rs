@@ -1,8 +1,9 @@
 //! Packets as rows of Ballista's shuffle, each of which is taken exactly once.
 //!
 //! After it has gone back a stage, Ballista 54 may deliver a task's output twice, or that of two of
-//! its attempts. So a row names its task and attempt and has a serial, and a last one with no packet
-//! closes each share. The receiver follows one attempt of each task, and must see them all closed.
+//! its attempts. So a row names its task and attempt and has a serial, and a last one with no
+//! packet closes each output. The receiver follows one attempt of each task, and must see them all
+//! closed.
 
 use std::sync::{Arc, LazyLock};
 
@@ -13,8 +14,8 @@ use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_plan::PhysicalExpr;
 use datafusion::physical_plan::repartition::BatchPartitioner;
 
-/// The label hashes to the share that the row is for. The last row of share zero has the bytes that
-/// its task, and those before it, have sent.
+/// The numeric columns of a shuffle row. `label` hashes to the output that the row is for. In the
+/// last row of output zero, `sent_bytes` counts what the task and those before it have sent.
 const NUMBERS: [&str; 5] = ["label", "task", "attempt", "serial", "sent_bytes"];
 
 pub(super) static SCHEMA: LazyLock<SchemaRef> = LazyLock::new(|| {
@@ -27,48 +28,53 @@ pub(super) fn label_column() -> Vec<Arc<dyn PhysicalExpr>> {
     vec![Arc::new(Column::new(NUMBERS[0], 0))]
 }
 
-/// For each of so many shares, a label that DataFusion's hash sends there.
-fn labels(shares: usize) -> Result<Vec<u64>> {
+/// For each of so many outputs, a label that DataFusion's hash sends there.
+fn labels(outputs: usize) -> Result<Vec<u64>> {
     let mut hash =
-        BatchPartitioner::new_hash_partitioner(label_column(), shares, Default::default())?;
-    // That hash sends consecutive numbers to only some of the shares.
+        BatchPartitioner::new_hash_partitioner(label_column(), outputs, Default::default())?;
+    // That hash sends consecutive numbers to only some of the outputs.
     let mut random = fastrand::Rng::with_seed(0);
-    let candidates = (0..64 * shares).map(|_| random.u64(..));
+    let candidates = (0..64 * outputs).map(|_| random.u64(..));
     let candidates = Arc::new(UInt64Array::from_iter_values(candidates)) as _;
-    let mut labels = vec![None; shares];
-    hash.partition(RecordBatch::try_from_iter([(NUMBERS[0], candidates)])?, |share, rows| {
-        labels[share] = rows.column(0).as_primitive::<UInt64Type>().values().first().copied();
+    let mut labels = vec![None; outputs];
+    hash.partition(RecordBatch::try_from_iter([(NUMBERS[0], candidates)])?, |output, rows| {
+        labels[output] = rows.column(0).as_primitive::<UInt64Type>().values().first().copied();
         Ok(())
     })?;
-    Option::from_iter(labels).map_or_else(|| exec_err!("a share has no label"), Ok)
+    Option::from_iter(labels).map_or_else(|| exec_err!("an output has no label"), Ok)
 }
 
 /// Makes the rows of one attempt at a task.
 pub(super) struct Sender {
     task: u64,
     attempt: u64,
-    /// The label and the next serial of each.
-    shares: Vec<(u64, u64)>,
+    /// The label and the next serial of each output.
+    outputs: Vec<(u64, u64)>,
 }
 
 impl Sender {
-    pub(super) fn new(task: usize, shares: usize) -> Result<Self> {
-        let shares = labels(shares)?.into_iter().map(|label| (label, 0)).collect();
-        Ok(Self { task: task as u64, attempt: fastrand::u64(..), shares })
+    pub(super) fn new(task: usize, outputs: usize) -> Result<Self> {
+        let outputs = labels(outputs)?.into_iter().map(|label| (label, 0)).collect();
+        Ok(Self { task: task as u64, attempt: fastrand::u64(..), outputs })
     }
 
-    pub(super) fn send(&mut self, share: usize, packet: &[u8]) -> Result<RecordBatch> {
-        self.row(share, Some(packet), 0)
+    pub(super) fn send(&mut self, output: usize, packet: &[u8]) -> Result<RecordBatch> {
+        self.row(output, Some(packet), 0)
     }
 
     pub(super) fn close(mut self, sent_bytes: u64) -> impl Iterator<Item = Result<RecordBatch>> {
-        let bytes_of = move |share| if share == 0 { sent_bytes } else { 0 };
-        (0..self.shares.len()).map(move |share| self.row(share, None, bytes_of(share)))
+        let bytes_of = move |output| if output == 0 { sent_bytes } else { 0 };
+        (0..self.outputs.len()).map(move |output| self.row(output, None, bytes_of(output)))
     }
 
-    fn row(&mut self, share: usize, packet: Option<&[u8]>, sent_bytes: u64) -> Result<RecordBatch> {
-        let (label, serial) = self.shares[share];
-        self.shares[share].1 += 1;
+    fn row(
+        &mut self,
+        output: usize,
+        packet: Option<&[u8]>,
+        sent_bytes: u64,
+    ) -> Result<RecordBatch> {
+        let (label, serial) = self.outputs[output];
+        self.outputs[output].1 += 1;
         let numbers = [label, self.task, self.attempt, serial, sent_bytes];
         let numbers = numbers.map(|it| Arc::new(UInt64Array::from(vec![it])) as ArrayRef);
         let packet: ArrayRef = Arc::new(LargeBinaryArray::from(vec![packet]));
@@ -76,7 +82,7 @@ impl Sender {
     }
 }
 
-/// Takes the rows that the tasks of a stage have sent to one share.
+/// Takes the rows that the tasks of a stage have sent to one output.
 pub(super) struct Receiver {
     /// For each task, the attempt that is followed and its next serial.
     followed: Vec<Option<(u64, u64)>>,
@@ -142,10 +148,10 @@ mod tests {
     }
 
     #[test]
-    fn every_number_of_shares_has_its_labels() {
-        for shares in (1..70).chain([128, 256, 512, 1000, 1024]) {
-            let labels = std::collections::BTreeSet::from_iter(labels(shares).unwrap());
-            assert_eq!(labels.len(), shares);
+    fn every_number_of_outputs_has_its_labels() {
+        for outputs in (1..70).chain([128, 256, 512, 1000, 1024]) {
+            let labels = std::collections::BTreeSet::from_iter(labels(outputs).unwrap());
+            assert_eq!(labels.len(), outputs);
         }
     }
 }

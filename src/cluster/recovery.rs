@@ -1,10 +1,10 @@
 //! What Ballista 54's scheduler must be told, to repeat only the work of an executor that is lost.
 //!
-//! | By itself | So |
+//! | Ballista by itself | Remedy |
 //! | --- | --- |
-//! | A task that cannot fetch its input reports that as text, which fails the job. | [`mend`] restores the reason. |
-//! | So does a task that the scheduler has cancelled, to go back a stage. | Likewise. |
-//! | Tasks are offered only when an executor reports, which idle ones never do. | [`watch_executors`] reports for them. |
+//! | A failed fetch is reported as text, which fails the job. | [`mend`] restores the reason. |
+//! | So is a task that is cancelled to go back a stage. | [`mend`] makes it retryable. |
+//! | Idle executors never report, and so get no tasks. | [`watch_executors`] reports for them. |
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
@@ -27,12 +27,12 @@ const REPORT_INTERVAL: Duration = Duration::from_secs(1);
 pub(super) type Server = SchedulerServer<LogicalPlanNode, PhysicalPlanNode>;
 
 /// The scheduler's service, with each failure of a task mended on its way in.
-pub(super) struct Mending(pub(super) Server);
+pub(super) struct RetryingScheduler(pub(super) Server);
 
 macro_rules! service {
     ($($method:ident($params:ident) -> $result:ty;)*) => {
         #[async_trait]
-        impl SchedulerGrpc for Mending {
+        impl SchedulerGrpc for RetryingScheduler {
             type ExecuteQueryPushStream = <Server as SchedulerGrpc>::ExecuteQueryPushStream;
 
             async fn update_task_status(
@@ -89,7 +89,8 @@ fn mend(failure: &mut FailedTask) {
     }
 }
 
-/// Reports nothing for each executor in turn, for ever, and logs who comes and goes.
+/// Sends an empty status report for each executor, for ever, so that idle ones are offered tasks.
+/// It also logs the executors that join and leave.
 pub(super) async fn watch_executors(server: &Server) -> Result<()> {
     let mut known = BTreeMap::new();
     loop {

@@ -12,7 +12,7 @@ use ballista_scheduler::scheduler_process::create_scheduler;
 
 use super::client::MAX_MESSAGE_BYTES;
 use super::codec::Codec;
-use super::recovery::{Mending, Server, watch_executors};
+use super::recovery::{RetryingScheduler, Server, watch_executors};
 use super::{host_and_port, worker};
 use crate::error::{Error, Result};
 use crate::session::{STACK_BYTES, Session};
@@ -48,7 +48,7 @@ pub async fn scheduler(address: SocketAddr) -> Result<()> {
     let cluster = BallistaCluster::new_from_config(&config).await.map_err(Error::io)?;
     let server: Server = create_scheduler(cluster, Arc::new(config)).await.map_err(Error::io)?;
     tracing::info!("the scheduler listens at {address}");
-    let service = SchedulerGrpcServer::new(Mending(server.clone()))
+    let service = SchedulerGrpcServer::new(RetryingScheduler(server.clone()))
         .max_decoding_message_size(MAX_MESSAGE_BYTES);
     let serve = create_grpc_server(&GrpcServerConfig::default()).add_service(service);
     tokio::select! {
@@ -108,7 +108,7 @@ pub async fn executor(
     served.map_err(|error| Error::io(error).context(format!("cannot work for {scheduler}")))
 }
 
-/// As in a URL.
+/// `ip` as the host of a URL.
 fn host_of(ip: IpAddr) -> Result<String> {
     match ip {
         _ if ip.is_unspecified() => Err(Error::script(format!("others cannot reach {ip}"))

@@ -22,30 +22,30 @@ use windrow_udtf::Stage;
 
 use super::post::{SCHEMA, label_column};
 
-/// What a [`StageExec`] is sent as.
+/// The serialized form of a [`StageExec`]: the job, and one of its stages.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Order {
+pub(super) struct StageSpec {
     #[serde(with = "serde_bytes")]
-    pub(super) brief: Vec<u8>,
+    pub(super) graph: Vec<u8>,
     pub(super) stage: Stage,
     /// How many tasks each of its inputs has.
     pub(super) senders: Vec<usize>,
     pub(super) is_last: bool,
 }
 
-/// Runs a task of an order, on the streams of its inputs.
+/// Runs one task of a stage, on the streams of its inputs.
 pub(super) type Runner = Arc<
-    dyn Fn(Arc<Order>, usize, Vec<SendableRecordBatchStream>) -> SendableRecordBatchStream
+    dyn Fn(Arc<StageSpec>, usize, Vec<SendableRecordBatchStream>) -> SendableRecordBatchStream
         + Send
         + Sync,
 >;
 
-/// Each of its partitions is a task.
+/// One stage as a node of Ballista's plan. Each of its partitions is a task.
 #[derive(Clone)]
 pub(super) struct StageExec {
-    pub(super) order: Arc<Order>,
+    pub(super) order: Arc<StageSpec>,
     inputs: Vec<Arc<dyn ExecutionPlan>>,
-    /// Only an executor has one.
+    /// What runs a task. Only an executor has it.
     runner: Option<Runner>,
     properties: Arc<PlanProperties>,
 }
@@ -53,19 +53,20 @@ pub(super) struct StageExec {
 /// The plan of the stage `at`, and of those before it.
 ///
 /// The last is shuffled too, since Ballista does not try a final stage again after an I/O error.
-pub(super) fn plan(brief: &[u8], stages: &[Stage], at: usize) -> Result<Arc<dyn ExecutionPlan>> {
+pub(super) fn plan(graph: &[u8], stages: &[Stage], at: usize) -> Result<Arc<dyn ExecutionPlan>> {
     let stage = stages[at].clone();
     let inputs =
-        stage.inputs.iter().map(|input| plan(brief, stages, *input)).collect::<Result<_>>()?;
-    let shares = Partitioning::Hash(label_column(), stage.shares);
+        stage.inputs.iter().map(|input| plan(graph, stages, *input)).collect::<Result<_>>()?;
+    let outputs = Partitioning::Hash(label_column(), stage.outputs);
     let senders = stage.inputs.iter().map(|input| stages[*input].tasks.len()).collect();
-    let order = Order { brief: brief.to_vec(), stage, senders, is_last: at + 1 == stages.len() };
-    Ok(Arc::new(RepartitionExec::try_new(Arc::new(StageExec::new(order, inputs, None)), shares)?))
+    let order =
+        StageSpec { graph: graph.to_vec(), stage, senders, is_last: at + 1 == stages.len() };
+    Ok(Arc::new(RepartitionExec::try_new(Arc::new(StageExec::new(order, inputs, None)), outputs)?))
 }
 
 impl StageExec {
     pub(super) fn new(
-        order: Order,
+        order: StageSpec,
         inputs: Vec<Arc<dyn ExecutionPlan>>,
         runner: Option<Runner>,
     ) -> Self {
@@ -115,8 +116,8 @@ impl ExecutionPlan for StageExec {
         let (Some(runner), Some(own)) = (&self.runner, self.order.stage.tasks.get(task)) else {
             return exec_err!("only an executor runs a task");
         };
-        let open = |(input, share): &(usize, usize)| match self.inputs.get(*input) {
-            Some(input) => input.execute(*share, Arc::clone(&context)),
+        let open = |(input, output): &(usize, usize)| match self.inputs.get(*input) {
+            Some(input) => input.execute(*output, Arc::clone(&context)),
             None => exec_err!("a task lacks an input"),
         };
         Ok(runner(

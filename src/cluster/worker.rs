@@ -12,15 +12,16 @@ use tokio::sync::mpsc::{Sender, channel};
 
 use super::failure;
 use super::post::{self, Receiver, SCHEMA};
-use super::stage::{Order, Runner};
+use super::stage::{Runner, StageSpec};
 use crate::error::Error;
-use crate::job::Output;
+use crate::job::TaskOutput;
 use crate::session::Session;
 
 /// The packets that may wait between two parts of a task.
 const QUEUE: usize = 4;
 
-/// Tasks run on `threads`, apart from Ballista's heartbeats, and with the `settings` of the machine.
+/// Tasks run on `threads`, apart from Ballista's heartbeats, and with the `settings` of the
+/// machine.
 pub(super) fn runner(settings: Vec<(String, String)>, threads: Handle) -> Runner {
     let settings: Arc<[_]> = settings.into();
     Arc::new(move |order, task, inputs| {
@@ -31,7 +32,7 @@ pub(super) fn runner(settings: Vec<(String, String)>, threads: Handle) -> Runner
 }
 
 async fn run(
-    order: Arc<Order>,
+    order: Arc<StageSpec>,
     task: usize,
     inputs: Vec<SendableRecordBatchStream>,
     settings: Arc<[(String, String)]>,
@@ -40,35 +41,35 @@ async fn run(
     let count = order.stage.tasks.len();
     let what = if order.is_last { "the last stage" } else { "a stage" };
     tracing::info!("running task {} of {count} of {what}", task + 1);
-    let brief =
-        postcard::from_bytes(&order.brief).map_err(|error| failed(Error::internal(error)))?;
-    let mut assignment = Box::pin(Session::assignment(brief, &settings)).await.map_err(failed)?;
+    let graph =
+        postcard::from_bytes(&order.graph).map_err(|error| failed(Error::internal(error)))?;
+    let mut planned = Box::pin(Session::plan_task(graph, &settings)).await.map_err(failed)?;
 
     let mut sent_bytes = 0;
     for (mut input, (from, _)) in inputs.into_iter().zip(&order.stage.tasks[task].inputs) {
         let mut receiver = Receiver::new(order.senders[*from]);
         while let Some(rows) = input.try_next().await.map_err(unfetched)? {
             for packet in receiver.take(&rows) {
-                assignment.stages.receive(packet).map_err(|error| failed(error.into()))?;
+                planned.stages.receive(packet).map_err(|error| failed(error.into()))?;
             }
         }
         sent_bytes += receiver.finish()?;
     }
 
     let (mut sender, (outputs, mut made)) =
-        (post::Sender::new(task, order.stage.shares)?, channel(QUEUE));
+        (post::Sender::new(task, order.stage.outputs)?, channel(QUEUE));
     let work = async move {
-        assignment.run(&order.stage.tasks[task], order.is_last, &outputs).await.map_err(failed)
+        planned.run(&order.stage.tasks[task], order.is_last, &outputs).await.map_err(failed)
     };
     let post = async {
         while let Some(output) = made.recv().await {
             let row = match output {
-                Output::Packet(share, packet) => {
+                TaskOutput::Packet(output, packet) => {
                     sent_bytes += packet.len() as u64;
-                    sender.send(share, &packet)
+                    sender.send(output, &packet)
                 }
-                Output::Delivery(delivery) => {
-                    let packet = postcard::to_stdvec(&delivery).map_err(Error::internal)?;
+                TaskOutput::Result(result) => {
+                    let packet = postcard::to_stdvec(&result).map_err(Error::internal)?;
                     sender.send(0, &packet)
                 }
             };
@@ -86,7 +87,8 @@ async fn run(
     Ok(())
 }
 
-/// The task is tried again. The scheduler needs Ballista's own words, to tell which input is lost.
+/// Makes a failed fetch an I/O error, so that the task is retried. It keeps Ballista's own words,
+/// from which the scheduler learns which input is lost.
 fn unfetched(error: DataFusionError) -> DataFusionError {
     std::io::Error::other(format!("{error:?}")).into()
 }

@@ -17,6 +17,7 @@ pub(crate) struct Confinement {
 }
 
 impl Confinement {
+    #[cfg(feature = "ballista")]
     pub(crate) fn new() -> Result<Self> {
         Ok(Self { folder: std::env::current_dir().map_err(Error::io)?, pins: Pins::default() })
     }

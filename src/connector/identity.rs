@@ -5,15 +5,13 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::{TableSpec, filesystem, input, loss, paimon};
+use super::spec::{PAIMON, TableSpec};
+use super::{filesystem, loss};
 use crate::error::{Error, Result};
 use crate::secrets;
 use crate::storage::local_path;
 
 const FILESYSTEM: &str = "filesystem";
-
-/// The options that say which of its connector's tables a table is. A table has at most one.
-const NAMES: [&str; 4] = ["topic", "topic-pattern", "table-name", input::NAME];
 
 /// It holds no secret.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -26,12 +24,15 @@ pub(crate) struct Identity {
     /// Whether the table's options let a job go on over other input than it had.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     accepts_loss: bool,
+    /// Whether nothing but `name` can tell the table from another of its connector.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    is_known_by_name: bool,
 }
 
 impl Identity {
-    /// That of a table that has a `'connector'`.
-    pub(crate) fn of(spec: &TableSpec) -> Self {
-        let option = |key| spec.options.get(key).unwrap_or_default().to_owned();
+    /// That of a table that has a `'connector'`. It has at most one of the options `names`.
+    pub(super) fn of(spec: &TableSpec, names: &[&str]) -> Self {
+        let option = |key: &str| spec.options.get(key).unwrap_or_default().to_owned();
         let connector = option("connector");
         let (name, place) = match connector.as_str() {
             FILESYSTEM => {
@@ -43,17 +44,30 @@ impl Identity {
             "datagen" => (spec.name.clone(), format!("{:?}", Vec::from_iter(spec.options.iter()))),
             _ => {
                 let url = secrets::shown("url", &option("url")).into_owned();
-                (NAMES.map(option).concat(), url + &option("properties.bootstrap.servers"))
+                (
+                    names.iter().map(|key| option(key)).collect(),
+                    url + &option("properties.bootstrap.servers"),
+                )
             }
         };
         let accepts_loss = option(loss::KEY).eq_ignore_ascii_case("continue");
-        Self { connector, name, place, accepts_loss }
+        Self { connector, name, place, accepts_loss, is_known_by_name: false }
+    }
+
+    /// That of a table whose connector a program has added. Its name is the options with these `keys`.
+    pub(super) fn by_options(spec: &TableSpec, keys: &[&str]) -> Self {
+        let option = |key: &&str| {
+            Some(format!("{key}={}", secrets::mask_urls(spec.options.get(key)?.to_owned())))
+        };
+        let (name, place) =
+            (Vec::from_iter(keys.iter().filter_map(option)).join(", "), String::new());
+        Self { name, place, is_known_by_name: true, ..Self::of(spec, &[]) }
     }
 
     /// That of the Paimon table `name`, which lies at `location`.
     pub(super) fn of_paimon(name: String, location: &str) -> Self {
-        let (connector, place) = (paimon::CONNECTOR.to_owned(), location.to_owned());
-        Self { connector, name, place, accepts_loss: false }
+        let (connector, place) = (PAIMON.to_owned(), location.to_owned());
+        Self { connector, name, place, accepts_loss: false, is_known_by_name: false }
     }
 
     pub(crate) fn encode(&self) -> Result<String> {
@@ -89,7 +103,9 @@ impl Identity {
             let has_moved = has_job_moved || !filesystem::exists(&earlier.place);
             self.name == earlier.name && (self.place == earlier.place || has_moved)
         };
-        self.connector == earlier.connector && (self.connector != FILESYSTEM || is_same_folder())
+        self.connector == earlier.connector
+            && (!self.is_known_by_name || self.name == earlier.name)
+            && (self.connector != FILESYSTEM || is_same_folder())
     }
 
     /// Whether it may take the place of a table that it does not continue.
@@ -106,7 +122,7 @@ impl Identity {
     }
 
     fn is_folder(&self) -> bool {
-        [FILESYSTEM, paimon::CONNECTOR].contains(&self.connector.as_str())
+        [FILESYSTEM, PAIMON].contains(&self.connector.as_str())
     }
 }
 

@@ -12,11 +12,11 @@ use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 use tokio::sync::watch;
-use windrow_udtf::{Bookmark, Decoded, Follower, Partition, Piece, Scan, Source};
+use windrow_udtf::{DecodedBatch, Piece, Scan, Source, Split, SplitEnumerator, SplitPosition};
 
 use super::TableSpec;
 use crate::error::{Error, Result};
-use crate::format::convert::{Converter, Misfit, Origin};
+use crate::format::convert::{Converter, Misfit, StoredAs};
 
 /// The `'connector'` of such a table, and the option that has the name of its rows.
 pub(crate) const CONNECTOR: &str = "input";
@@ -52,9 +52,9 @@ struct Input {
 }
 
 impl Input {
-    fn rows(&self, scan: &Scan) -> Rows {
+    fn rows(&self, scan: &Scan) -> InputPartition {
         let is_finishing = Arc::new(watch::Sender::new(false));
-        Rows { input: self.clone(), scan: scan.clone(), first_offset: 0, is_finishing }
+        InputPartition { input: self.clone(), scan: scan.clone(), first_offset: 0, is_finishing }
     }
 }
 
@@ -68,26 +68,22 @@ impl Source for Input {
         !matches!(self.feed, Feed::Stream { is_bounded: false, .. })
     }
 
-    async fn partitions(
-        &self,
-        scan: &Scan,
-        _: &dyn Session,
-    ) -> DataFusionResult<Vec<Arc<dyn Partition>>> {
+    async fn splits(&self, scan: &Scan, _: &dyn Session) -> DataFusionResult<Vec<Arc<dyn Split>>> {
         Ok(vec![Arc::new(self.rows(scan))])
     }
 
-    fn follower(
+    fn enumerator(
         &self,
         scan: &Scan,
         _: &dyn Session,
-    ) -> DataFusionResult<Option<Arc<dyn Follower>>> {
+    ) -> DataFusionResult<Option<Arc<dyn SplitEnumerator>>> {
         Ok((!self.is_bounded()).then(|| Arc::new(self.rows(scan)) as _))
     }
 }
 
 /// The one partition.
 #[derive(Debug, Clone)]
-struct Rows {
+struct InputPartition {
     input: Input,
     scan: Scan,
     /// The rows that earlier runs took. An endless stream goes on after them, and repeats none.
@@ -95,7 +91,7 @@ struct Rows {
     is_finishing: Arc<watch::Sender<bool>>,
 }
 
-impl Rows {
+impl InputPartition {
     fn batches(&self) -> Result<BoxStream<'static, Result<RecordBatch>>> {
         match &self.input.feed {
             Feed::Batches(batches) => Ok(stream::iter(batches.to_vec()).map(Ok).boxed()),
@@ -107,7 +103,7 @@ impl Rows {
     }
 
     /// The scanned columns of a batch that follows `earlier_rows`.
-    fn conform(&self, rows: &RecordBatch, earlier_rows: i64) -> Result<Decoded> {
+    fn conform(&self, rows: &RecordBatch, earlier_rows: i64) -> Result<DecodedBatch> {
         let (name, wanted) = (&self.input.name, self.scan.schema.fields());
         let column = |field: &arrow::datatypes::FieldRef| {
             let missing =
@@ -119,11 +115,11 @@ impl Rows {
             Some(row) => misfit.into_error().context(format!("{name}, row {row}")),
             None => misfit.into_error().context(name),
         };
-        let columns = Converter::new(Origin::Typed).columns(&stored, wanted).map_err(place)?;
+        let columns = Converter::new(StoredAs::Typed).columns(&stored, wanted).map_err(place)?;
         let options = arrow::array::RecordBatchOptions::new().with_row_count(Some(rows.num_rows()));
         let schema = Arc::clone(&self.scan.schema);
         let mut decoded =
-            Decoded::from(RecordBatch::try_new_with_options(schema, columns, &options)?);
+            DecodedBatch::from(RecordBatch::try_new_with_options(schema, columns, &options)?);
         if !self.input.is_bounded() {
             decoded.offsets =
                 Some((earlier_rows..=earlier_rows + rows.num_rows() as i64).collect());
@@ -135,7 +131,7 @@ impl Rows {
     }
 }
 
-impl Partition for Rows {
+impl Split for InputPartition {
     fn name(&self) -> &str {
         &self.input.name
     }
@@ -166,13 +162,13 @@ impl Partition for Rows {
     }
 }
 
-impl Follower for Rows {
-    fn partitions(
+impl SplitEnumerator for InputPartition {
+    fn splits(
         &self,
-        bookmarks: Option<Vec<Bookmark>>,
-    ) -> BoxStream<'static, DataFusionResult<Vec<Arc<dyn Partition>>>> {
-        let first_offset = bookmarks.iter().flatten().next().map_or(0, |it| it.offset);
-        let only: Arc<dyn Partition> = Arc::new(Self { first_offset, ..self.clone() });
+        positions: Option<Vec<SplitPosition>>,
+    ) -> BoxStream<'static, DataFusionResult<Vec<Arc<dyn Split>>>> {
+        let first_offset = positions.iter().flatten().next().map_or(0, |it| it.offset);
+        let only: Arc<dyn Split> = Arc::new(Self { first_offset, ..self.clone() });
         stream::iter([Ok(vec![only])]).boxed()
     }
 

@@ -10,7 +10,7 @@ use crate::error::Result;
 /// destination does not always tell either writes that down here. Each entry has a name that the
 /// sink chooses, and a version.
 #[async_trait]
-pub(crate) trait Journal: Send + Sync {
+pub trait Journal: Send + Sync {
     /// The newest version of an entry, and its content.
     async fn read(&self, name: &str) -> Result<Option<(u64, Vec<u8>)>>;
 

@@ -1,21 +1,11 @@
 //! `METADATA` columns: what a connector knows about a row, beside the row itself.
 
 use arrow::datatypes::Field;
-use datafusion::common::Span;
 
-use super::TableSpec;
+use super::spec::{MetadataColumn, TableSpec};
 use crate::error::{Error, Result};
 use crate::options::nearest;
 use crate::types::SqlType;
-
-#[derive(Debug, Clone)]
-pub(crate) struct MetadataColumn {
-    pub(crate) name: String,
-    pub(crate) key: String,
-    pub(crate) span: Option<Span>,
-    /// Whether an INSERT leaves it out.
-    pub(crate) is_virtual: bool,
-}
 
 /// Matches a table's metadata columns with the keys that its connector `offers`.
 ///

@@ -7,11 +7,11 @@ const KEY: &str = "windrow.on-refused-row";
 
 /// A row that a destination refused because of its content, such as its size or a constraint.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) struct RefusedRow {
+pub struct RefusedRow {
     /// The destination's reason.
-    pub(crate) reason: String,
+    pub reason: String,
     /// The row as a JSON object, or the text of its message.
-    pub(crate) record: String,
+    pub record: String,
 }
 
 /// The rows that one sink has set aside, until its job takes them.

@@ -7,7 +7,7 @@ use std::time::Duration;
 use arrow::array::{Int8Array, RecordBatch};
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
-use windrow_udtf::{Router, Watermarks};
+use windrow_udtf::{Partitioner, Watermarks};
 
 use super::{Journal, RefusedRow, SinkMemory};
 use crate::error::{Error, ErrorKind, Result};
@@ -23,11 +23,12 @@ pub(crate) const ONLY_COMMIT: u64 = i64::MAX as u64;
 ///                 └────────────┴────────────┴──▶ abort
 /// ```
 #[async_trait]
-pub(crate) trait Sink: Send {
+pub trait Sink: Send {
     /// What becomes of a row.
     fn mode(&self) -> SinkMode;
 
     /// Tells, as soon as it is open, what memory it may take and where it may spill.
+    #[doc(hidden)]
     fn keep_within(&mut self, _memory: SinkMemory) {}
 
     /// Where its table is, if several names can stand for one table.
@@ -36,11 +37,13 @@ pub(crate) trait Sink: Send {
     }
 
     /// Set if its table is a folder, in which a job can keep files of its own.
+    #[doc(hidden)]
     fn home(&self) -> Option<Home> {
         None
     }
 
     /// Set if another query of its job can follow its table.
+    #[doc(hidden)]
     fn own_writer(&self) -> Option<OwnWriter> {
         None
     }
@@ -99,7 +102,7 @@ pub(crate) trait Sink: Send {
 
     /// Set if sinks in other processes can write parts of one commit. It takes rows as
     /// [`Self::write`] does, and those with equal hashes must have one writer.
-    fn router(&self) -> Option<Router> {
+    fn partitioner(&self) -> Option<Partitioner> {
         None
     }
 
@@ -148,18 +151,20 @@ pub(crate) trait Sink: Send {
 
 /// A job that takes checkpoints, over all its runs.
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Owner {
+#[non_exhaustive]
+pub struct Owner {
     /// Tells its commits from all others.
-    pub(crate) user: String,
+    pub user: String,
     /// What people know it by: the name of its folder of checkpoints.
-    pub(crate) name: String,
+    pub name: String,
     /// The name that the user has given it, if any.
-    pub(crate) pipeline_name: Option<String>,
-    pub(crate) is_bounded: bool,
+    pub pipeline_name: Option<String>,
+    /// Whether the job ends by itself. It then commits once, at its end.
+    pub is_bounded: bool,
     /// The time between two checkpoints.
-    pub(crate) interval: Duration,
+    pub interval: Duration,
     /// The users of the earlier jobs whose place it took, when it was told to start over.
-    pub(crate) replaces: Vec<String>,
+    pub replaces: Vec<String>,
     /// Whether it goes on from a checkpoint that the first release wrote.
     pub(crate) is_from_first_release: bool,
 }
@@ -167,7 +172,7 @@ pub(crate) struct Owner {
 /// A sink, as the queries of its own job see it that follow its table. A drain ends those only after
 /// the sink's last commit.
 #[derive(Debug, Clone)]
-pub(crate) struct OwnWriter {
+pub struct OwnWriter {
     /// As [`Sink::place`].
     pub(crate) place: String,
     has_ended: Arc<AtomicBool>,
@@ -190,7 +195,7 @@ impl OwnWriter {
 
 /// Where a table that is a folder lies.
 #[derive(Debug, Clone)]
-pub(crate) struct Home {
+pub struct Home {
     pub(crate) table: Folder,
     /// Its warehouse, or the table itself if it is in none.
     pub(crate) root: Folder,
@@ -207,11 +212,15 @@ impl Home {
 
 /// What a sink does with a row. It decides which queries the sink takes, and in what order.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum SinkMode {
+#[non_exhaustive]
+pub enum SinkMode {
     /// Rows are only added.
     Append,
-    /// A row replaces the earlier one with its key, given as positions of columns.
-    Upsert { key: Vec<usize> },
+    /// A row replaces the earlier one with its key.
+    Upsert {
+        /// The columns of the key.
+        key: Vec<usize>,
+    },
     /// A row is combined with the earlier one of its key, and cannot be taken back.
     Merge,
     /// Rows are shown, changes included.
@@ -222,4 +231,4 @@ pub(crate) enum SinkMode {
 
 /// What [`Sink::commit`] needs, in the sink's own encoding: bytes that a checkpoint can hold.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub(crate) struct PendingCommit(pub(crate) Vec<u8>);
+pub struct PendingCommit(pub Vec<u8>);

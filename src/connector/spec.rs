@@ -3,14 +3,18 @@
 use std::sync::Arc;
 
 use arrow::datatypes::{Field, Schema, SchemaRef};
+use datafusion::common::Span;
 
-use super::MetadataColumn;
 use crate::error::{Error, Result};
 use crate::options::Options;
 use crate::types::SqlType;
 
+/// The value of `'connector'` for a Paimon table at a path of its own.
+pub(crate) const PAIMON: &str = "paimon";
+
+/// A table as its connector sees it.
 #[derive(Debug, Clone)]
-pub(crate) struct TableSpec {
+pub struct TableSpec {
     /// What messages call the table.
     pub(crate) name: String,
     pub(crate) columns: Vec<StoredColumn>,
@@ -28,6 +32,16 @@ pub(crate) struct StoredColumn {
     /// False for `NOT NULL` columns and for those of the primary key.
     pub(crate) nullable: bool,
     pub(crate) comment: Option<String>,
+}
+
+/// A `METADATA` column: what a connector knows about a row, beside the row itself.
+#[derive(Debug, Clone)]
+pub(crate) struct MetadataColumn {
+    pub(crate) name: String,
+    pub(crate) key: String,
+    pub(crate) span: Option<Span>,
+    /// Whether an INSERT leaves it out.
+    pub(crate) is_virtual: bool,
 }
 
 impl StoredColumn {
@@ -57,9 +71,20 @@ fn depth_of(sql_type: &SqlType) -> usize {
 }
 
 impl TableSpec {
+    /// What messages call the table.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The positions of the columns of its primary key, if it has one.
+    pub fn primary_key(&self) -> Vec<usize> {
+        let position = |name: &String| self.columns.iter().position(|it| it.name == *name);
+        self.primary_key.iter().filter_map(position).collect()
+    }
+
     /// The stored columns in Arrow. Every field is nullable, so that a NULL where none may be is
     /// reported by name and place rather than by Arrow's validation.
-    pub(crate) fn schema(&self) -> SchemaRef {
+    pub fn schema(&self) -> SchemaRef {
         let field =
             |column: &StoredColumn| Field::new(&column.name, column.sql_type.to_arrow(), true);
         Arc::new(Schema::new(self.columns.iter().map(field).collect::<Vec<_>>()))

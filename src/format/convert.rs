@@ -67,7 +67,7 @@ type Converted<T = ArrayRef> = Result<T, Misfit>;
 
 /// What the strings of a stored column are.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Origin {
+pub(crate) enum StoredAs {
     /// The spelling of values of any type, with bytes in Base64.
     Text,
     /// Strings, in a format that has types of its own.
@@ -77,7 +77,7 @@ pub(crate) enum Origin {
 /// Converts columns, and counts the values that it gives up on.
 #[derive(Debug)]
 pub(crate) struct Converter {
-    origin: Origin,
+    stored_as: StoredAs,
     /// Whether a bad value becomes NULL instead of an error.
     lenient: bool,
     /// Whether a value that would change is a bad one.
@@ -88,17 +88,17 @@ pub(crate) struct Converter {
 }
 
 impl Converter {
-    pub(crate) fn new(origin: Origin) -> Self {
-        Self { origin, lenient: false, is_exact: false, zone: Zone::UTC, nulled: 0 }
+    pub(crate) fn new(stored_as: StoredAs) -> Self {
+        Self { stored_as, lenient: false, is_exact: false, zone: Zone::UTC, nulled: 0 }
     }
 
     /// For typed columns whose instants and local times are related by `zone`, and not by UTC.
     pub(crate) fn in_zone(zone: Zone) -> Self {
-        Self { zone, ..Self::new(Origin::Typed) }
+        Self { zone, ..Self::new(StoredAs::Typed) }
     }
 
     pub(super) fn for_text(ignore_parse_errors: bool) -> Self {
-        Self { lenient: ignore_parse_errors, ..Self::new(Origin::Text) }
+        Self { lenient: ignore_parse_errors, ..Self::new(StoredAs::Text) }
     }
 
     pub(crate) fn exact_if(self, is_inferred: bool) -> Self {
@@ -151,7 +151,7 @@ impl Converter {
             _ if from.is_nested() || to.is_nested() => Err(mismatch(from, to)),
 
             (Binary, Utf8) => self.utf8(array.as_binary()),
-            (Utf8, Binary) if self.origin == Origin::Typed => Ok(cast(array, to)?),
+            (Utf8, Binary) if self.stored_as == StoredAs::Typed => Ok(cast(array, to)?),
             (Utf8, _) => self.parse(array.as_string(), to),
             (_, Utf8) => Ok(Arc::new(render(array)?)),
             (Timestamp(unit, old), Timestamp(_, new))
@@ -330,9 +330,9 @@ impl Converter {
     where
         T: ArrowPrimitiveType<Native: TryFrom<i128>>,
     {
-        match self.origin {
-            Origin::Text => self.primitives::<T>(texts, to, parse::integer),
-            Origin::Typed => self.primitives::<T>(texts, to, parse::whole_number),
+        match self.stored_as {
+            StoredAs::Text => self.primitives::<T>(texts, to, parse::integer),
+            StoredAs::Typed => self.primitives::<T>(texts, to, parse::whole_number),
         }
     }
 

@@ -1,112 +1,74 @@
-//! Formats for messages, such as Kafka's: records that come apart already, and may hold anything.
+//! What a format must provide to read and write messages, such as Kafka's.
+//!
+//! ```text
+//! 'format' = 'name' ──▶ FormatFactory ──▶ Format ──▶ MessageDecoder
+//!                       one a session     one a table  one a scan
+//! ```
 
-use arrow::array::{Array, BinaryArray, RecordBatch};
+use std::fmt::Debug;
+use std::sync::Arc;
+
+use arrow::array::{BinaryArray, RecordBatch};
 use arrow::datatypes::Fields;
+use async_trait::async_trait;
 
-use super::csv::CsvDecoder;
-use super::json::JsonDecoder;
-use super::raw::RawFormat;
-use super::{Fault, Rows, TextFormat, unsupported_format};
+use super::decoded::{DecodedBlock, Fault};
 use crate::error::Result;
 use crate::options::Options;
 
-#[derive(Debug, Clone)]
-pub(crate) enum MessageFormat {
-    Text(TextFormat),
-    Raw(RawFormat),
-}
+/// Makes a [`Format`] from a table's options. It takes those options that it understands.
+pub(crate) type FormatFactory = Arc<dyn Fn(&mut Options) -> Result<Arc<dyn Format>> + Send + Sync>;
 
-impl MessageFormat {
-    /// Takes `'format'` and the options of the format that it names, if it is there.
-    pub(crate) fn from_options(options: &mut Options) -> Result<Option<Self>> {
-        let Some(name) = options.take("format") else { return Ok(None) };
-        match TextFormat::from_options(&name, options)? {
-            Some(format) => Ok(Some(Self::Text(format))),
-            None if name == "raw" => Ok(Some(Self::Raw(RawFormat::from_options(options)?))),
-            None => Err(unsupported_format(&name, options)
-                .with_help("the formats of a message are 'json', 'csv' and 'raw'")),
-        }
+/// How rows become messages, and messages rows.
+#[async_trait]
+pub trait Format: Debug + Send + Sync {
+    /// Checks a table's columns, before anything is read or written.
+    ///
+    /// # Errors
+    /// If the format cannot hold one of them.
+    fn check(&self, _columns: &Fields) -> Result<()> {
+        Ok(())
     }
 
-    /// Refuses columns that the format cannot hold.
-    pub(crate) fn check(&self, columns: &Fields) -> Result<()> {
-        match self {
-            Self::Text(format) => format.check(columns),
-            Self::Raw(_) => RawFormat::check(columns),
-        }
+    /// Whether a message that cannot be read is [rejected](DecodedBlock::reject), and the job goes on.
+    fn ignores_parse_errors(&self) -> bool {
+        false
     }
 
-    pub(crate) fn ignores_parse_errors(&self) -> bool {
-        matches!(self, Self::Text(format) if format.ignores_parse_errors())
-    }
+    /// A decoder for one scan. `declared` is all the columns of a message, and `wanted` those that
+    /// the scan reads, which may be none.
+    fn decoder(&self, declared: &Fields, wanted: &Fields) -> Box<dyn MessageDecoder>;
 
-    /// `declared` is all the columns of a message, of which `wanted` are some.
-    pub(crate) fn decoder(&self, declared: &Fields, wanted: &Fields) -> MessageDecoder {
-        match self {
-            Self::Text(TextFormat::Json(format)) => {
-                MessageDecoder::Json(JsonDecoder::new(format.clone(), wanted.clone()))
-            }
-            Self::Text(TextFormat::Csv(format)) => {
-                MessageDecoder::Csv(format.by_position(declared, wanted))
-            }
-            Self::Raw(format) => MessageDecoder::Raw(*format, wanted.clone()),
-        }
-    }
+    /// A message for each row.
+    ///
+    /// # Errors
+    /// If a value cannot be written.
+    async fn encode(&self, rows: &RecordBatch) -> Result<BinaryArray>;
 
-    /// A message for each row. Only a raw one can be NULL.
-    pub(crate) fn encode(&self, rows: &RecordBatch) -> Result<BinaryArray> {
-        match self {
-            Self::Text(TextFormat::Json(format)) => Ok(format.objects(rows)?.into()),
-            Self::Text(TextFormat::Csv(format)) => format.records(rows),
-            Self::Raw(format) => format.encode(rows.column(0)),
-        }
-    }
-
-    /// As [`Self::encode`], in exactly the bytes that Flink writes. Keys are compared by their bytes.
-    pub(crate) fn encode_keys(&self, rows: &RecordBatch) -> Result<BinaryArray> {
-        match self {
-            Self::Text(TextFormat::Json(format)) => format.keys(rows),
-            Self::Text(TextFormat::Csv(format)) => format.keys(rows),
-            Self::Raw(_) => self.encode(rows),
-        }
+    /// As [`Self::encode`], for the keys of messages. Equal keys must give equal bytes.
+    ///
+    /// # Errors
+    /// As there.
+    async fn encode_keys(&self, rows: &RecordBatch) -> Result<BinaryArray> {
+        self.encode(rows).await
     }
 }
 
-#[derive(Debug)]
-pub(crate) enum MessageDecoder {
-    Json(JsonDecoder),
-    Csv(CsvDecoder),
-    Raw(RawFormat, Fields),
-}
+/// Turns batches of messages into columns. Several batches are decoded at once, on different threads.
+#[async_trait]
+pub trait MessageDecoder: Debug + Send + Sync {
+    /// The wanted columns of the rows that `messages` hold. A message may give any number of rows.
+    /// The offset of a row or a fault is the position of its message in `messages`.
+    ///
+    /// # Errors
+    /// If a message cannot be read.
+    async fn decode(&self, messages: &BinaryArray) -> Result<DecodedBlock, Fault>;
 
-impl MessageDecoder {
-    /// As [`Self::decode`], except that an empty CSV key is a record with one empty field.
-    pub(crate) fn decode_keys(&self, keys: &BinaryArray) -> Result<Rows, Fault> {
-        let Self::Csv(decoder) = self else { return self.decode(keys) };
-        let empty = decoder.empty_field();
-        let present = keys.iter().enumerate().filter_map(|(at, key)| Some((at, key?)));
-        decoder.decode_messages(
-            present.map(|(at, key)| (at, if key.is_empty() { &empty } else { key })),
-        )
-    }
-
-    /// The offset of a row or a fault is the position of its message. A NULL message has no row,
-    /// unless it is raw.
-    pub(crate) fn decode(&self, messages: &BinaryArray) -> Result<Rows, Fault> {
-        let present = messages.iter().enumerate().filter_map(|(at, bytes)| Some((at, bytes?)));
-        match self {
-            Self::Json(decoder) => decoder.decode_records(present),
-            Self::Csv(decoder) => decoder.decode_messages(present),
-            Self::Raw(format, wanted) => {
-                let mut rows = Rows { offsets: (0..messages.len()).collect(), ..Rows::default() };
-                for field in wanted {
-                    let column = format.decode(messages, field.data_type());
-                    let column =
-                        column.map_err(|misfit| rows.fault(misfit.within(field.name())))?;
-                    rows.columns.push(column);
-                }
-                Ok(rows)
-            }
-        }
+    /// As [`Self::decode`], for the keys of messages.
+    ///
+    /// # Errors
+    /// As there.
+    async fn decode_keys(&self, keys: &BinaryArray) -> Result<DecodedBlock, Fault> {
+        self.decode(keys).await
     }
 }

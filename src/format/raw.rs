@@ -11,7 +11,7 @@ use arrow::datatypes::{
     Int64Type,
 };
 
-use super::convert::{Converter, Misfit, Origin};
+use super::convert::{Converter, Misfit, StoredAs};
 use super::excerpt;
 use crate::error::{Error, Result};
 use crate::options::Options;
@@ -73,7 +73,7 @@ impl RawFormat {
             DataType::Float64 => {
                 Arc::new(self.numbers::<Float64Type, _>(messages, to, f64::from_le_bytes)?)
             }
-            _ => Converter::new(Origin::Typed).convert(&(Arc::new(messages.clone()) as _), to)?,
+            _ => Converter::new(StoredAs::Typed).convert(&(Arc::new(messages.clone()) as _), to)?,
         })
     }
 

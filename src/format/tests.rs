@@ -1,15 +1,17 @@
 use std::sync::Arc;
 
 use arrow::array::{
-    Decimal128Array, Float64Array, Int64Array, LargeListArray, ListArray, NullArray, StringArray,
-    StringViewArray, TimestampMillisecondArray, TimestampNanosecondArray, TimestampSecondArray,
+    ArrayRef, Decimal128Array, Float64Array, Int64Array, LargeListArray, ListArray, NullArray,
+    StringArray, StringViewArray, TimestampMillisecondArray, TimestampNanosecondArray,
+    TimestampSecondArray,
 };
 use arrow::datatypes::{DataType, Field, Fields, Int32Type, TimeUnit};
 use proptest::prelude::*;
 use rust_decimal::{Decimal, RoundingStrategy};
 
-use super::convert::{Converter, Origin};
+use super::convert::{Converter, StoredAs};
 use super::*;
+use crate::error::Error;
 use crate::types::SqlType::{self, *};
 
 const STRING: SqlType = SqlType::STRING;
@@ -38,8 +40,10 @@ fn decode(format: &TextFormat, columns: &[(&str, SqlType)], text: impl AsRef<[u8
         columns.iter().map(|(n, of)| Field::new(*n, of.to_arrow(), true)).collect();
     let block = [text.as_ref(), b"\n"].concat();
     let opened = match format {
-        TextFormat::Json(format) => Ok((format.decoder(&[], [&fields; 3]), 0)),
-        TextFormat::Csv(format) => format.decoder(&block, &fields, &fields),
+        TextFormat::Json(format) => Ok((Decoder::Json(format.decoder(&[], [&fields; 3])), 0)),
+        TextFormat::Csv(format) => {
+            format.decoder(&block, &fields, &fields).map(|(it, at)| (Decoder::Csv(it), at))
+        }
     };
     let rows = opened.and_then(|(decoder, start)| {
         decoder.decode(&block[start..]).map_err(|f| Fault { offset: start + f.offset, ..f })
@@ -60,9 +64,9 @@ fn decode(format: &TextFormat, columns: &[(&str, SqlType)], text: impl AsRef<[u8
     }
 }
 
-fn convert(array: impl arrow::array::Array + 'static, origin: Origin, to: &SqlType) -> String {
+fn convert(array: impl arrow::array::Array + 'static, stored_as: StoredAs, to: &SqlType) -> String {
     let array: ArrayRef = Arc::new(array);
-    match Converter::new(origin).convert(&array, &to.to_arrow()) {
+    match Converter::new(stored_as).convert(&array, &to.to_arrow()) {
         Ok(column) => {
             assert_eq!(*column.data_type(), to.to_arrow());
             shown(&column).join("|")
@@ -103,7 +107,7 @@ fn text_reads_as_its_value() {
         ("2026-01-01 00:00:00 -0100", TimestampLtz(0), "2026-01-01 01:00:00"),
         ("aGk=", Varbinary(9), "x'6869'"),
     ] {
-        assert_eq!(convert(StringArray::from(vec![text]), Origin::Text, &of), value, "{text}");
+        assert_eq!(convert(StringArray::from(vec![text]), StoredAs::Text, &of), value, "{text}");
     }
 }
 
@@ -132,13 +136,13 @@ fn doubtful_text_is_refused_with_its_cause() {
         ("2026-01-01 00:00:00", TimestampLtz(3), "has no zone"),
         ("9999-12-31 00:00:00", Timestamp(9), "out of range"),
     ] {
-        assert_has(convert(StringArray::from(vec![text]), Origin::Text, &of), cause);
+        assert_has(convert(StringArray::from(vec![text]), StoredAs::Text, &of), cause);
     }
 }
 
 #[test]
 fn stored_values_keep_their_meaning_or_are_refused() {
-    let typed = |array: ArrayRef, to: SqlType| convert(array, Origin::Typed, &to);
+    let typed = |array: ArrayRef, to: SqlType| convert(array, StoredAs::Typed, &to);
     let nanos = TimestampNanosecondArray::from(vec![-1, 1_999_999]).with_timezone("Asia/Shanghai");
     assert_eq!(
         typed(Arc::new(nanos), Timestamp(3)),
@@ -179,7 +183,7 @@ fn stored_values_keep_their_meaning_or_are_refused() {
 #[test]
 fn a_column_of_the_declared_type_is_not_copied() {
     let column: ArrayRef = Arc::new(Int64Array::from(vec![1]));
-    let converted = Converter::new(Origin::Typed).convert(&column, &DataType::Int64).unwrap();
+    let converted = Converter::new(StoredAs::Typed).convert(&column, &DataType::Int64).unwrap();
     assert!(Arc::ptr_eq(&column, &converted));
 }
 
@@ -239,6 +243,31 @@ fn ignored_json_errors_are_counted() {
         decode(&json, &columns, text),
         "1|{a=NULL, b=2}\nNULL|NULL\nNULL|NULL\n4|NULL\nrejected 2, nulled 4"
     );
+}
+
+#[test]
+fn nested_json_is_read_by_its_declared_shape() {
+    let json = format("json", &[("ignore-parse-errors", "true")]).unwrap();
+    let point = Row(vec![("x".into(), Int), ("tags".into(), Array(STRING.into()))]);
+    let columns = [("p", Array(point.into())), ("m", Map(STRING.into(), STRING.into()))];
+    for (line, rows) in [
+        (
+            r#"{"p":[{"tags":["a",1,null]},null,{"x":2}]}"#,
+            "[(NULL, [a, 1, NULL]), NULL, (2, NULL)]|NULL",
+        ),
+        (r#"{"p":7,"\u0070":[],"m":{"k\n":{"a": 1e2}}}"#, "[]|{k\n={\"a\":100.0}}"),
+        (r#"{"m":{"a":"\ud840\udc00\ud83d\ude00\ud83d\u0041\udc00"}}"#, "NULL|{a=𠀀😀?A?}"),
+        (r#"{"p":[{"x":1},],}"#, "[(1, NULL)]|NULL"),
+        (r#"{"p":[]},"#, "[]|NULL"),
+        (r#"{"p":[]} tail"#, "[]|NULL\nrejected 1, nulled 0"),
+        (r#"[{"p":[{"x":1},5]},5]"#, "rejected 1, nulled 0"),
+        (r#"{"p":[{"x":1},5],}"#, "rejected 1, nulled 0"),
+    ] {
+        assert_eq!(decode(&json, &columns, line), rows, "{line}");
+    }
+    let after_rejection =
+        "[{\"p\":[{\"tags\":[\"a\"]}],\"m\":{\"a\":1}},5]\n{\"p\":[{\"tags\":[\"b\"]}],\"m\":{}}";
+    assert_eq!(decode(&json, &columns, after_rejection), "[(NULL, [b])]|{}\nrejected 1, nulled 0");
 }
 
 fn orders() -> [(&'static str, SqlType); 3] {

@@ -1,10 +1,12 @@
 //! An INSERT that ends, in a script in which another INSERT writes the same table and never ends.
 //!
-//! Such a script is run again after every stop and every crash. The job that never ends then goes on.
-//! If the backfill ran again, it would double its rows, or overwrite those of that job. So it runs once.
+//! Such a script is run again after every stop and every crash. The job that never ends then goes
+//! on. If the backfill ran again, it would double its rows, or overwrite those of that job. So it
+//! runs once.
 //!
 //! A backfill that stands before the other INSERT has ended by the time that one writes its
-//! [entry](super::entry). One that stands after it leaves a file `ended/<checksum>` beside the entries.
+//! [entry](super::entry). One that stands after it leaves a file `ended/<checksum>` beside the
+//! entries.
 
 use super::entry::{Entries, Neighbours};
 use super::location::Checkpointing;

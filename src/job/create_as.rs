@@ -6,9 +6,9 @@ use crate::connector::SinkMode;
 use crate::error::{Error, Result};
 
 impl Insert {
-    /// Whether its table has rows that a second run would add again,
-    /// rather than replace. A topic or a database is asked only if the job `may_connect`, and ends:
-    /// one that never ends is known by its [entry](super::entry).
+    /// Whether its table has rows that a second run would add again, rather than replace. A topic
+    /// or a database is asked only if the job `may_connect` and is bounded. A job that never ends
+    /// is known by its [entry](super::entry) instead.
     pub(crate) async fn has_filled_table(&mut self, may_connect: bool) -> Result<bool> {
         let asks_server = may_connect && self.is_bounded();
         let Target { sink, span, .. } = &mut self.targets[0];

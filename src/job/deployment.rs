@@ -5,7 +5,8 @@ use serde::{Deserialize, Serialize};
 use crate::connector::Identity;
 use crate::error::{Error, Result};
 
-/// A job as one run of it found itself. The checkpoints of the first release have none.
+/// The zone, folder, sources and sinks of one run of a job. The first release's checkpoints have
+/// none.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) struct Deployment {
     /// The session's time zone, as Arrow spells it.
@@ -14,7 +15,7 @@ pub(super) struct Deployment {
     pub(super) folder: String,
     /// The tables in which it has a position.
     pub(super) sources: Vec<Identity>,
-    /// One for each query.
+    /// The sink of each query.
     pub(super) sinks: Vec<SinkKind>,
 }
 
@@ -64,7 +65,7 @@ impl Deployment {
     }
 }
 
-/// A table that several queries read is listed once for each.
+/// `tables` without repeats. A table that several queries read is listed once for each.
 fn distinct(tables: &[Identity]) -> impl Iterator<Item = &Identity> {
     tables.iter().enumerate().filter(|(at, it)| !tables[..*at].contains(it)).map(|(_, it)| it)
 }

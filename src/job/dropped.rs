@@ -15,7 +15,7 @@ use crate::types::type_name;
 pub(crate) const DROPPED_ROWS_TABLE: &str = "windrow.dropped-rows.table";
 
 pub(crate) struct DroppedRows {
-    /// Only its table matters.
+    /// An INSERT into the table. Only the table's name is used.
     pub(crate) insert: sql::Insert,
     pub(crate) destination: Destination,
 }

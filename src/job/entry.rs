@@ -16,7 +16,7 @@ use crate::error::{Error, Result};
 use crate::sql::ScriptInsert;
 use crate::storage::Folder;
 
-/// It is stored as JSON.
+/// One job's entry in one table. It is stored as JSON.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(super) struct Entry {
     /// The name of its folder of checkpoints.
@@ -30,7 +30,8 @@ pub(super) struct Entry {
     pub(super) sources: Vec<Identity>,
     /// The [checksum](ScriptInsert::checksum) of that INSERT.
     pub(super) statement: String,
-    /// Those of the INSERTs into the table that stand before it in its script, and after it.
+    /// The checksums of the script's other INSERTs into the table: those before this one, and those
+    /// after.
     pub(super) earlier_statements: Vec<String>,
     pub(super) later_statements: Vec<String>,
     /// Set once its script has run without it. No later edit is then taken to be of this job.
@@ -56,7 +57,7 @@ pub(super) struct Neighbours<'a> {
 }
 
 impl<'a> Neighbours<'a> {
-    /// Those of the INSERT whose table is named at `span`.
+    /// The neighbours of the INSERT whose table is named at `span`.
     pub(super) fn of(span: Option<Span>, script: &'a [ScriptInsert]) -> Option<Self> {
         let at = script.iter().position(|it| it.span == span)?;
         let own = &script[at];
@@ -68,7 +69,7 @@ impl<'a> Neighbours<'a> {
         })
     }
 
-    /// Those that may never end.
+    /// The other INSERTs that read tables, and so may never end.
     pub(super) fn readers(&self) -> impl Iterator<Item = &'a ScriptInsert> {
         self.earlier.iter().chain(&self.later).copied().filter(|it| it.reads_tables)
     }
@@ -77,12 +78,13 @@ impl<'a> Neighbours<'a> {
 /// Where the entries of one table are.
 pub(super) struct Entries {
     pub(super) folder: Folder,
-    /// Where they would be but for a setting. Those of an earlier run may be there.
+    /// Where the entries would be without a setting for the checkpoints' folder. An earlier run may
+    /// have left some there.
     pub(super) default_folder: Option<Folder>,
 }
 
 impl Entries {
-    /// By their commit users.
+    /// Reads the entries, by their commit users.
     pub(super) async fn read(&self) -> Result<BTreeMap<String, Entry>> {
         let mut entries = BTreeMap::new();
         for folder in self.folders() {

@@ -20,7 +20,7 @@ pub struct Job(Arc<Shared>);
 
 struct Shared {
     id: u64,
-    /// `None` for a query.
+    /// The tables that it writes, or `None` for a query.
     tables: Option<String>,
     started: SystemTime,
     facts: Mutex<Facts>,
@@ -31,7 +31,7 @@ struct Shared {
 /// What tells a job that takes checkpoints from the other jobs of its session.
 #[derive(Clone)]
 pub(super) struct SavedAs {
-    /// That of its folder of checkpoints.
+    /// The name of its folder of checkpoints.
     pub(super) name: String,
     /// A checksum of its queries.
     pub(super) fingerprint: String,
@@ -69,13 +69,13 @@ pub enum JobStatus {
 #[derive(Debug, Clone, Copy)]
 #[non_exhaustive]
 pub struct CheckpointStatus {
-    /// It rises by one with each, over all the runs of the job.
+    /// The checkpoint's id. Ids rise by one, over all the runs of the job.
     pub id: u64,
-    /// Most hold only what has changed.
+    /// The checkpoint's size. Most checkpoints hold only what has changed.
     pub size_bytes: u64,
-    /// From the freezing of the state until it was durable.
+    /// The time from freezing the state until the checkpoint was durable.
     pub took: Duration,
-    /// When that was.
+    /// When the checkpoint became durable.
     pub finished: SystemTime,
 }
 
@@ -87,7 +87,7 @@ pub(crate) enum Stop {
 }
 
 impl Job {
-    /// Tells it from the other jobs of its session.
+    /// The job's id, which is unique in its session.
     pub fn id(&self) -> u64 {
         self.0.id
     }
@@ -142,7 +142,7 @@ impl Job {
         self.sources().iter().filter_map(super::summary::delay_advice).collect()
     }
 
-    /// The last one of this run.
+    /// The last checkpoint of this run.
     pub fn checkpoint(&self) -> Option<CheckpointStatus> {
         self.0.facts.lock().checkpoint
     }
@@ -215,9 +215,9 @@ impl fmt::Display for JobStatus {
 }
 
 /// Held by whoever runs a job. If it is dropped first, the job counts as canceled.
-pub(super) struct Tenure(pub(super) Job);
+pub(super) struct JobRegistration(pub(super) Job);
 
-impl Tenure {
+impl JobRegistration {
     pub(super) fn end(&self, status: JobStatus) {
         if self.0.is_running() {
             self.0.0.status.send_replace(status);
@@ -232,7 +232,7 @@ impl Tenure {
     }
 }
 
-impl Drop for Tenure {
+impl Drop for JobRegistration {
     fn drop(&mut self) {
         self.end(JobStatus::Canceled);
     }
@@ -273,7 +273,7 @@ impl Jobs {
         saved_as: Option<SavedAs>,
         plan: String,
         monitor: Monitor,
-    ) -> Tenure {
+    ) -> JobRegistration {
         let jobs = &mut *self.0.lock();
         let job = Job(Arc::new(Shared {
             id: jobs.last().map_or(1, |last| last.id() + 1),
@@ -289,7 +289,7 @@ impl Jobs {
             jobs.remove(oldest);
         }
         jobs.push(job.clone());
-        Tenure(job)
+        JobRegistration(job)
     }
 }
 

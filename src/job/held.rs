@@ -20,7 +20,7 @@ const MAX_BUFFERED_BYTES: usize = 32 << 20;
 
 pub(super) struct Held {
     store: Store,
-    /// By the position of the target.
+    /// The rows that are not yet stored, by the position of their target.
     buffers: BTreeMap<usize, StreamWriter<Vec<u8>>>,
     stored: Vec<HeldRows>,
 }

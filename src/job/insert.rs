@@ -5,24 +5,24 @@ use std::time::{Duration, Instant};
 
 use futures::FutureExt;
 use futures::future::{FusedFuture, join_all, select};
-use windrow_udtf::{Progress, Query, StepSet, TimeOptions};
+use windrow_udtf::{Query, StepSet, TimeOptions};
 
 use super::backfill::Backfill;
 use super::checkpoint::Store;
-use super::handle::{SavedAs, Tenure};
+use super::handle::{JobRegistration, SavedAs};
 use super::location::{Checkpointing, Location};
-use super::remote::Results;
+use super::plan::progress_of;
+use super::remote::RemoteResults;
 use super::runner::Runner;
+use super::running::RunningJob;
 use super::startup::{DEFAULT_INTERVAL_MS, Planned, Replanner, Startup};
-use super::step::Outlets;
-use super::target::{Draft, Target};
-use super::unsorted::LateShare;
+use super::target::{Target, UnplannedInsert};
+
 use super::{
     DROPPED_ROWS_TABLE, DroppedRows, Job, JobStatus, Jobs, Stop, Summary, dropped, explain,
-    progress_of,
 };
-use crate::connector::{Destination, Identity, ONLY_COMMIT, SinkMode};
-use crate::error::{Error, ErrorKind, Result};
+use crate::connector::{Destination, Identity, SinkMode};
+use crate::error::{Error, Result};
 use crate::sql;
 
 /// How long a job that is stopped may go on compacting its tables.
@@ -40,65 +40,70 @@ const BACKFILL_IS_DONE: &str = "this INSERT has run before, beside the job that 
 #[must_use = "an INSERT does nothing until it is run"]
 pub struct Insert {
     pub(super) steps: StepSet,
-    /// One for each query of `steps`, and after them any that keeps the dropped rows.
+    /// A target for each query of `steps`, and then the table of the dropped rows, if there is one.
     pub(super) targets: Vec<Target>,
     pub(super) checkpoints: Option<(Store, Startup)>,
     /// Set if the job takes no checkpoints and may not run, with the reason.
     pub(super) refusal: Option<Error>,
-    /// One for each table that another job of its script may write for ever, if this one ends.
+    /// If this job ends: a backfill for each table that an unbounded job of its script may also
+    /// write.
     backfills: Vec<Backfill>,
     is_fresh: bool,
     /// Whether it fails if most of its rows were late.
     needs_sorted_input: bool,
-    /// One for each query if a cluster runs them, and else none.
-    remote: Vec<Results>,
+    /// The results of each query, if a cluster runs them. Otherwise it is empty.
+    remote: Vec<Box<dyn RemoteResults>>,
     warnings: Vec<String>,
     started: Instant,
     drains: bool,
-    tenure: Tenure,
+    registration: JobRegistration,
 }
 
 impl Insert {
-    /// `drafts` are not empty, and share their settings.
+    /// `inserts_to_plan` are not empty, and share their settings.
     pub(crate) async fn plan(
-        mut drafts: Vec<Draft<'_>>,
+        mut inserts_to_plan: Vec<UnplannedInsert<'_>>,
         dropped: Option<DroppedRows>,
         wish: &Checkpointing,
         jobs: &Jobs,
     ) -> Result<Self> {
         let started = Instant::now();
-        // A checkpoint then fits whatever the order of the statements.
-        drafts.sort_by(|a, b| a.destination.path.cmp(&b.destination.path));
-        refuse_shared_table(&drafts, dropped.as_ref())?;
-        let is_unbounded = drafts.iter().any(|draft| draft.plan.shape.is_unbounded);
+        // Sorted, so that a checkpoint stays compatible when the statements are reordered.
+        inserts_to_plan.sort_by(|a, b| a.destination.path.cmp(&b.destination.path));
+        refuse_shared_table(&inserts_to_plan, dropped.as_ref())?;
+        let is_unbounded =
+            inserts_to_plan.iter().any(|unplanned| unplanned.plan.shape.is_unbounded);
         // A cluster repeats what it loses, and needs no checkpoints.
-        let (is_remote, mut remote) = (drafts[0].plan.remote.is_some(), Vec::new());
+        let (is_remote, mut remote) = (inserts_to_plan[0].plan.remote.is_some(), Vec::new());
         let is_saved = is_unbounded || (wish.interval_ms.is_some() && !is_remote);
-        let (must_step, mut queries) = (is_saved || drafts.len() > 1, Vec::new());
-        for draft in &mut drafts {
-            let span = draft.insert.table.span();
-            let options =
-                if is_remote { draft.suit_cluster() } else { draft.suit(must_step, is_unbounded) };
+        let (must_step, mut queries) = (is_saved || inserts_to_plan.len() > 1, Vec::new());
+        for unplanned in &mut inserts_to_plan {
+            let span = unplanned.insert.table.span();
+            let options = if is_remote {
+                unplanned.options_for_cluster()
+            } else {
+                unplanned.options_for_sink(must_step, is_unbounded)
+            };
             let mut options = options.map_err(|error| error.at(span))?;
-            options.saved_as = is_saved.then(|| draft.destination.path.clone());
+            options.saved_as = is_saved.then(|| unplanned.destination.path.clone());
             options.keeps_dropped_rows = dropped.as_ref().map(|_| dropped::records as _);
-            remote.extend(draft.submit(&options).await?);
-            queries.push((draft.plan.logical.clone(), options));
+            remote.extend(unplanned.submit(&options).await.transpose()?);
+            queries.push((unplanned.plan.logical.clone(), options));
         }
-        let state = &drafts[0].plan.state;
+        let state = &inserts_to_plan[0].plan.state;
         let steps = StepSet::plan(state, &queries).await?;
         let (clock, zone) =
             (TimeOptions::of(state.config_options()).clock, sql::zone_of(state).to_owned());
         let needs_sorted_input =
-            !is_unbounded && dropped.is_none() && !drafts[0].plan.allows_unsorted_input;
+            !is_unbounded && dropped.is_none() && !inserts_to_plan[0].plan.allows_unsorted_input;
 
         let dropped = dropped.map(|it| it.into_target(&zone)).transpose()?;
         let (mut targets, mut warnings) = (Vec::new(), Vec::new());
-        for (mut draft, query) in drafts.into_iter().zip(steps.queries()) {
-            let new = draft.plan.shape.warnings.extract_if(.., |new| !warnings.contains(new));
-            let (new, span): (Vec<_>, _) = (new.collect(), draft.insert.table.span());
+        for (mut unplanned, query) in inserts_to_plan.into_iter().zip(steps.queries()) {
+            let new = unplanned.plan.shape.warnings.extract_if(.., |new| !warnings.contains(new));
+            let (new, span): (Vec<_>, _) = (new.collect(), unplanned.insert.table.span());
             warnings.extend(new);
-            targets.push(draft.into_target(query).map_err(|error| error.at(span))?);
+            targets.push(unplanned.into_target(query).map_err(|error| error.at(span))?);
         }
         let checkpoints = if is_saved && can_be_saved(&steps, &targets, &mut warnings)? {
             let location = Location::new(wish, (steps.queries(), &targets), &zone, jobs)?;
@@ -122,7 +127,7 @@ impl Insert {
             writes: targets.iter().flat_map(Target::addresses).collect(),
         });
         let plan = explain::inserts(steps.queries(), &targets);
-        let tenure = jobs.add(Some(tables), saved_as, plan, steps.monitor());
+        let registration = jobs.add(Some(tables), saved_as, plan, steps.monitor());
         targets.extend(dropped);
         Ok(Self {
             steps,
@@ -136,7 +141,7 @@ impl Insert {
             warnings,
             started,
             drains: false,
-            tenure,
+            registration,
         })
     }
 
@@ -204,7 +209,7 @@ impl Insert {
 
     /// Fails if the job would not start. Gives the checkpoint that it would go on from. The job
     /// cannot be run afterwards.
-    pub(crate) async fn rehearse(&mut self) -> Result<Option<String>> {
+    pub(crate) async fn dry_run(&mut self) -> Result<Option<String>> {
         for backfill in self.backfills.iter().filter(|it| it.is_on_disk()) {
             if backfill.is_done().await? {
                 self.warnings.push(BACKFILL_IS_DONE.to_owned());
@@ -213,7 +218,9 @@ impl Insert {
         }
         match self.checkpoints.take() {
             Some((store, startup)) => {
-                startup.rehearse(store, &mut self.steps, &mut self.targets, &self.tenure.0).await
+                startup
+                    .dry_run(store, &mut self.steps, &mut self.targets, &self.registration.0)
+                    .await
             }
             None => self.refusal.take().map_or(Ok(None), Err),
         }
@@ -221,7 +228,7 @@ impl Insert {
 
     /// A view of the job, for another task.
     pub fn job(&self) -> Job {
-        self.tenure.0.clone()
+        self.registration.0.clone()
     }
 
     /// Runs the job to its end, and commits.
@@ -236,7 +243,7 @@ impl Insert {
     /// checkpoint, commits and succeeds. Any other gives up, unless its commit has begun.
     ///
     /// # Errors
-    /// Also [`ErrorKind::Interrupted`], when it gives up.
+    /// Also [`ErrorKind::Interrupted`](crate::ErrorKind::Interrupted), when it gives up.
     pub async fn run_until(mut self, stop: impl Future<Output = ()>) -> Result<Summary> {
         let (is_bounded, job) = (self.is_bounded(), self.job());
         let usual = if self.drains { Stop::Drain } else { Stop::Keep };
@@ -249,7 +256,7 @@ impl Insert {
         let outcome = self.run_unless_done(&mut stop).await;
         let (was_stopped, queries) =
             (stop.is_terminated() && !is_bounded, self.steps.queries().len());
-        let progress = self.progress();
+        let progress = progress_of(self.steps.monitor(), self.steps.queries(), &self.remote);
         drop((self.steps, self.remote));
         let warnings = match outcome {
             Ok(warnings) => warnings,
@@ -264,7 +271,7 @@ impl Insert {
                     }
                 }
                 let error = error.at(self.targets[0].span);
-                self.tenure.fail(&error);
+                self.registration.fail(&error);
                 return Err(error);
             }
         };
@@ -294,23 +301,12 @@ impl Insert {
             ));
         }
         summary.table = job.target().map(str::to_owned);
-        self.tenure.end(if was_stopped { JobStatus::Canceled } else { JobStatus::Finished });
+        self.registration.end(if was_stopped { JobStatus::Canceled } else { JobStatus::Finished });
         Ok(summary)
     }
 
-    fn progress(&self) -> Progress {
-        let mut progress = progress_of(self.steps.monitor(), self.steps.queries());
-        progress.rows_read += self.remote.iter().map(|results| results.rows_read).sum::<u64>();
-        progress
-    }
-
-    /// Counts and keeps the rows that the sinks have refused, and tells whether there were any.
-    async fn reject_refused_rows(&mut self) -> Result<bool> {
-        let mut outlets = Outlets { targets: &mut self.targets, held: None, job: &self.tenure.0 };
-        outlets.reject_refused_rows(&mut self.steps).await
-    }
-
-    /// Gives the warnings for its summary.
+    /// Runs the job, unless it is a backfill that has run before. Gives the warnings for its
+    /// summary.
     async fn run_unless_done(&mut self, stop: impl Future<Output = Stop>) -> Result<Vec<String>> {
         for backfill in &self.backfills {
             if self.is_fresh {
@@ -319,71 +315,32 @@ impl Insert {
                 return Ok(vec![BACKFILL_IS_DONE.to_owned()]);
             }
         }
-        let warnings = match self.checkpoints.take() {
-            Some(checkpoints) => {
-                let work = (&mut self.steps, &mut self.targets[..], &self.tenure.0);
-                Runner::run(work, checkpoints, self.needs_sorted_input, stop).await?
-            }
-            None => self.run_once(stop).await.map(|()| Vec::new())?,
+        if self.checkpoints.is_none() {
+            self.refusal.take().map_or(Ok(()), Err)?;
+        }
+        let (steps, targets, handle) =
+            (&mut self.steps, &mut self.targets[..], &self.registration.0);
+        let runner = Runner {
+            job: RunningJob { steps, targets, held: None, handle },
+            remote: &mut self.remote,
+            needs_sorted_input: self.needs_sorted_input,
         };
+        let warnings = runner.run(self.checkpoints.take(), stop).await?;
         for backfill in &self.backfills {
             backfill.set_done(true).await?;
         }
         Ok(warnings)
     }
-
-    /// With no checkpoints.
-    async fn run_once(&mut self, stop: impl Future<Output = Stop>) -> Result<()> {
-        self.refusal.take().map_or(Ok(()), Err)?;
-        let is_bounded = self.is_bounded();
-        let prepare = async {
-            let mut outlets =
-                Outlets { targets: &mut self.targets, held: None, job: &self.tenure.0 };
-            for (at, results) in self.remote.iter_mut().enumerate() {
-                outlets.take(&mut self.steps, at, results).await?;
-            }
-            while self.remote.is_empty() && outlets.step(&mut self.steps).await? {}
-            if self.needs_sorted_input {
-                LateShare::default().and(self.progress()).check()?;
-            }
-            let mut commits = Vec::new();
-            for at in 0..self.targets.len() {
-                commits.push(
-                    self.targets[at].prepare(ONLY_COMMIT, self.steps.queries().get(at)).await?,
-                );
-                self.reject_refused_rows().await?;
-            }
-            Ok::<_, Error>(commits)
-        };
-        let commits = tokio::select! {
-            biased;
-            _ = stop => {
-                let message = "the job was stopped, and committed nothing";
-                return if is_bounded { Err(Error::new(ErrorKind::Interrupted, message)) } else { Ok(()) };
-            }
-            commits = prepare => commits?,
-        };
-        for (target, pending) in self.targets.iter_mut().zip(commits) {
-            target.commit(pending).await?;
-        }
-        // Some rows are refused only by the commit.
-        if self.reject_refused_rows().await?
-            && let Some(dropped) = self.targets.get_mut(self.steps.queries().len())
-        {
-            let pending = dropped.prepare(ONLY_COMMIT, None).await?;
-            dropped.commit(pending).await?;
-        }
-        for target in &mut self.targets {
-            target.confirm().await?;
-        }
-        Ok(())
-    }
 }
 
-fn refuse_shared_table(drafts: &[Draft], dropped: Option<&DroppedRows>) -> Result<()> {
+fn refuse_shared_table(
+    inserts_to_plan: &[UnplannedInsert],
+    dropped: Option<&DroppedRows>,
+) -> Result<()> {
     let mut seen = std::collections::HashSet::new();
     let mut is_new = |it: &Destination| seen.insert(it.sink.place().unwrap_or(&it.path).to_owned());
-    let Some(second) = drafts.iter().find(|draft| !is_new(&draft.destination)) else {
+    let Some(second) = inserts_to_plan.iter().find(|unplanned| !is_new(&unplanned.destination))
+    else {
         let Some(dropped) = dropped.filter(|it| !is_new(&it.destination)) else { return Ok(()) };
         let error = Error::script("an INSERT of this job writes to it");
         return Err(DroppedRows::unusable(error, &dropped.destination.table.name));

@@ -21,7 +21,7 @@ use crate::storage::{Folder, S3Settings};
 
 const CHECKPOINTS: &str = ".checkpoints";
 
-/// Has the entries of the tables that are no folders.
+/// The folder for the job entries of tables that are not folders, such as topics.
 const TABLES: &str = ".tables";
 
 /// What a session's settings say about checkpoints.
@@ -29,14 +29,14 @@ pub(crate) struct Checkpointing {
     pub(crate) interval_ms: Option<i64>,
     /// A path or a URL, beneath which each job has a folder.
     pub(crate) location: Option<String>,
-    /// That of the default catalog.
+    /// The warehouse of the default catalog.
     pub(crate) warehouse: String,
     pub(crate) job_name: Option<String>,
     pub(crate) s3: S3Settings,
 }
 
 impl Checkpointing {
-    /// `None` if the table stores no rows. It touches nothing.
+    /// Where the job entries of `target` are, or `None` if it stores no rows. This does no I/O.
     pub(super) fn entries_of(&self, target: &Target) -> Result<Option<Entries>> {
         let (folder, default_folder) = match target.sink.home() {
             Some(home) => (home.jobs(), None),
@@ -57,7 +57,7 @@ impl Checkpointing {
 /// A folder in which each job has one of its own.
 struct Root {
     folder: Folder,
-    /// As the user has spelled it.
+    /// The folder's location as the user has spelled it.
     shown: String,
 }
 
@@ -78,7 +78,8 @@ impl Root {
 /// All that tells a job from others, and the places where it may have been before.
 pub(super) struct Location {
     root: Root,
-    /// The session's, if that is another. The first release kept every job's checkpoints there.
+    /// The session's root, if it differs from `root`. The first release kept every job's
+    /// checkpoints there.
     former_root: Option<Root>,
     pub(super) name: String,
     names: name::Names,
@@ -89,7 +90,8 @@ pub(super) struct Location {
 }
 
 impl Location {
-    /// Touches nothing. There is a target for each of the `queries`.
+    /// Works out the job's name and folder, with no I/O. There is a target for each of the
+    /// `queries`.
     pub(super) fn new(
         settings: &Checkpointing,
         (queries, targets): (&[Query], &[Target]),
@@ -159,7 +161,7 @@ impl Location {
         self.root.store(&self.name)
     }
 
-    /// Forgets the places that would take a connection.
+    /// Forgets the folders that are not on the local disk, for a dry run.
     pub(super) fn stay_on_disk(&mut self) {
         self.former_root.take_if(|root| root.folder.local_path().is_none());
         self.registry.members.retain(|member| member.entries.folder.local_path().is_some());
@@ -211,8 +213,9 @@ impl Location {
         Ok(is_known || manifest.deployment.is_none_or(|it| it.sinks == self.deployment.sinks))
     }
 
-    /// A job of the first release that wrote one of this job's tables and nothing else, if this one writes
-    /// more. Such a job has no entry in its table, and is known only by the name of its checkpoints.
+    /// A job of the first release that wrote one of this job's tables and nothing else, if this one
+    /// writes more. Such a job has no entry in its table, and is known only by the name of its
+    /// checkpoints.
     pub(super) async fn first_release_run(&self) -> Result<Option<EarlierRun>> {
         let root = self.former_root.as_ref().unwrap_or(&self.root);
         for member in
@@ -233,7 +236,8 @@ impl Location {
     }
 }
 
-/// A second copy of a running job gets that job's name, and is then refused.
+/// Whether no other running job has `name`. A second copy of a running job gets that job's name,
+/// and is then refused.
 fn is_free(name: &str, in_use: &[SavedAs], fingerprint: &str) -> bool {
     in_use.iter().all(|it| it.name != name || it.fingerprint == fingerprint)
 }

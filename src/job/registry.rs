@@ -20,7 +20,7 @@ use crate::sql::ScriptInsert;
 
 /// One of a job's tables.
 pub(super) struct Member {
-    /// As the INSERT spells it, and where.
+    /// The table's name as the INSERT spells it, and its place in the script.
     pub(super) table: String,
     pub(super) span: Option<Span>,
     /// As in [`Destination::path`](crate::connector::Destination::path).
@@ -30,18 +30,19 @@ pub(super) struct Member {
     pub(super) is_in_table: bool,
     /// The script's other INSERTs into the table that may be jobs with the same plain name.
     pub(super) namesakes: Vec<String>,
-    /// The job's own.
+    /// This job's entry in the table.
     pub(super) entry: Entry,
 }
 
 /// The entries in all the tables of one job.
 pub(super) struct Registry {
     pub(super) members: Vec<Member>,
-    /// By naming the job, the user has said that it is no job of another name.
+    /// The job's `pipeline.name`. A named job is never taken for a job with another name.
     pub(super) pipeline_name: Option<String>,
-    /// Those of its session. One that is running is no earlier run of this job.
+    /// The jobs of the session. One that is running is not an earlier run of this job.
     pub(super) jobs: Jobs,
-    /// A job that ends has no entry. It commits once, and to run it again is to ask for its rows again.
+    /// A job that ends has no entry. It commits once, and to run it again is to ask for its rows
+    /// again.
     pub(super) is_bounded: bool,
 }
 

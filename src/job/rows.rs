@@ -12,10 +12,11 @@ use futures::stream::{self, BoxStream};
 use windrow_udtf::{Change, Progress, RowOrder, Steps};
 
 use super::explain::operators;
-use super::handle::Tenure;
-use super::remote::{Arrival, Results};
+use super::handle::JobRegistration;
+use super::plan::{Plan, Wanted, progress_of, take_changes};
+use super::remote::{RemoteOutput, RemoteResults};
 use super::unsorted::LateShare;
-use super::{Job, JobStatus, Jobs, Plan, Summary, Wanted, progress_of, take_changes};
+use super::{Job, JobStatus, Jobs, Summary};
 use crate::error::{Error, ErrorKind, Result};
 use crate::format::zone;
 use crate::types::type_name;
@@ -27,27 +28,27 @@ const OP: &str = "op";
 /// this is dropped.
 pub struct Rows {
     schema: SchemaRef,
-    origin: Origin,
+    from: RowsFrom,
     is_changelog: bool,
     span: Option<Span>,
 }
 
-enum Origin {
-    Query(Box<Query>),
+enum RowsFrom {
+    Query(Box<RunningQuery>),
     Listing(Option<RecordBatch>),
     Failed(Error),
 }
 
-struct Query {
+struct RunningQuery {
     plan: Plan,
     steps: Steps,
     step: Option<SendableRecordBatchStream>,
     /// Set if a cluster gives the rows, in place of `steps`.
-    remote: Option<Results>,
+    remote: Option<Box<dyn RemoteResults>>,
     zone: String,
     rows_returned: u64,
     started: Instant,
-    tenure: Tenure,
+    registration: JobRegistration,
 }
 
 impl Rows {
@@ -58,12 +59,20 @@ impl Rows {
         let visible: Vec<_> = (0..plan.logical.schema().fields().len()).collect();
         let schema = zone::schema_in(&zone, &Arc::new(steps.query().schema().project(&visible)?));
         let is_changelog = steps.query().is_changelog();
-        let tenure = jobs.add(None, None, operators(steps.query()), steps.monitor());
+        let registration = jobs.add(None, None, operators(steps.query()), steps.monitor());
         let remote = plan.remote_rows(Wanted::FinalRows).await?;
-        let query =
-            Query { plan, steps, step: None, remote, zone, rows_returned: 0, started, tenure };
+        let query = RunningQuery {
+            plan,
+            steps,
+            step: None,
+            remote,
+            zone,
+            rows_returned: 0,
+            started,
+            registration,
+        };
         let rows =
-            Self { schema, origin: Origin::Query(Box::new(query)), is_changelog: false, span };
+            Self { schema, from: RowsFrom::Query(Box::new(query)), is_changelog: false, span };
         if is_changelog { rows.with_op() } else { Ok(rows) }
     }
 
@@ -75,7 +84,7 @@ impl Rows {
     /// Rows that are known already.
     pub(crate) fn listing(rows: RecordBatch) -> Self {
         let schema = rows.schema();
-        Self { schema, origin: Origin::Listing(Some(rows)), is_changelog: false, span: None }
+        Self { schema, from: RowsFrom::Listing(Some(rows)), is_changelog: false, span: None }
     }
 
     /// The schema of every batch. The type of a `TIMESTAMP_LTZ` names the session's zone.
@@ -94,7 +103,7 @@ impl Rows {
     /// # Errors
     /// If the query has a column called `op`, or some of its rows have been taken.
     pub async fn into_changelog(mut self) -> Result<Self> {
-        let Origin::Query(query) = &mut self.origin else { return Ok(self) };
+        let RowsFrom::Query(query) = &mut self.from else { return Ok(self) };
         if self.is_changelog {
             return Ok(self);
         }
@@ -105,7 +114,7 @@ impl Rows {
             let steps = query.plan.steps(RowOrder::Defined, Wanted::Changes).await;
             (query.steps, query.step) = (steps.map_err(|error| error.at(self.span))?, None);
             query.remote = query.plan.remote_rows(Wanted::Changes).await?;
-            query.tenure.0.replan(operators(query.steps.query()), query.steps.monitor());
+            query.registration.0.replan(operators(query.steps.query()), query.steps.monitor());
         }
         self.with_op()
     }
@@ -127,14 +136,14 @@ impl Rows {
     /// # Errors
     /// If the input cannot be read or a value cannot be computed. That ends the query.
     pub async fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
-        let batch = match &mut self.origin {
-            Origin::Query(query) => query.next_unless_stopped(self.span).await,
-            Origin::Listing(rows) => {
+        let batch = match &mut self.from {
+            RowsFrom::Query(query) => query.next_unless_stopped(self.span).await,
+            RowsFrom::Listing(rows) => {
                 Ok(rows.take().filter(|r| r.num_rows() > 0).map(|r| (r, None)))
             }
-            Origin::Failed(error) => Err(error.clone()),
+            RowsFrom::Failed(error) => Err(error.clone()),
         };
-        let batch = batch.inspect_err(|error| self.origin = Origin::Failed(error.clone()))?;
+        let batch = batch.inspect_err(|error| self.from = RowsFrom::Failed(error.clone()))?;
         let Some((batch, changes)) = batch else { return Ok(None) };
         let op = self.is_changelog.then(|| {
             let ops = (0..batch.num_rows()).map(|row| Change::at(changes.as_ref(), row).sign());
@@ -171,38 +180,39 @@ impl Rows {
 
     /// A view of a query, for another task. A listing has none.
     pub fn job(&self) -> Option<Job> {
-        self.query().map(|query| query.tenure.0.clone())
+        self.query().map(|query| query.registration.0.clone())
     }
 
     /// The account of a query so far. A listing has none.
     pub fn summary(&self) -> Option<Summary> {
-        let query @ Query { rows_returned, started, tenure, .. } = self.query()?;
+        let query @ RunningQuery { rows_returned, started, registration, .. } = self.query()?;
         let summary =
             Summary::new(query.progress(), self.is_bounded(), *rows_returned, started.elapsed());
-        Some(Summary { advice: tenure.0.advice(), ..summary })
+        Some(Summary { advice: registration.0.advice(), ..summary })
     }
 
-    fn query(&self) -> Option<&Query> {
-        match &self.origin {
-            Origin::Query(query) => Some(query),
-            Origin::Listing(_) | Origin::Failed(_) => None,
+    fn query(&self) -> Option<&RunningQuery> {
+        match &self.from {
+            RowsFrom::Query(query) => Some(query),
+            RowsFrom::Listing(_) | RowsFrom::Failed(_) => None,
         }
     }
 }
 
-impl Query {
+impl RunningQuery {
     fn progress(&self) -> Progress {
-        let mut progress =
-            progress_of(self.steps.monitor(), std::slice::from_ref(self.steps.query()));
-        progress.rows_read += self.remote.as_ref().map_or(0, |results| results.rows_read);
-        progress
+        progress_of(
+            self.steps.monitor(),
+            std::slice::from_ref(self.steps.query()),
+            self.remote.as_slice(),
+        )
     }
 
     async fn next_unless_stopped(
         &mut self,
         span: Option<Span>,
     ) -> Result<Option<(RecordBatch, Option<Int8Array>)>> {
-        let job = self.tenure.0.clone();
+        let job = self.registration.0.clone();
         let next = tokio::select! {
             biased;
             _ = job.stop_requested(), if job.is_running() => Err(Error::new(ErrorKind::Interrupted, "the query was stopped")),
@@ -210,8 +220,8 @@ impl Query {
         };
         match &next {
             Ok(Some(_)) => job.note_rows_written(self.rows_returned),
-            Ok(None) => self.tenure.end(JobStatus::Finished),
-            Err(error) => self.tenure.fail(error),
+            Ok(None) => self.registration.end(JobStatus::Finished),
+            Err(error) => self.registration.fail(error),
         }
         next
     }
@@ -232,8 +242,8 @@ impl Query {
 
     async fn next_rows(&mut self) -> Result<Option<RecordBatch>> {
         if let Some(results) = &mut self.remote {
-            while let Some(arrival) = results.next(&self.steps.monitor()).await? {
-                if let Arrival::Rows(rows) = arrival {
+            while let Some(output) = results.next(&self.steps.monitor()).await? {
+                if let RemoteOutput::Rows(rows) = output {
                     return Ok(Some(rows));
                 }
             }

@@ -1,14 +1,15 @@
 //! Every stateful operator and every sink that commits, through a fault at each point.
 //!
 //! A point is one call to the checkpoints' store, or one `resume`, `prepare` or `commit` of a sink.
-//! For each point of a job's run there is a round:
+//! For each point of a job's run there is a trial, in which the job runs up to three times:
 //!
 //! ```text
-//! a life that meets a fault there ──▶ one that meets another as it recovers ──▶ one that ends
+//! a run that meets a fault there ──▶ one that meets another as it recovers ──▶ one that ends
 //! ```
 //!
-//! Each life has its own parallelism and memory, and the tables must end with the rows of a job that
-//! took no checkpoint. The seed decides the input, the faults and the settings; set `SEED` for another.
+//! Each run has its own parallelism and memory, and the tables must end with the rows of a job that
+//! took no checkpoint. The seed decides the input, the faults and the settings; set `SEED` for
+//! another.
 
 mod faults;
 mod world;
@@ -22,7 +23,7 @@ use self::world::{Ending, Input, World};
 
 const FAULTS: [Fault; 3] = [Fault::Crash, Fault::Refusal, Fault::LostAnswer];
 
-/// The points that a life passes before it has recovered, about.
+/// About how many points a run passes before it has recovered.
 const RECOVERY_POINTS: usize = 16;
 
 const MINUTES: &str = "FROM TABLE(TUMBLE(TABLE t, DESCRIPTOR(ts), INTERVAL '1' MINUTE)) \

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use futures::future::BoxFuture;
-use windrow_udtf::{Clock, Extent, Query, StepSet};
+use windrow_udtf::{CheckpointKind, Clock, Query, StepSet};
 
 use super::checkpoint::{Chain, Latest, Manifest, Phase, Store, unresumable};
 use super::held::Held;
@@ -25,7 +25,7 @@ use crate::types::UTC;
 pub(super) const DEFAULT_INTERVAL_MS: i64 = 5000;
 
 /// Tells the sources that a checkpoint is durable.
-pub(super) type Receipt = BoxFuture<'static, ()>;
+pub(super) type Acknowledgement = BoxFuture<'static, ()>;
 
 /// The queries of a job, with a target for each and after them any that keeps the dropped rows.
 pub(crate) struct Planned {
@@ -43,7 +43,7 @@ pub(super) struct Startup {
     pub(super) location: Location,
     pub(super) interval_ms: i64,
     pub(super) clock: Arc<dyn Clock>,
-    /// `None` if the user has chosen the zone.
+    /// Plans the job again in its checkpoint's zone. `None` if the user has chosen the zone.
     pub(super) replanner: Option<Box<dyn Replanner>>,
     /// Whether any checkpoint is to be discarded.
     pub(super) is_fresh: bool,
@@ -54,10 +54,10 @@ pub(super) struct Startup {
 /// A job that is ready for its first step.
 pub(super) struct Started {
     pub(super) chain: Chain,
-    /// What the next checkpoint says. Its counts are those of earlier runs.
+    /// The manifest of the next checkpoint. Its counts are those of earlier runs.
     pub(super) manifest: Manifest,
     pub(super) held: Held,
-    pub(super) receipt: Receipt,
+    pub(super) acknowledgement: Acknowledgement,
     pub(super) interval_ms: i64,
     pub(super) clock: Arc<dyn Clock>,
 }
@@ -94,8 +94,9 @@ impl Startup {
                 (admitted?, targets.iter().map(|_| None).collect())
             }
         };
-        let (began, (state, receipt)) = (Instant::now(), steps.save(Extent::Whole)?.encode());
-        let size_bytes = chain.append(&manifest, Extent::Whole, &commits, state).await?;
+        let (began, (state, acknowledgement)) =
+            (Instant::now(), steps.save(CheckpointKind::Full)?.encode());
+        let size_bytes = chain.append(&manifest, CheckpointKind::Full, &commits, state).await?;
         job.note_checkpoint(chain.status(size_bytes, began));
         chain.remove_unused(&manifest).await?;
 
@@ -123,13 +124,13 @@ impl Startup {
         let wished = targets.iter().filter_map(|target| target.sink.checkpoint_interval());
         let interval = wished.fold(owner.interval, Duration::min);
         let interval_ms = i64::try_from(interval.as_millis()).unwrap_or(i64::MAX).max(1);
-        let receipt = Box::pin(receipt);
-        Ok(Started { chain, manifest, held, receipt, interval_ms, clock: self.clock })
+        let acknowledgement = Box::pin(acknowledgement);
+        Ok(Started { chain, manifest, held, acknowledgement, interval_ms, clock: self.clock })
     }
 
     /// Fails as [`Self::run`] would, as far as the local disk tells. Gives the checkpoint that the
     /// job would go on from. It takes no lock and changes nothing, so the job may be running.
-    pub(super) async fn rehearse(
+    pub(super) async fn dry_run(
         mut self,
         usual: Store,
         steps: &mut StepSet,
@@ -143,7 +144,7 @@ impl Startup {
             return self.check_beginning().await.map(|_| None);
         };
         self.check_resumption(&latest.manifest, &latest.place, steps, targets).await?;
-        latest.check_fit(steps).map(|()| Some(latest.place))
+        latest.check_compatible(steps).map(|()| Some(latest.place))
     }
 
     /// Starts a job that has no checkpoint, and gives the manifest of its first.
@@ -198,7 +199,7 @@ impl Startup {
         let (Location { registry, deployment, .. }, queries) =
             (&mut self.location, steps.queries().len());
         manifest.check_phase(steps.queries().iter().all(Query::is_bounded), place)?;
-        manifest.check_debts(targets.get(queries).map(|it| it.path.as_str()))?;
+        manifest.check_dropped_rows_table(targets.get(queries).map(|it| it.path.as_str()))?;
         let earlier = manifest.deployment.as_ref();
         // With no setting, the first release ran in UTC.
         let zone = earlier.map_or(UTC, |earlier| &earlier.zone);

@@ -9,30 +9,35 @@ use datafusion::common::Span;
 use windrow_udtf::{Query, RowOrder, StepOptions, Watermarks};
 
 use super::columns::{self, Columns};
-use super::remote::{Results, StandIn, Work};
+use super::plan::{Plan, Wanted, take_changes};
+use super::remote::RemoteResults;
 use super::upsert::{KeyColumn, keeps_rows_apart, needed_changes, newest_by_key, stays_put};
-use super::{Plan, Wanted, take_changes};
 use crate::connector::{Destination, Identity, PendingCommit, Sink, SinkMode};
 use crate::error::{Error, Result};
 use crate::sql;
+use futures::future::OptionFuture;
 
 /// An INSERT whose query and table are found, and not yet fitted to each other.
-pub(crate) struct Draft<'a> {
+pub(crate) struct UnplannedInsert<'a> {
     pub(crate) insert: &'a sql::Insert,
     pub(crate) plan: Plan,
     pub(crate) destination: Destination,
 }
 
-impl Draft<'_> {
+impl UnplannedInsert<'_> {
     fn positions(&self) -> Result<Vec<Option<usize>>> {
         let query = self.plan.logical.schema().as_arrow();
         columns::positions(self.insert, &self.destination.table, query)
     }
 
-    /// Fits the plan to its sink, and tells how to run it. A job that `must_step` is saved or
-    /// shares its tables, neither of which a query can be that gives all its rows at its end. A job
-    /// `is_endless` if any of its queries never ends.
-    pub(super) fn suit(&mut self, must_step: bool, is_endless: bool) -> Result<StepOptions> {
+    /// Adapts the plan to its sink, and gives the options to run it with. A job `must_step` if it
+    /// takes checkpoints or shares its tables, which a query that gives all its rows at its end
+    /// cannot do. A job `is_endless` if any of its queries never ends.
+    pub(super) fn options_for_sink(
+        &mut self,
+        must_step: bool,
+        is_endless: bool,
+    ) -> Result<StepOptions> {
         if self.insert.overwrites && self.plan.shape.is_unbounded {
             return Err(Error::script("INSERT OVERWRITE needs a query that ends")
                 .with_help("bound its tables, or SET 'execution.runtime-mode' = 'batch'"));
@@ -40,9 +45,9 @@ impl Draft<'_> {
         let positions = self.positions()?;
         let (plan, Destination { table, sink, .. }) = (&mut self.plan, &mut self.destination);
         let keyed = if must_step { Wanted::Changes } else { Wanted::FinalRows };
-        // Rows that are written ahead of a checkpoint stay. If larger steps after a crash passed over
-        // a row that comes and goes, nothing would delete it.
-        // Nor would anything delete a key that depends on the clock, and that the replay does not give.
+        // Rows that a sink shows before a checkpoint survive a crash. The replay may take larger
+        // steps, and skip a row that is inserted and then deleted. Nothing would then delete it.
+        // The same holds for a key that depends on the clock.
         let (mode, mut filled_key) = (sink.mode(), Vec::new());
         if is_endless && !plan.shape.is_repeatable && matches!(mode, SinkMode::Upsert { .. }) {
             sink.expect_deletes();
@@ -66,8 +71,7 @@ impl Draft<'_> {
                 filled_key.extend(key.iter().filter_map(|column| positions[*column]));
                 let key = KeyColumn::all(&key, table, &plan.logical, &positions);
                 if keeps_rows_apart(&key, &plan.shape.keys) {
-                    let moves_rows =
-                        plan.shape.updates && !stays_put(&key, &plan.shape.keys, &plan.logical);
+                    let moves_rows = plan.shape.updates && !stays_put(&key, &plan.shape.keys);
                     (order_of_changes(plan.shape.deletes || moves_rows), keyed)
                 } else if !plan.shape.updates {
                     (RowOrder::Defined, Wanted::FinalRows)
@@ -84,32 +88,26 @@ impl Draft<'_> {
         Ok(options)
     }
 
-    /// As [`Self::suit`], for a cluster. In steps a GROUP BY can be spread by its keys, and a table
-    /// that several tasks append to has no order of rows to keep.
-    pub(super) fn suit_cluster(&mut self) -> Result<StepOptions> {
-        let (mut options, sink) = (self.suit(true, false)?, &self.destination.sink);
-        if sink.router().is_some() && sink.mode() == SinkMode::Append {
+    /// As [`Self::options_for_sink`], for a cluster. In steps a GROUP BY can be spread by its keys, and
+    /// a table that several tasks append to has no order of rows to keep.
+    pub(super) fn options_for_cluster(&mut self) -> Result<StepOptions> {
+        let (mut options, sink) = (self.options_for_sink(true, false)?, &self.destination.sink);
+        if sink.partitioner().is_some() && sink.mode() == SinkMode::Append {
             options.order = RowOrder::Any;
         }
         Ok(options)
     }
 
-    /// Its results, if a cluster is to run it.
+    /// Submits the query and gives its results, if a cluster is to run it.
     pub(super) fn submit(
         &self,
         options: &StepOptions,
-    ) -> impl Future<Output = Result<Option<Results>>> {
-        let (sink, plan, options) = (&self.destination.sink, &self.plan, options.clone());
-        let stand_in = StandIn { mode: sink.mode(), waits_for_commit: sink.waits_for_commit() };
-        let work = Work::Insert {
-            insert: Box::new(self.insert.clone()),
-            stand_in: sink.router().is_none().then_some(stand_in),
-            keeps_dropped_rows: options.keeps_dropped_rows.is_some(),
-        };
-        async move {
-            let Some(remote) = &plan.remote else { return Ok(None) };
-            remote.submit(plan, options, work).await.map(Some)
-        }
+    ) -> impl Future<Output = Option<Result<Box<dyn RemoteResults>>>> {
+        let Plan { state, logical, remote, .. } = &self.plan;
+        let insert = Some((self.insert, &*self.destination.sink));
+        OptionFuture::from(
+            remote.as_ref().map(|it| it.submit(state, logical, options.clone(), insert)),
+        )
     }
 
     pub(super) fn into_target(self, query: &Query) -> Result<Target> {
@@ -144,7 +142,7 @@ pub(super) struct Target {
     pub(super) sink: Box<dyn Sink>,
     /// As in [`Destination::path`].
     pub(super) path: String,
-    /// As the INSERT spells it.
+    /// The table's name as the INSERT spells it.
     pub(super) table: String,
     pub(super) identity: Identity,
     /// The plan of its query, as text.
@@ -157,7 +155,7 @@ pub(super) struct Target {
     /// The rows that it has been given, and those of them that its destination refused.
     pub(super) rows_written: u64,
     pub(super) rows_refused: u64,
-    /// That of the rows that it is given.
+    /// The schema of the query's batches, before they are converted to the table's columns.
     pub(super) schema: SchemaRef,
     pub(super) columns: Arc<Columns>,
     is_changelog: bool,
@@ -165,7 +163,7 @@ pub(super) struct Target {
 
 impl Target {
     pub(super) fn new(
-        Destination { path, table, sink }: Destination,
+        Destination { path, table, identity, sink }: Destination,
         columns: Columns,
         schema: SchemaRef,
         is_changelog: bool,
@@ -175,7 +173,7 @@ impl Target {
         Self {
             sink,
             path,
-            identity: Identity::of(&table),
+            identity,
             query_text: String::new(),
             clauses: String::new(),
             table: table.name,
@@ -216,7 +214,8 @@ impl Target {
         self.sink.note_watermarks(&watermarks);
     }
 
-    /// `query` is the one whose rows it takes. The table of the dropped rows has none.
+    /// Prepares the commit `number`, with the watermarks of `query`. The table of the dropped rows
+    /// has no query.
     pub(super) async fn prepare(
         &mut self,
         number: u64,

@@ -1,4 +1,4 @@
-//! Telling that a job that ends has read input that is not in time order.
+//! Detecting that a bounded job has read input that is not in time order.
 //!
 //! A watermark makes most rows of such input late, and the results are then those of a small part
 //! of it. Nobody wants them, so the job fails before it commits.
@@ -23,7 +23,7 @@ pub(super) struct LateShare {
 }
 
 impl LateShare {
-    /// With the rows of one more run.
+    /// These counts plus those of one more `run`.
     pub(super) fn and(self, run: Progress) -> Self {
         Self {
             rows_read: self.rows_read + run.rows_read,

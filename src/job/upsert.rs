@@ -5,16 +5,16 @@ use std::sync::Arc;
 use arrow::array::{BooleanArray, Int8Array, RecordBatch, make_comparator};
 use arrow::compute::SortOptions;
 use arrow::datatypes::DataType;
-use datafusion::common::Column;
+
 use datafusion::error::Result as DataFusionResult;
 use datafusion::functions::core::expr_fn::{get_field, named_struct};
 use datafusion::functions_aggregate::first_last::last_value_udaf;
 use datafusion::logical_expr::sort_properties::ExprProperties;
 use datafusion::logical_expr::{
-    ColumnarValue, Expr, LogicalPlan, LogicalPlanBuilder, Projection, ScalarFunctionArgs,
+    ColumnarValue, Expr, LogicalPlan, LogicalPlanBuilder, ScalarFunctionArgs,
     ScalarFunctionImplementation, ScalarUDF, ScalarUDFImpl, Signature, Volatility, create_udf, lit,
 };
-use windrow_udtf::Change;
+use windrow_udtf::{Change, UpsertKey};
 
 use crate::connector::TableSpec;
 use crate::error::Result;
@@ -29,7 +29,8 @@ pub(super) struct KeyColumn {
 }
 
 impl KeyColumn {
-    /// Those that the query fills. `positions` has its column for each of the table's.
+    /// The key columns that the query fills. `positions` has the query's column for each of the
+    /// table's.
     pub(super) fn all(
         key: &[usize],
         table: &TableSpec,
@@ -99,32 +100,14 @@ impl ScalarUDFImpl for Exact {
 }
 
 /// Whether rows that differ in one of the query's `unique` keys differ in the table's `key` too.
-pub(super) fn keeps_rows_apart(key: &[KeyColumn], unique: &[Vec<usize>]) -> bool {
+pub(super) fn keeps_rows_apart(key: &[KeyColumn], unique: &[UpsertKey]) -> bool {
     let is_kept = |from: &usize| key.iter().any(|column| column.from == *from && column.is_exact());
-    unique.iter().any(|columns| columns.iter().all(is_kept))
+    unique.iter().any(|unique| unique.columns.iter().all(is_kept))
 }
 
 /// Whether a row keeps the table's `key` through all its updates. If not, each deletes the old key.
-pub(super) fn stays_put(key: &[KeyColumn], unique: &[Vec<usize>], query: &LogicalPlan) -> bool {
-    unique.iter().any(|unique| key.iter().all(|column| follows_from(column.from, unique, query)))
-}
-
-/// Whether the column `at` of `plan` is computed from nothing but the columns `given`.
-fn follows_from(at: usize, given: &[usize], plan: &LogicalPlan) -> bool {
-    match plan {
-        _ if given.contains(&at) => true,
-        LogicalPlan::Projection(Projection { expr, input, .. }) => {
-            let position = |column: &Column| input.schema().maybe_index_of_column(column);
-            let passed = |at: &usize| {
-                expr[*at].clone().unalias_nested().data.try_as_col().and_then(position)
-            };
-            let given = Vec::from_iter(given.iter().filter_map(passed));
-            let mut read = expr[at].column_refs().into_iter().map(position);
-            read.all(|at| at.is_some_and(|at| follows_from(at, &given, input)))
-        }
-        LogicalPlan::SubqueryAlias(alias) => follows_from(at, given, &alias.input),
-        _ => false,
-    }
+pub(super) fn stays_put(key: &[KeyColumn], unique: &[UpsertKey]) -> bool {
+    unique.iter().any(|unique| key.iter().all(|column| unique.fixed_columns.contains(&column.from)))
 }
 
 /// `query` with one row for each value of `key`: the newest that has not been taken back.

@@ -8,7 +8,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::pattern;
+use super::pattern::pattern;
 
 /// The endings of keys whose values are numbers, durations or sizes.
 const QUANTITIES: &str = "\

@@ -5,13 +5,12 @@
 //! to be harmless.
 
 mod harmless;
+mod pattern;
 mod script;
 #[cfg(test)]
 mod tests;
 
 use std::borrow::Cow;
-
-use regex::Regex;
 
 use self::harmless::harmless_bytes;
 pub(crate) use self::script::{mask, mask_urls};
@@ -30,8 +29,4 @@ pub(crate) fn shown<'a>(key: &str, value: &'a str) -> Cow<'a, str> {
         (all, "") => all.into(),
         (start, _) => format!("{start}{HIDDEN}").into(),
     }
-}
-
-fn pattern(text: &str) -> Regex {
-    Regex::new(text).expect("the pattern is valid")
 }

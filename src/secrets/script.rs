@@ -10,7 +10,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use super::harmless::{address_bytes, harmless_bytes};
-use super::pattern;
+use super::pattern::pattern;
 
 /// The characters that are never hidden, so that lines and mistakes in quoting still show.
 const KEPT: &str = "'\"‘’“”\r\n";

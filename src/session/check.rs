@@ -94,7 +94,7 @@ impl Session {
     /// # Errors
     /// Only for a fault in Windrow.
     pub fn checker(&self) -> Result<Checker> {
-        let session = Session { catalog: self.catalog.rehearsed()?, ..self.copy() };
+        let session = Session { catalog: self.catalog.for_dry_run()?, ..self.copy() };
         Ok(Checker { session, broken: BTreeSet::new() })
     }
 }
@@ -130,7 +130,7 @@ impl Checker {
                 let message = "this never runs, because the job before it never ends";
                 findings.say(Level::Warning, message, *span);
             }
-            match self.rehearse(&statement, &mut findings).await {
+            match self.dry_run(&statement, &mut findings).await {
                 Ok(outcome) => {
                     match outcome {
                         Outcome::Rows(rows) => is_blocked |= !rows.is_bounded(),
@@ -160,11 +160,7 @@ impl Checker {
     }
 
     /// Gives what the statement would run.
-    async fn rehearse(
-        &mut self,
-        statement: &Statement,
-        findings: &mut Findings,
-    ) -> Result<Outcome> {
+    async fn dry_run(&mut self, statement: &Statement, findings: &mut Findings) -> Result<Outcome> {
         let span = statement.0.span;
         if matches!(statement.0.command, Command::StopJob { .. }) {
             return Ok(Outcome::Done);
@@ -173,7 +169,7 @@ impl Checker {
         let warnings = match &mut outcome {
             Outcome::Rows(rows) => rows.warnings(),
             Outcome::Insert(insert) => {
-                match insert.rehearse().await {
+                match insert.dry_run().await {
                     Ok(None) => {}
                     Ok(Some(place)) => {
                         findings.say(Level::Note, format!("this job fits {place}"), span)

@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 
 use super::Session;
 use crate::error::{BoxError, Error, Result};
-use crate::format::convert::{Converter, Origin};
+use crate::format::convert::{Converter, StoredAs};
 use crate::sql::{Body, UserFunction};
 use crate::types::SqlType;
 
@@ -110,7 +110,7 @@ fn checked(values: ArrayRef, rows: usize, of: &DataType) -> Result<ArrayRef> {
     if values.len() != rows {
         return Err(Error::data(format!("it gave {} values, and not {rows}", values.len())));
     }
-    Converter::new(Origin::Typed)
+    Converter::new(StoredAs::Typed)
         .convert(&values, of)
         .map_err(|it| it.within("result").into_error())
 }

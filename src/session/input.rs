@@ -10,7 +10,7 @@ use futures::{Stream, StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 
 use super::Session;
-use super::builder::{interval, quoted};
+use super::builder::text::{interval, quoted};
 use crate::connector::input::Feed;
 use crate::error::{BoxError, Error, Result};
 use crate::sql::{self, Name, Watermark};

@@ -6,7 +6,9 @@ use super::{Outcome, Session, Statement};
 use crate::catalog::Purpose;
 use crate::connector::{Console, Destination, SinkMemory};
 use crate::error::Result;
-use crate::job::{DROPPED_ROWS_TABLE, Draft, DroppedRows, Insert, Jobs, Planned, Replanner};
+use crate::job::{
+    DROPPED_ROWS_TABLE, DroppedRows, Insert, Jobs, Planned, Replanner, UnplannedInsert,
+};
 use crate::sql;
 
 impl Statement {
@@ -46,7 +48,7 @@ impl Session {
             self.catalog.drop_object(&drop).await?;
         }
         let mut insert = planned?;
-        let has_rows = insert.has_filled_table(!self.catalog.is_rehearsed()).await?;
+        let has_rows = insert.has_filled_table(!self.catalog.is_dry_run()).await?;
         if has_rows && create.if_not_exists && insert.has_nothing_to_resume().await? {
             tracing::info!("`{}` exists and has rows, so it is left as it is", create.name);
             return Ok(Outcome::Done);
@@ -88,16 +90,16 @@ impl Session {
         }
         let catalog = self.catalog_of_job()?;
         let plans = catalog.plan_for(&queries, &state, self.settings.mode()).await?;
-        let mut drafts = Vec::new();
+        let mut inserts_to_plan = Vec::new();
         for ((insert, destination), logical) in inserts.iter().zip(destinations).zip(plans) {
             let remote = self.remote(&insert.query, &catalog, &state)?;
             let plan = self.with_settings(logical, state.clone(), remote);
             let plan = plan.map_err(|error| error.at(insert.table.span()))?;
-            drafts.push(Draft { insert, plan, destination });
+            inserts_to_plan.push(UnplannedInsert { insert, plan, destination });
         }
         let dropped = self.dropped_rows(&inserts[0].query, &console).await?;
         let checkpointing = self.settings.checkpointing(self.catalog.default_location());
-        let mut insert = Insert::plan(drafts, dropped, &checkpointing, jobs).await?;
+        let mut insert = Insert::plan(inserts_to_plan, dropped, &checkpointing, jobs).await?;
         if !self.settings.has_zone() {
             insert
                 .follow_zone_of_checkpoint(|| Box::new(Statements(self.copy(), inserts.to_vec())));

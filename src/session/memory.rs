@@ -14,7 +14,7 @@ use sysinfo::{MemoryRefreshKind, RefreshKind, System};
 
 use crate::error::{Error, Result};
 
-/// A process may take nearly twice its limit.
+/// A process may take half as much again as its limit.
 const DEFAULT_PERCENT: u64 = 50;
 
 /// What a sort or a join may take, however low the limit. They cannot work in less.
@@ -85,7 +85,7 @@ impl MemoryPool for Pool {
         // spill them, which a refusal makes it do.
         let (name, size_bytes) = (reservation.consumer().name(), reservation.size() + bytes);
         if name.starts_with("GroupedHashAggregate")
-            && size_bytes > LEAST_BYTES.max(self.limit_bytes / 3 * 2)
+            && size_bytes > LEAST_BYTES.max(self.limit_bytes / 2)
         {
             return resources_err!("{name} needs more than its share of the memory limit");
         }

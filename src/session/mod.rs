@@ -2,15 +2,15 @@
 
 pub mod builder;
 mod check;
+mod connectors;
 mod decimals;
 mod emit;
-mod encoder;
 mod functions;
-mod grid;
 mod input;
 mod insert;
 mod listing;
 mod memory;
+#[cfg(feature = "ballista")]
 mod remote;
 mod script;
 mod settings;
@@ -27,7 +27,6 @@ use windrow_udtf::{Clock, TimeOptions};
 
 pub use self::check::{Checker, Finding, Level};
 pub use self::decimals::decimals;
-pub use self::encoder::{Format, RowEncoder};
 pub use self::functions::Aggregate;
 pub use self::input::Input;
 use self::memory::Memory;
@@ -36,7 +35,7 @@ use self::settings::Settings;
 use crate::catalog::{Catalog, Purpose, RuntimeMode};
 use crate::connector::Console;
 use crate::error::Result;
-use crate::job::{ALLOW_UNSORTED_INPUT, Cluster, Insert, Jobs, Plan, Remote, Rows};
+use crate::job::{ALLOW_UNSORTED_INPUT, Insert, Jobs, Plan, Remote, Rows};
 use crate::sql::{self, Change, Command, Functions, Listing, Name, Work};
 
 /// A stack that is enough for the deepest statement that parses. Ordinary statements need far
@@ -51,7 +50,8 @@ pub struct Session {
     console: Console,
     functions: Functions,
     jobs: Jobs,
-    cluster: Option<Arc<dyn Cluster>>,
+    #[cfg(feature = "ballista")]
+    cluster: Option<Arc<dyn crate::job::Cluster>>,
 }
 
 /// What a statement gives.
@@ -90,6 +90,7 @@ impl Session {
             console: Console::default(),
             functions,
             jobs: Jobs::default(),
+            #[cfg(feature = "ballista")]
             cluster: None,
         })
     }
@@ -107,7 +108,7 @@ impl Session {
     fn change_settings(&mut self, change: impl FnOnce(&mut Settings) -> Result<()>) -> Result<()> {
         let mut settings = self.settings.clone();
         change(&mut settings)?;
-        if settings.memory() != self.settings.memory() && !self.catalog.is_rehearsed() {
+        if settings.memory() != self.settings.memory() && !self.catalog.is_dry_run() {
             let state = SessionStateBuilder::new_from_existing(self.context.state());
             let state = state.with_runtime_env(settings.memory().runtime()?).build();
             self.context = SessionContext::new_with_state(state);
@@ -140,6 +141,7 @@ impl Session {
             console: self.console.clone(),
             functions: self.functions.clone(),
             jobs: Jobs::default(),
+            #[cfg(feature = "ballista")]
             cluster: None,
         }
     }
@@ -343,12 +345,29 @@ impl Session {
         &self,
         logical: LogicalPlan,
         state: SessionState,
-        remote: Option<Remote>,
+        remote: Option<Box<dyn Remote>>,
     ) -> Result<Plan> {
         let is_streaming = self.settings.mode() == RuntimeMode::Streaming;
         let mut plan = Plan::new(logical, state, self.settings.step_rows(), is_streaming, remote)?;
         plan.warn(self.settings.warning());
         plan.allows_unsorted_input = self.is_on(ALLOW_UNSORTED_INPUT);
         Ok(plan)
+    }
+}
+
+/// Without the feature `ballista`, every job runs in this process.
+#[cfg(not(feature = "ballista"))]
+impl Session {
+    fn catalog_of_job(&self) -> Result<std::borrow::Cow<'_, Catalog>> {
+        Ok(std::borrow::Cow::Borrowed(&self.catalog))
+    }
+
+    fn remote(
+        &self,
+        _: &sql::Query,
+        _: &Catalog,
+        _: &SessionState,
+    ) -> Result<Option<Box<dyn Remote>>> {
+        Ok(None)
     }
 }

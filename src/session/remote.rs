@@ -11,11 +11,11 @@ use serde::{Deserialize, Serialize};
 use super::Session;
 use crate::catalog::{Catalog, Export};
 use crate::error::{Error, Result};
-use crate::job::{Assignment, Brief, Cluster, Draft, Remote, Work};
+use crate::job::{Cluster, ClusterJob, JobGraph, PlannedTask, Remote, UnplannedInsert, Work};
 use crate::sql;
 
 #[derive(Serialize, Deserialize)]
-struct Likeness {
+struct SessionSnapshot {
     settings: Vec<(String, String)>,
     catalog: Export,
     /// When the statement began, which is what `NOW()` gives in batch mode.
@@ -47,37 +47,42 @@ impl Session {
         query: &sql::Query,
         catalog: &Catalog,
         state: &SessionState,
-    ) -> Result<Option<Remote>> {
+    ) -> Result<Option<Box<dyn Remote>>> {
         let Some(cluster) = self.cluster.clone() else { return Ok(None) };
         let began = state.execution_props().query_execution_start_time;
-        let likeness = Likeness {
+        let snapshot = SessionSnapshot {
             // The machines of the cluster may be in other zones than this one.
             settings: self.settings.with_default_zone(&self.settings.zone())?.of_job(),
             catalog: catalog.export(),
             began_us: began.map(|time| time.timestamp_micros()),
         };
-        let session = postcard::to_stdvec(&likeness).map_err(Error::internal)?;
-        Ok(Some(Remote { cluster, session, tasks: self.settings.tasks(), query: query.clone() }))
+        let session = postcard::to_stdvec(&snapshot).map_err(Error::internal)?;
+        let (tasks, query) = (self.settings.tasks(), query.clone());
+        Ok(Some(Box::new(ClusterJob { cluster, session, tasks, query })))
     }
 
     /// Plans the query of a task. The settings of its own machine come before those of the job.
-    pub(crate) async fn assignment(brief: Brief, own: &[(String, String)]) -> Result<Assignment> {
-        let likeness: Likeness = postcard::from_bytes(&brief.session).map_err(Error::internal)?;
+    pub(crate) async fn plan_task(
+        graph: JobGraph,
+        own: &[(String, String)],
+    ) -> Result<PlannedTask> {
+        let snapshot: SessionSnapshot =
+            postcard::from_bytes(&graph.session).map_err(Error::internal)?;
         let mut session = Self::new()?;
-        likeness.settings.iter().chain(own).try_for_each(|(key, value)| session.set(key, value))?;
+        snapshot.settings.iter().chain(own).try_for_each(|(key, value)| session.set(key, value))?;
         let (mut state, mode) = (session.state(), session.settings.mode());
         state.execution_props_mut().query_execution_start_time =
-            likeness.began_us.and_then(DateTime::from_timestamp_micros);
-        session.catalog.import(likeness.catalog, &state)?;
+            snapshot.began_us.and_then(DateTime::from_timestamp_micros);
+        session.catalog.import(snapshot.catalog, &state)?;
         let catalog = &session.catalog;
-        match brief.work {
+        match graph.work {
             Work::Query { query, wants_changes } => {
                 let logical = catalog.plan(&[&query], &state, mode).await?.remove(0);
                 let plan = session.with_settings(sql::intervals_as_text(logical)?, state, None)?;
-                Assignment::of_query(plan, wants_changes, brief.tasks).await
+                PlannedTask::of_query(plan, wants_changes, graph.tasks).await
             }
-            Work::Insert { insert, stand_in, keeps_dropped_rows } => {
-                let destination = match stand_in {
+            Work::Insert { insert, client_sink, keeps_dropped_rows } => {
+                let destination = match client_sink {
                     Some(sink) => catalog.with_sink(&insert, Box::new(sink))?,
                     None => {
                         let console = session.console.in_zone(session.settings.zone());
@@ -86,8 +91,8 @@ impl Session {
                 };
                 let logical = catalog.plan(&[&insert.query], &state, mode).await?.remove(0);
                 let plan = session.with_settings(logical, state, None)?;
-                let draft = Draft { insert: &insert, plan, destination };
-                Assignment::of_insert(draft, keeps_dropped_rows, brief.tasks).await
+                let unplanned = UnplannedInsert { insert: &insert, plan, destination };
+                PlannedTask::of_insert(unplanned, keeps_dropped_rows, graph.tasks).await
             }
         }
     }

@@ -14,7 +14,6 @@ use crate::catalog::{Following, RuntimeMode};
 use crate::error::{Error, Result};
 use crate::job::{ALLOW_UNSORTED_INPUT, Checkpointing, DROPPED_ROWS_TABLE};
 use crate::options::{Options, duration_ms, nearest, size_in_bytes};
-use crate::secrets;
 use crate::sql::{JOB_NAME, Name};
 use crate::storage::S3Settings;
 
@@ -31,6 +30,7 @@ const CHECKPOINT_DIR: &str = "execution.checkpointing.dir";
 const OLD_CHECKPOINT_DIR: &str = "state.checkpoints.dir";
 
 /// The tasks that a cluster gives to a table or an operator.
+#[cfg(feature = "ballista")]
 const DEFAULT_TASKS: usize = 16;
 
 const MAX_PARALLELISM: usize = 1024;
@@ -276,15 +276,17 @@ impl Settings {
         }
     }
 
+    #[cfg(feature = "ballista")]
     pub(super) fn tasks(&self) -> usize {
         self.count(PARALLELISM).unwrap_or(DEFAULT_TASKS)
     }
 
     /// All but the secrets, and those that are about this machine.
+    #[cfg(feature = "ballista")]
     pub(super) fn of_job(&self) -> Vec<(String, String)> {
         let is_of_job = |(key, value): &(String, String)| {
             ![PARALLELISM, MEMORY_LIMIT, TEMPORARY_FOLDERS].contains(&key.as_str())
-                && !secrets::is_secret(key, value)
+                && !crate::secrets::is_secret(key, value)
         };
         self.values.clone().into_iter().filter(is_of_job).collect()
     }

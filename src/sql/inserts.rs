@@ -3,29 +3,14 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use datafusion::common::Span;
-
-use super::{Change, Command, Insert, Query, Statement, TableName, Work};
+use super::query::Query;
+use super::statement::{Change, Command, Insert, ScriptInsert, Statement, Work};
+use super::syntax::TableName;
 use crate::checksum::checksum;
 use crate::secrets;
 
 /// The setting that names a job.
 pub(crate) const JOB_NAME: &str = "pipeline.name";
-
-/// One INSERT of a script, or one `CREATE TABLE … AS`.
-#[derive(Debug)]
-pub(crate) struct ScriptInsert {
-    /// The last part of its table's name.
-    pub(crate) table: String,
-    /// That of the whole name.
-    pub(crate) span: Option<Span>,
-    /// Of its words, and of the `USE` statements in force. No two INSERTs of a script have the same.
-    pub(crate) checksum: String,
-    /// If not, it surely ends.
-    pub(crate) reads_tables: bool,
-    /// What the script has set [`JOB_NAME`] to by then.
-    pub(crate) job_name: Option<String>,
-}
 
 impl Insert {
     /// Its `PARTITION` clause and its list of columns, as text.
@@ -37,7 +22,7 @@ impl Insert {
 
 /// What a script has said so far.
 #[derive(Default)]
-struct Survey {
+struct ScriptState {
     catalog: String,
     database: String,
     job_name: Option<String>,
@@ -46,7 +31,7 @@ struct Survey {
     inserts: Vec<ScriptInsert>,
 }
 
-impl Survey {
+impl ScriptState {
     fn add(&mut self, table: &TableName, clauses: &str, query: &Query) {
         // A hint may have a secret.
         let masked = query.text.contains("/*").then(|| secrets::mask(&query.text));
@@ -86,16 +71,16 @@ impl Survey {
 pub(super) fn script_inserts<'a>(
     statements: impl Iterator<Item = &'a Statement>,
 ) -> Arc<[ScriptInsert]> {
-    let mut survey = Survey::default();
+    let mut state = ScriptState::default();
     for statement in statements {
         match &statement.command {
             Command::Run(Work::Insert(inserts)) => {
-                inserts.iter().for_each(|it| survey.add(&it.table, &it.clauses(), &it.query));
+                inserts.iter().for_each(|it| state.add(&it.table, &it.clauses(), &it.query));
             }
-            Command::CreateFrom(create, query) => survey.add(&create.name, "", query),
-            Command::Change(change) => survey.note(change),
+            Command::CreateFrom(create, query) => state.add(&create.name, "", query),
+            Command::Change(change) => state.note(change),
             _ => {}
         }
     }
-    survey.inserts.into()
+    state.inserts.into()
 }

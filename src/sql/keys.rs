@@ -20,9 +20,12 @@ use datafusion::logical_expr::planner::{
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
 use datafusion::sql::sqlparser::ast::{
-    JoinOperator, Query, Select, Spanned, TableFactor, TableWithJoins, Visit, Visitor,
+    JoinOperator, Query, Select, Spanned, TableFactor, TableWithJoins, Visitor,
 };
 use datafusion::sql::sqlparser::tokenizer::Span;
+
+use super::syntax::visit::visit;
+use crate::error::Error;
 
 /// The optimizer's rules, each after [`Forget`], since any that rebuilds a node restores the belief.
 pub(super) fn optimizer_rules() -> Vec<Arc<dyn OptimizerRule + Send + Sync>> {
@@ -111,10 +114,10 @@ pub(super) struct KeyPlanner {
 }
 
 impl KeyPlanner {
-    pub(super) fn new(query: &Query) -> Self {
+    pub(super) fn new(query: &Query) -> Result<Self, Error> {
         let mut planner = Self::default();
-        let _ = query.visit(&mut planner);
-        planner
+        visit(query, &mut planner)?;
+        Ok(planner)
     }
 
     fn find_padded(&mut self, item: &TableWithJoins) {
@@ -135,9 +138,9 @@ impl KeyPlanner {
 }
 
 impl Visitor for KeyPlanner {
-    type Break = ();
+    type Break = Error;
 
-    fn pre_visit_select(&mut self, select: &Select) -> ControlFlow<()> {
+    fn pre_visit_select(&mut self, select: &Select) -> ControlFlow<Error> {
         select.from.iter().for_each(|item| self.find_padded(item));
         ControlFlow::Continue(())
     }

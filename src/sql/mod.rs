@@ -3,14 +3,20 @@
 //! sqlparser supplies the tokens and parses queries and expressions. Statements are parsed here,
 //! because Flink's DDL is like no other. Nothing in this module knows which tables exist: a
 //! [`Query`] lists the tables that it names, and is planned once the catalog has found them.
+//!
+//! Imports run one way:
+//!
+//! ```text
+//! parse ──▶ statement ──▶ expression ──▶ query ──▶ expr ──▶ syntax
+//!               plan ───────┘
+//! ```
 
-mod brackets;
 mod constant;
-mod dialect;
+mod context;
 pub(crate) mod expr;
+mod expression;
 mod inserts;
 mod keys;
-mod lookup;
 mod names;
 mod over;
 mod parse;
@@ -18,20 +24,23 @@ mod plan;
 mod query;
 mod statement;
 mod subquery;
-mod ttl;
+mod syntax;
 mod unnest;
 
 pub(crate) use constant::read_constant;
+pub(crate) use context::{new_context, zone_of};
 pub(crate) use expr::{Body, Functions, UserFunction, intervals_as_text};
-pub(crate) use inserts::{JOB_NAME, ScriptInsert};
+pub(crate) use expression::{Expression, parse_stored_expression};
+pub(crate) use inserts::JOB_NAME;
 pub(crate) use names::result_names;
-pub(crate) use parse::{
-    Parsed, Text, Unparsed, parse_one, parse_script, parse_stored_expression, parse_table_name,
-};
-pub(crate) use plan::{new_context, plan_expression, plan_query, rename_columns, zone_of};
+#[cfg(feature = "ballista")]
+pub(crate) use parse::parse_one;
+pub(crate) use parse::{Parsed, Unparsed, parse_script};
+pub(crate) use plan::{plan_expression, plan_query, rename_columns};
 pub(crate) use query::{Query, Relation, TableUse};
 pub(crate) use statement::{
     Alter, Call, Change, ColumnDefinition, ColumnKind, Command, CreateTable, CreateView,
-    DatabaseName, DropObject, Expression, Insert, Lifetime, Like, Listing, Merge, Metadata, Name,
-    NamePattern, ObjectKind, Statement, TableName, TablePart, Watermark, Work,
+    DropObject, Insert, Lifetime, Like, Listing, Merge, Metadata, NamePattern, ObjectKind,
+    ScriptInsert, Statement, TablePart, Watermark, Work,
 };
+pub(crate) use syntax::{DatabaseName, Name, TableName, Text, parse_table_name};

@@ -10,16 +10,19 @@ use datafusion::common::DFSchema;
 use datafusion::sql::sqlparser::ast::{
     Expr, FunctionArguments, GroupByExpr, Ident, ObjectName, Query, Select, SelectFlavor,
     SelectItem, SelectItemQualifiedWildcardKind, SetExpr, TableAlias, TableAliasColumnDef,
-    TableFactor, TableWithJoins, VisitMut, VisitorMut, WildcardAdditionalOptions,
+    TableFactor, TableWithJoins, VisitorMut, WildcardAdditionalOptions,
     helpers::attached_token::AttachedToken,
 };
+
+use super::syntax::visit::visit_mut;
+use crate::error::{Error, Result};
 
 /// Begins the name of a column that follows a `*`, whose position is unknown until it is planned.
 const AFTER_WILDCARD: &str = "EXPR$*";
 
 /// Gives an alias to every column that DataFusion would name otherwise than Flink.
-pub(super) fn name_columns(query: &mut Query) {
-    let _ = query.visit(&mut Namer);
+pub(super) fn name_columns(query: &mut Query) -> Result<()> {
+    visit_mut(query, &mut Namer)
 }
 
 /// The names of a planned query's columns, all different.
@@ -49,9 +52,9 @@ fn unique(wanted: &str, taken: &mut HashSet<String>) -> String {
 struct Namer;
 
 impl VisitorMut for Namer {
-    type Break = ();
+    type Break = Error;
 
-    fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<()> {
+    fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
         let mut tables = Vec::new();
         select.from.iter().for_each(|from| table_names(from, &mut tables));
         let mut taken = HashSet::new();
@@ -92,7 +95,7 @@ impl VisitorMut for Namer {
     }
 
     /// Column lists go onto table aliases, where [`super::plan`] applies them by position.
-    fn post_visit_query(&mut self, query: &mut Query) -> ControlFlow<()> {
+    fn post_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
         for cte in query.with.iter_mut().flat_map(|with| &mut with.cte_tables) {
             if !cte.alias.columns.is_empty() {
                 let columns = std::mem::take(&mut cte.alias.columns);

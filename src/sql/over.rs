@@ -11,17 +11,18 @@ use datafusion::logical_expr::{
 
 use datafusion::common::Span;
 use datafusion::sql::sqlparser::ast::{
-    self, NamedWindowDefinition, NamedWindowExpr, VisitMut, VisitorMut, WindowSpec, WindowType,
+    self, NamedWindowDefinition, NamedWindowExpr, VisitorMut, WindowSpec, WindowType,
 };
 
+use super::syntax::visit::visit_mut;
 use crate::error::{Error, Result};
 
 /// Spells out each window that extends a named one, as in `OVER (w ROWS 2 PRECEDING)`.
 pub(super) fn extend_windows(query: &mut ast::Query) -> Result<()> {
-    query.visit(&mut NamedWindows(Vec::new())).break_value().map_or(Ok(()), Err)
+    visit_mut(query, &mut NamedWindows(Vec::new()))
 }
 
-/// Those of each SELECT that the walk is inside.
+/// The named windows of each SELECT that the walk is inside.
 struct NamedWindows(Vec<Vec<(String, WindowSpec)>>);
 
 impl VisitorMut for NamedWindows {

@@ -1,7 +1,6 @@
 //! From syntax trees to DataFusion's logical plans.
 
 use std::collections::HashMap;
-use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
@@ -9,55 +8,23 @@ use datafusion::catalog::TableProvider;
 use datafusion::common::{Column, DFSchema, SchemaError, Span};
 use datafusion::datasource::provider_as_source;
 use datafusion::error::DataFusionError;
-use datafusion::execution::runtime_env::RuntimeEnv;
-use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::execution::SessionState;
 use datafusion::logical_expr::planner::{
     PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning,
 };
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
-use datafusion::optimizer::Analyzer;
-use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast::{self, ExprWithAlias, Spanned, TableFactor, Visit};
 
-use super::query::{Mention, mention};
-use super::subquery::SubqueriesToJoins;
-use super::{Expression, Functions, Query, keys, unnest};
+use super::expression::Expression;
+use super::keys;
+use super::query::{Mention, Query, mention};
+use super::syntax::visit::for_each_expr;
 use crate::error::{Error, Result};
 use crate::options::nearest;
 
 /// The most columns that an error lists.
 const MAX_LISTED_COLUMNS: usize = 20;
-
-/// A DataFusion session that plans Flink's queries.
-pub(crate) fn new_context(
-    runtime: Arc<RuntimeEnv>,
-    functions: &Functions,
-) -> Result<SessionContext> {
-    let mut config = SessionConfig::new();
-    let parser = &mut config.options_mut().sql_parser;
-    parser.enable_ident_normalization = false;
-    parser.collect_spans = true;
-    parser.map_string_types_to_utf8view = false;
-    parser.default_null_ordering = "nulls_min".to_owned();
-    let subqueries = Arc::new(SubqueriesToJoins) as _;
-    let analyzer_rules = [subqueries].into_iter().chain(Analyzer::new().rules);
-    let state = SessionStateBuilder::new_with_default_features()
-        .with_config(config)
-        .with_runtime_env(runtime)
-        .with_analyzer_rules(analyzer_rules.collect())
-        .with_optimizer_rules(keys::optimizer_rules());
-    let context = SessionContext::new_with_state(state.build());
-    windrow_udtf::register(&context)?;
-    super::expr::register(&context, functions)?;
-    context.register_relation_planner(Arc::new(unnest::UnnestPlanner))?;
-    Ok(context)
-}
-
-/// A session's time zone, as Arrow spells it.
-pub(crate) fn zone_of(state: &SessionState) -> &str {
-    state.config_options().execution.time_zone.as_deref().unwrap_or(crate::types::UTC)
-}
 
 /// Plans a query. `tables` has a provider for each of [`Query::tables`].
 pub(crate) async fn plan_query(
@@ -68,7 +35,7 @@ pub(crate) async fn plan_query(
     let mentions = query.tables.iter().map(|table| table.key.clone());
     let mut state = state.clone();
     state.register_relation_planner(Arc::new(Tables(mentions.zip(tables).collect())))?;
-    state.register_relation_planner(Arc::new(keys::KeyPlanner::new(&query.ast)))?;
+    state.register_relation_planner(Arc::new(keys::KeyPlanner::new(&query.ast)?))?;
     let statement = Statement::Statement(Box::new(ast::Statement::Query(query.ast.clone())));
     let plan = state.statement_to_plan(statement).await;
     let plan = plan.map_err(|error| reword(error, &query.ast))?;
@@ -146,10 +113,16 @@ fn take_column_list(relation: &mut TableFactor) -> Option<ast::TableAlias> {
 /// Puts DataFusion's complaints about names in our words, and finds their place in `syntax`.
 fn reword(failure: DataFusionError, syntax: &impl Visit) -> Error {
     let first = failure.iter().next().unwrap_or(&failure);
+    let known_place = first.diagnostic().and_then(|diagnostic| diagnostic.span);
+    // DataFusion would suggest one of the session's functions, none of which a script can call.
+    let message = first.diagnostic().map_or("", |diagnostic| &diagnostic.message);
+    if let Some(name) = message.strip_prefix("Invalid function ") {
+        let name = name.trim_matches('\'').to_uppercase();
+        return Error::script(format!("there is no function {name} here")).at(known_place);
+    }
     let DataFusionError::SchemaError(complaint, _) = first.find_root() else {
         return failure.into();
     };
-    let known_place = first.diagnostic().and_then(|diagnostic| diagnostic.span);
     let place = |column: &Column| known_place.or_else(|| find_column(syntax, &column.name));
     match complaint.as_ref() {
         SchemaError::FieldNotFound { field, valid_fields } => {
@@ -192,17 +165,20 @@ fn unknown_column(column: &Column, valid: &[Column]) -> Error {
     }
 }
 
+/// The place where `syntax` first names a column.
 fn find_column(syntax: &impl Visit, name: &str) -> Option<Span> {
-    let search = ast::visit_expressions(syntax, |expr| {
+    let mut first = None;
+    let mut note = |expr: &ast::Expr| {
         let last = match expr {
             ast::Expr::Identifier(only) => Some(only),
             ast::Expr::CompoundIdentifier(parts) => parts.last(),
             _ => None,
         };
-        match last {
-            Some(last) if last.value == name => ControlFlow::Break(expr.span()),
-            _ => ControlFlow::Continue(()),
+        if first.is_none() && last.is_some_and(|last| last.value == name) {
+            first = Some(expr.span());
         }
-    });
-    Span::try_from_sqlparser_span(search.break_value()?)
+        Ok(())
+    };
+    for_each_expr(syntax, &mut note).ok()?;
+    Span::try_from_sqlparser_span(first?)
 }

@@ -4,10 +4,11 @@ use std::fmt;
 use std::sync::Arc;
 
 use datafusion::common::Span;
-use datafusion::sql::sqlparser::ast;
 use serde::{Deserialize, Serialize};
 
-use super::{Query, Relation, ScriptInsert};
+use super::expression::Expression;
+use super::query::{Query, Relation};
+use super::syntax::{DatabaseName, Name, TableName};
 use crate::options::Options;
 use crate::types::SqlType;
 
@@ -16,7 +17,7 @@ pub(crate) struct Statement {
     pub(crate) command: Command,
     /// Where an error with no more exact place points: the statement's subject or its first word.
     pub(crate) span: Option<Span>,
-    /// Those of its whole script, its own included.
+    /// The INSERTs of the statement's whole script, its own included.
     pub(crate) script_inserts: Arc<[ScriptInsert]>,
 }
 
@@ -67,6 +68,21 @@ impl Statement {
         }
         names
     }
+}
+
+/// One INSERT of a script, or one `CREATE TABLE … AS`.
+#[derive(Debug)]
+pub(crate) struct ScriptInsert {
+    /// The last part of its table's name.
+    pub(crate) table: String,
+    /// The place of the table's whole name.
+    pub(crate) span: Option<Span>,
+    /// A checksum of its words, and of the `USE` statements in force. No two INSERTs of a script have the same.
+    pub(crate) checksum: String,
+    /// Whether its query names a table. One that names none surely ends.
+    pub(crate) reads_tables: bool,
+    /// What the script has set `pipeline.name` to by then.
+    pub(crate) job_name: Option<String>,
 }
 
 #[derive(Debug, Clone)]
@@ -152,64 +168,6 @@ pub(crate) enum Work {
     Query(Query),
     /// One, or those of a STATEMENT SET.
     Insert(Vec<Insert>),
-}
-
-/// An identifier or a string, without its quotes.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Name {
-    pub(crate) text: String,
-    #[serde(skip)]
-    pub(crate) span: Option<Span>,
-}
-
-impl From<&ast::Ident> for Name {
-    fn from(ident: &ast::Ident) -> Self {
-        Self { text: ident.value.clone(), span: Span::try_from_sqlparser_span(ident.span) }
-    }
-}
-
-impl fmt::Display for Name {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.text)
-    }
-}
-
-/// `[catalog.]database`
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub(crate) struct DatabaseName {
-    pub(crate) catalog: Option<Name>,
-    pub(crate) database: Name,
-}
-
-/// `[[catalog.]database.]table`
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub(crate) struct TableName {
-    pub(crate) database: Option<DatabaseName>,
-    pub(crate) table: Name,
-}
-
-impl TableName {
-    /// `None` unless there are one to three parts.
-    pub(super) fn from_parts(mut parts: Vec<Name>) -> Option<Self> {
-        let table = parts.pop()?;
-        let database = parts.pop().map(|database| DatabaseName { database, catalog: parts.pop() });
-        parts.is_empty().then_some(Self { database, table })
-    }
-
-    pub(crate) fn parts(&self) -> impl Iterator<Item = &Name> {
-        let qualifiers = self.database.iter().flat_map(|d| d.catalog.iter().chain([&d.database]));
-        qualifiers.chain([&self.table])
-    }
-
-    pub(crate) fn span(&self) -> Option<Span> {
-        Span::union_iter(self.parts().filter_map(|part| part.span))
-    }
-}
-
-impl fmt::Display for TableName {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.parts().map(|part| part.text.as_str()).collect::<Vec<_>>().join("."))
-    }
 }
 
 /// Whether a statement says `TEMPORARY`. A temporary object hides a regular one of its name.
@@ -369,21 +327,6 @@ pub(crate) struct Metadata {
 pub(crate) struct Watermark {
     pub(crate) column: Name,
     pub(crate) expression: Expression,
-}
-
-/// An expression outside any query.
-#[derive(Debug, Clone)]
-pub(crate) struct Expression {
-    pub(super) ast: Box<ast::Expr>,
-    /// As the script spells it.
-    pub(crate) text: String,
-    pub(crate) span: Option<Span>,
-}
-
-impl Expression {
-    pub(crate) fn is_source_watermark(&self) -> bool {
-        super::query::is_source_watermark(&self.ast)
-    }
 }
 
 #[derive(Debug, Clone)]

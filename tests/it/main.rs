@@ -12,6 +12,7 @@ mod cli;
 #[cfg(feature = "ballista")]
 mod cluster;
 mod conformance;
+mod connectors;
 mod datagen;
 #[cfg(unix)]
 mod dropped;
@@ -19,11 +20,13 @@ mod examples;
 mod files;
 mod guards;
 mod insert;
+mod large_state;
 #[cfg(unix)]
 mod late_joins;
 mod library;
 mod like;
 mod limits;
+mod live;
 mod lookup;
 mod manual;
 mod memory;
@@ -35,11 +38,13 @@ mod paimon;
 mod parquet_time;
 mod property;
 mod redeploy;
+mod retractions;
 #[cfg(unix)]
 mod running;
 mod sandbox;
 mod secrets;
 mod set_clock;
+mod several_inputs;
 mod shell;
 mod statement_set;
 mod statements;

@@ -99,6 +99,35 @@ fn group_by() {
 }
 
 #[test]
+fn the_final_rows_of_a_group_by_have_their_first_and_last_values() {
+    let sandbox = Sandbox::new();
+    sandbox.write(
+        "k.csv",
+        String::from_iter((0..30_000).map(|n| format!("{},{}\n", n % 10_000, n / 10_000))),
+    );
+    for mode in ["batch", "streaming"] {
+        let script = format!(
+            "SET 'windrow.memory-limit' = '1 mb'; SET 'windrow.batch-size' = '500'; SET 'execution.runtime-mode' = '{mode}';
+             CREATE TABLE t (k INT, v INT) WITH ('connector' = 'filesystem', 'path' = 'k.csv', 'format' = 'csv');
+             SELECT f, l, a, COUNT(*) FROM (
+               SELECT k, FIRST_VALUE(v) f, LAST_VALUE(v) l, LISTAGG(CAST(v AS STRING), '') a FROM t GROUP BY k
+             ) GROUP BY f, l, a"
+        );
+        assert_eq!(sandbox.rows(&script), "0,2,012,10000");
+    }
+}
+
+/// There are only 37 keys, so it is the texts that do not fit.
+#[test]
+fn long_texts_count_as_state() {
+    for call in ["MAX", "LAST_VALUE"] {
+        same_on_disk(&format!(
+            "SELECT shop, CHAR_LENGTH({call}(REPEAT(who, 400))) FROM v WHERE ms < 50000 GROUP BY shop"
+        ));
+    }
+}
+
+#[test]
 fn top_n() {
     same_on_disk(
         "SELECT who, ms FROM (

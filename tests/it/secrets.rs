@@ -39,6 +39,12 @@ fn an_option_is_shown_only_if_it_is_known_to_be_harmless() {
 }
 
 #[test]
+fn a_malformed_setting_is_not_repeated() {
+    let run = Sandbox::new().run("SELECT 1", &["-D", "s3.secret-key:hunter2"]);
+    assert!(run.err.contains("it has no `=`") && !run.err.contains("hunter2"), "{run:?}");
+}
+
+#[test]
 fn mistakes_and_listings_show_no_secret() {
     let sandbox = Sandbox::new();
     for (sql, shown) in [

@@ -44,3 +44,16 @@ fn a_set_that_cannot_run_is_refused() {
         sandbox.refuses(&format!("{TABLES} EXECUTE STATEMENT SET BEGIN {statements} END"), words);
     }
 }
+
+#[test]
+fn a_set_with_checkpoints_shares_a_table_with_a_query_that_also_reads_values() {
+    let script = "SET 'execution.checkpointing.interval' = '1 s';
+        CREATE TABLE ids (id INT); CREATE TABLE counts (n BIGINT);
+        CREATE VIEW more AS SELECT id, PROCTIME() AS pt FROM (SELECT id FROM orders UNION ALL VALUES (7));
+        EXECUTE STATEMENT SET BEGIN
+          INSERT INTO ids SELECT id FROM orders;
+          INSERT INTO counts SELECT COUNT(*) OVER (ORDER BY pt) FROM more;
+        END;
+        SELECT (SELECT COUNT(*) FROM ids), COUNT(*), MAX(n) FROM counts";
+    assert_eq!(Sandbox::new().rows(script), "6,7,7");
+}

@@ -1,10 +1,10 @@
 //! Event time for Apache DataFusion: watermarks, and Flink's windows, OVER, Top-N and joins.
 //!
-//! [`register`] teaches a session the window functions. A [`StreamTable`] declares a watermark on
-//! a table; its windows then come out as the watermark closes them, and late rows are dropped.
+//! [`register`] teaches a session the window functions. A [`StreamTable`] declares a watermark on a
+//! table; its windows then come out as the watermark closes them, and late rows are dropped.
 //! [`Steps`] runs a query one micro-batch at a time, and accounts for its rows. A [`StepSet`] runs
-//! several together, and can save and restore their state. [`Stages`] cuts one that ends into tasks
-//! for several machines.
+//! several together, and can save and restore their state. With the feature `distributed`, `Stages`
+//! divides a bounded query into tasks for several machines.
 //!
 //! ```
 //! use std::sync::Arc;
@@ -43,34 +43,44 @@
 //! # }
 //! ```
 
-// Imports run one way, from each of these to those after it:
-// job, planner, operator, step, aggregate, state, then expr, report and time.
+// Imports run one way: each of these modules uses only those after it.
+// distributed, job, planner, operator, step, source, watermark, stream, metrics, aggregate, state,
+// and last expr, report and time.
 mod aggregate;
+#[cfg(feature = "distributed")]
+mod distributed;
 mod expr;
 mod job;
+mod metrics;
 mod operator;
 mod planner;
 mod report;
+mod source;
 mod state;
 mod step;
+mod stream;
 mod time;
+mod watermark;
 
 pub use aggregate::{Gather, Keep, Sample, flink_aggregates};
+#[cfg(feature = "distributed")]
+pub use distributed::{RunningTask, Stage, Stages, Task, TaskMessage};
 pub use expr::{TimeExpr, physical_condition};
-pub use job::{
-    Query, Recovery, Router, RunningTask, Saved, Shipment, SourceWatermark, Stage, Stages,
-    StepOptions, StepSet, Steps, Task, Watermarks,
+pub use job::{Query, Recovery, Saved, SourceWatermark, StepOptions, StepSet, Steps, Watermarks};
+pub use metrics::{
+    Activity, Disorder, Monitor, PartitionStatus, Progress, RecordWriter, Rejection, TableStatus,
 };
 pub use planner::{
-    ResultShape, optimizer_rules, parse_table_argument, register, result_shape,
-    rewrite_group_windows,
+    GroupWindowRewriter, ResultShape, UpsertKey, optimizer_rules, parse_table_argument, register,
+    result_shape,
 };
-pub use state::Extent;
+pub use source::{
+    DecodedBatch, Lookup, LookupFunction, LookupSource, LookupTable, Piece, Scan, Source, Split,
+    SplitEnumerator, SplitPosition, StreamTable,
+};
+pub use state::CheckpointKind;
 #[doc(hidden)]
 pub use state::IpcStream;
-pub use step::{
-    Activity, Bookmark, Change, Decoded, Dimension, Disorder, EventTime, Finder, Follower, Lookup,
-    LookupTable, Monitor, Partition, PartitionStatus, Piece, Progress, RecordWriter, Rejection,
-    RowOrder, Scan, Source, StreamTable, TableStatus, Writer, WriterWatermark,
-};
+pub use stream::{Change, Partitioner, RowOrder};
 pub use time::{Clock, TimeOptions, Watermark};
+pub use watermark::{EventTime, Writer, WriterWatermark};

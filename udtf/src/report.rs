@@ -13,7 +13,7 @@ pub(crate) const KEEPS_TIME: &str = "event time passes through UNION ALL, window
 
 pub(crate) const TIME_ATTRIBUTE: &str = "the column that the WATERMARK is for, unchanged";
 
-/// The query is wrong.
+/// The error for a query that is wrong.
 pub(crate) fn refusal(
     message: impl Display,
     span: Option<Span>,
@@ -22,7 +22,7 @@ pub(crate) fn refusal(
     explained(DataFusionError::Plan, message, span, help)
 }
 
-/// The query may be right, but running it would not give Flink's answer.
+/// The error for a query that may be valid, but for which Windrow cannot give Flink's answer.
 pub(crate) fn unsupported(
     message: impl Display,
     span: Option<Span>,
@@ -42,7 +42,8 @@ fn explained(
     kind(message.to_string()).with_diagnostic(diagnostic)
 }
 
-/// `user`, a window function or WATERMARK, was given a column of another type.
+/// The error for a time column that is not a timestamp. `user` is what needs the column: a window
+/// function, or WATERMARK.
 pub(crate) fn not_a_timestamp(
     user: &str,
     column: &str,

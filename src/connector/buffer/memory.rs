@@ -18,7 +18,7 @@ const COLUMN_ENCODER_BYTES: usize = 192 << 10;
 
 /// The default has no limit, and spills to the system's temporary folder.
 #[derive(Debug, Clone, Default)]
-pub(crate) struct SinkMemory(Arc<RuntimeEnv>);
+pub struct SinkMemory(Arc<RuntimeEnv>);
 
 impl SinkMemory {
     pub(crate) fn new(runtime: Arc<RuntimeEnv>) -> Self {

@@ -23,7 +23,7 @@ use arrow::datatypes::{DataType, Field, Schema};
 
 pub(crate) use self::memory::SinkMemory;
 pub(super) use self::run::PartitionRows;
-use self::run::{Merge, SpilledRun};
+use self::run::{Merge, SpilledRun, values_bytes};
 use crate::error::Result;
 
 /// About what an array takes beside its values, which is most of what a tiny batch takes.
@@ -38,10 +38,6 @@ const MERGED_RUNS: usize = 16;
 /// About the memory that `columns` take, without what they share with other slices.
 pub(super) fn held_bytes(columns: &[ArrayRef]) -> Result<usize> {
     Ok(values_bytes(columns)? + columns.len() * ARRAY_OVERHEAD_BYTES)
-}
-
-fn values_bytes(columns: &[ArrayRef]) -> Result<usize> {
-    columns.iter().map(|column| Ok(column.to_data().get_slice_memory_size()?)).sum()
 }
 
 /// All its batches have one schema. Its caller numbers the partitions, and decides when to spill.

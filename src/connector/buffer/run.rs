@@ -5,19 +5,24 @@
 use std::fs::File;
 use std::io::{self, Read, Seek, Write};
 
-use arrow::array::{AsArray, RecordBatch};
+use arrow::array::{ArrayRef, AsArray, RecordBatch};
 use arrow::compute::{concat_batches, interleave_record_batch};
 use arrow::datatypes::UInt64Type;
 use arrow::ipc::writer::StreamWriter;
 use windrow_udtf::IpcStream;
 
-use super::{SinkMemory, values_bytes};
+use super::memory::SinkMemory;
 use crate::error::{Error, Result};
 
 /// A merge holds a page of each run.
 const PAGE_BYTES: usize = 256 << 10;
 
 pub(super) type Pages = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
+
+/// The memory that the values of `columns` take, without what they share with other slices.
+pub(super) fn values_bytes(columns: &[ArrayRef]) -> Result<usize> {
+    columns.iter().map(|column| Ok(column.to_data().get_slice_memory_size()?)).sum()
+}
 
 fn partitions_of(page: &RecordBatch) -> &[u64] {
     page.column(page.num_columns() - 1).as_primitive::<UInt64Type>().values()

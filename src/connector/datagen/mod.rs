@@ -20,7 +20,7 @@ use datafusion::error::Result as DataFusionResult;
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
 use windrow_udtf::{
-    Bookmark, Clock, Decoded, Follower, Partition, Piece, Scan, Source, TimeOptions,
+    Clock, DecodedBatch, Piece, Scan, Source, Split, SplitEnumerator, SplitPosition, TimeOptions,
 };
 
 use self::generator::Generator;
@@ -90,19 +90,15 @@ impl Source for Datagen {
         self.0.rows.is_some()
     }
 
-    async fn partitions(
-        &self,
-        _: &Scan,
-        _: &dyn Session,
-    ) -> DataFusionResult<Vec<Arc<dyn Partition>>> {
+    async fn splits(&self, _: &Scan, _: &dyn Session) -> DataFusionResult<Vec<Arc<dyn Split>>> {
         Ok(Vec::new())
     }
 
-    fn follower(
+    fn enumerator(
         &self,
         scan: &Scan,
         session: &dyn Session,
-    ) -> DataFusionResult<Option<Arc<dyn Follower>>> {
+    ) -> DataFusionResult<Option<Arc<dyn SplitEnumerator>>> {
         let clock = Arc::clone(&TimeOptions::of(session.config_options()).clock);
         let (table, is_finishing) = (Arc::clone(&self.0), Arc::default());
         Ok(Some(Arc::new(Rows { table, scan: scan.clone(), clock, start: 0, is_finishing })))
@@ -120,12 +116,12 @@ struct Rows {
     is_finishing: Arc<AtomicBool>,
 }
 
-impl Follower for Rows {
-    fn partitions(
+impl SplitEnumerator for Rows {
+    fn splits(
         &self,
-        bookmarks: Option<Vec<Bookmark>>,
-    ) -> BoxStream<'static, DataFusionResult<Vec<Arc<dyn Partition>>>> {
-        let start = bookmarks.iter().flatten().next().map_or(0, |it| it.offset as u64);
+        positions: Option<Vec<SplitPosition>>,
+    ) -> BoxStream<'static, DataFusionResult<Vec<Arc<dyn Split>>>> {
+        let start = positions.iter().flatten().next().map_or(0, |it| it.offset as u64);
         stream::iter([Ok(vec![Arc::new(Self { start, ..self.clone() }) as _])]).boxed()
     }
 
@@ -155,7 +151,7 @@ impl Rows {
         let count = end.saturating_sub(first).min(most).max(1);
         let this = self.clone();
         let batch = async move {
-            let mut decoded = Decoded::from(this.batch(first, count as usize, now_ms)?);
+            let mut decoded = DecodedBatch::from(this.batch(first, count as usize, now_ms)?);
             decoded.offsets = Some((first..=first + count).map(|row| row as i64).collect());
             Ok(decoded)
         };
@@ -174,7 +170,7 @@ impl Rows {
 }
 
 #[async_trait]
-impl Partition for Rows {
+impl Split for Rows {
     fn name(&self) -> &str {
         &self.table.name
     }

@@ -20,8 +20,8 @@ use tokio::sync::Semaphore;
 use super::file::DataFile;
 use crate::error::{Error, ErrorKind, Result};
 use crate::format::infer::Shape;
-use crate::format::json::{self, ValueSplitter};
-use crate::format::{Decoder, Fault, Rows, TextFormat, count_line_breaks};
+use crate::format::json::ValueSplitter;
+use crate::format::{DecodedBlock, Decoder, Fault, TextFormat, count_line_breaks, filled_lines};
 
 pub(super) const BLOCK_BYTES: usize = 1 << 20;
 const MAX_RECORD_BYTES: usize = 16 << 20;
@@ -54,7 +54,7 @@ pub(super) struct Block {
 }
 
 impl Block {
-    pub(super) fn rows(&self, decoder: &Decoder) -> Result<Rows, Fault> {
+    pub(super) fn rows(&self, decoder: &Decoder) -> Result<DecodedBlock, Fault> {
         match (decoder, self.records()) {
             (Decoder::Json(decoder), Some(records)) => decoder.decode_records(records),
             _ => decoder.decode(&self.bytes),
@@ -66,7 +66,7 @@ impl Block {
         match (format, self.records()) {
             (TextFormat::Csv(format), _) => Shape::of_csv(format, &self.bytes),
             (TextFormat::Json(_), Some(records)) => Shape::of_json(records),
-            (TextFormat::Json(_), None) => Shape::of_json(json::lines(&self.bytes)),
+            (TextFormat::Json(_), None) => Shape::of_json(filled_lines(&self.bytes)),
         }
     }
 

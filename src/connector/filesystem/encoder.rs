@@ -13,10 +13,10 @@ use parquet::arrow::arrow_writer::ArrowWriterOptions;
 use parquet::file::properties::WriterProperties;
 
 use super::parquet::flink;
-use super::settings::{FileFormat, Settings};
+use super::settings::{FileFormat, FileSettings};
 use crate::error::{Error, Result};
 use crate::format::TextFormat;
-use crate::format::convert::{Converter, Misfit, Origin};
+use crate::format::convert::{Converter, Misfit, StoredAs};
 use crate::types::zone::Zone;
 
 /// How many bytes are collected for one write to the disk.
@@ -31,7 +31,7 @@ pub(super) enum Encoder {
 
 impl Encoder {
     /// Appends to the file at `path`, which exists.
-    pub(super) fn new(settings: &Settings, schema: &Schema, path: PathBuf) -> Result<Self> {
+    pub(super) fn new(settings: &FileSettings, schema: &Schema, path: PathBuf) -> Result<Self> {
         let spool = Spool { path, pending: Vec::new(), flushed_bytes: 0 };
         Ok(match &settings.format {
             FileFormat::Parquet(format) => {
@@ -61,7 +61,7 @@ impl Encoder {
                 let shifted = zone.map(|zone| flink::encode(rows, zone)).transpose()?;
                 let rows = shifted.as_ref().unwrap_or(rows);
                 let columns =
-                    Converter::new(Origin::Typed).columns(rows.columns(), schema.fields());
+                    Converter::new(StoredAs::Typed).columns(rows.columns(), schema.fields());
                 let columns = columns.map_err(Misfit::into_error)?;
                 writer.write(&RecordBatch::try_new(Arc::clone(schema), columns)?).map_err(Error::io)
             }

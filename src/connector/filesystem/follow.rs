@@ -14,7 +14,7 @@ use futures::{StreamExt, TryStreamExt};
 use lru::LruCache;
 use parking_lot::Mutex;
 use tokio::sync::watch;
-use windrow_udtf::{Bookmark, Follower, Partition, Piece, Scan};
+use windrow_udtf::{Piece, Scan, Split, SplitEnumerator, SplitPosition};
 
 use super::file::DataFile;
 use super::listing;
@@ -39,7 +39,7 @@ pub(super) struct FolderFollower {
     scan: Scan,
     interval: Duration,
     is_finishing: watch::Sender<bool>,
-    /// The names for the next call of [`Follower::removed`].
+    /// The names for the next call of [`SplitEnumerator::removed`].
     removed: Arc<Mutex<Vec<String>>>,
     /// When the folder was listed for the files that were last given out.
     listed: Arc<Mutex<Option<Instant>>>,
@@ -59,12 +59,12 @@ impl FolderFollower {
     }
 }
 
-impl Follower for FolderFollower {
-    fn partitions(
+impl SplitEnumerator for FolderFollower {
+    fn splits(
         &self,
-        bookmarks: Option<Vec<Bookmark>>,
-    ) -> BoxStream<'static, DataFusionResult<Vec<Arc<dyn Partition>>>> {
-        let search = Search::new(self, bookmarks.unwrap_or_default());
+        positions: Option<Vec<SplitPosition>>,
+    ) -> BoxStream<'static, DataFusionResult<Vec<Arc<dyn Split>>>> {
+        let search = Search::new(self, positions.unwrap_or_default());
         let (interval, is_finishing) = (self.interval, self.is_finishing.subscribe());
         let next = move |state: Option<(Search, Option<Duration>)>| {
             let mut is_finishing = is_finishing.clone();
@@ -125,22 +125,22 @@ struct Search {
 }
 
 impl Search {
-    fn new(follower: &FolderFollower, bookmarks: Vec<Bookmark>) -> Self {
+    fn new(enumerator: &FolderFollower, positions: Vec<SplitPosition>) -> Self {
         // A search that was cancelled may have left names, which this one finds again.
-        follower.removed.lock().clear();
-        let (of_removed, bookmarks): (Vec<_>, Vec<_>) =
-            bookmarks.into_iter().partition(|bookmark| bookmark.name.is_empty());
-        let known = |it: Bookmark| {
+        enumerator.removed.lock().clear();
+        let (of_removed, positions): (Vec<_>, Vec<_>) =
+            positions.into_iter().partition(|position| position.name.is_empty());
+        let known = |it: SplitPosition| {
             (it.name, Known { note: it.note, is_taken: it.is_finished, is_listed: false })
         };
         Self {
-            table: Arc::clone(&follower.table),
-            scan: follower.scan.clone(),
-            has_begun: !bookmarks.is_empty() || !of_removed.is_empty(),
-            known: bookmarks.into_iter().map(known).collect(),
+            table: Arc::clone(&enumerator.table),
+            scan: enumerator.scan.clone(),
+            has_begun: !positions.is_empty() || !of_removed.is_empty(),
+            known: positions.into_iter().map(known).collect(),
             watch: Watch::default(),
-            removed: Arc::clone(&follower.removed),
-            listed: Arc::clone(&follower.listed),
+            removed: Arc::clone(&enumerator.removed),
+            listed: Arc::clone(&enumerator.listed),
             tombstones: LruCache::unbounded(),
             hasher: RandomState::new(),
             is_folder_missing: false,
@@ -149,7 +149,7 @@ impl Search {
     }
 
     /// Gives the files that are still to be read. The last look examines every file.
-    async fn look(mut self, is_last: bool) -> Result<(Self, Vec<Arc<dyn Partition>>)> {
+    async fn look(mut self, is_last: bool) -> Result<(Self, Vec<Arc<dyn Split>>)> {
         let listing =
             tokio::task::spawn_blocking(move || (self.list(is_last), Instant::now(), self));
         let (listed, when, mut search) = listing.await.map_err(Error::internal)?;
@@ -254,8 +254,8 @@ impl Search {
     }
 
     /// Makes `files` known, and gives partitions for those that checkpoints do not have as they are.
-    fn take(&mut self, files: Vec<Arc<DataFile>>) -> Result<Vec<Arc<dyn Partition>>> {
-        let (mut due, mut passed_over) = (Vec::new(), Vec::<Arc<dyn Partition>>::new());
+    fn take(&mut self, files: Vec<Arc<DataFile>>) -> Result<Vec<Arc<dyn Split>>> {
+        let (mut due, mut passed_over) = (Vec::new(), Vec::<Arc<dyn Split>>::new());
         for file in &files {
             let (name, note) = (&file.name, file.note());
             let is_due = match self.known.get(name) {
@@ -295,7 +295,7 @@ impl Search {
 #[derive(Debug)]
 struct PassedOver(Arc<DataFile>);
 
-impl Partition for PassedOver {
+impl Split for PassedOver {
     fn name(&self) -> &str {
         &self.0.name
     }

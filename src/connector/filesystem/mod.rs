@@ -1,7 +1,7 @@
 //! The `filesystem` connector: Parquet, Arrow IPC, JSON lines and CSV, in files and folders.
 //!
 //! ```text
-//! 'path' ──location──▶ listing ──▶ a partition for each file ──▶ parquet | ipc | text ──▶ pieces
+//! 'path' ──location──▶ listing ──▶ a partition for each file ──▶ parquet_scan | ipc_scan | text ──▶ pieces
 //! ```
 //!
 //! The source reads through `object_store`. The sink writes to the local disk itself, as it must
@@ -15,10 +15,12 @@ mod file;
 mod follow;
 mod hive;
 mod ipc;
+mod ipc_scan;
 mod listing;
 mod location;
 mod metadata;
 mod parquet;
+mod parquet_scan;
 mod prune;
 mod scan;
 mod settings;

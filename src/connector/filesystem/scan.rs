@@ -16,12 +16,12 @@ use super::file::DataFile;
 use super::metadata::Key;
 use super::parquet::Statistics;
 use super::prune::Filter;
-use super::settings::Settings;
+use super::settings::FileSettings;
 use super::shape::{fold_of, shape_of};
 use super::{hive, listing};
 use crate::connector::TableSpec;
 use crate::error::{Error, Result};
-use crate::format::convert::{Converter, Misfit, Origin, check_is_unique, position_of};
+use crate::format::convert::{Converter, Misfit, StoredAs, check_is_unique, position_of};
 use crate::format::uuid::spelled;
 use crate::options::nearest;
 use crate::types::zone::Zone;
@@ -36,7 +36,7 @@ pub(super) enum Checked {
 
 /// What the files of one scan share.
 pub(super) struct TableScan {
-    pub(super) settings: Settings,
+    pub(super) settings: FileSettings,
     checked: Checked,
     filter: Option<Filter>,
     /// Set if rows may be left out by the statistics of their file.
@@ -57,7 +57,7 @@ pub(super) struct TableScan {
 impl TableScan {
     pub(super) fn new(
         spec: &TableSpec,
-        settings: &Settings,
+        settings: &FileSettings,
         metadata: &[(Field, Key)],
         scan: &Scan,
         checked: Checked,
@@ -143,7 +143,7 @@ impl TableScan {
         const HEADER_BYTES: usize = 16 << 10;
 
         let Some((position, _)) = self.declared.find(column) else { return false };
-        let Settings { path, format, encoding, is_inferred, .. } = &self.settings;
+        let FileSettings { path, format, encoding, is_inferred, .. } = &self.settings;
         let search = || async {
             let files = match &self.checked {
                 _ if *is_inferred => return true,
@@ -261,7 +261,7 @@ impl FileScan {
 
 fn constant(field: &Field, value: Option<String>) -> Result<ArrayRef> {
     let text: ArrayRef = Arc::new(StringArray::from(vec![value]));
-    Converter::new(Origin::Text)
+    Converter::new(StoredAs::Text)
         .convert(&text, field.data_type())
         .map_err(|misfit| misfit.within(field.name()).into_error())
 }

@@ -59,7 +59,7 @@ pub(super) struct ParquetFormat {
 }
 
 #[derive(Debug, Clone)]
-pub(super) struct Settings {
+pub(super) struct FileSettings {
     pub(super) path: String,
     pub(super) format: FileFormat,
     /// The code page of a text that is not UTF-8.
@@ -82,7 +82,7 @@ pub(super) struct Settings {
     pub(super) zone: Zone,
 }
 
-impl Settings {
+impl FileSettings {
     pub(super) fn new(spec: &TableSpec) -> Result<Self> {
         let mut options = spec.options.clone();
         Caching::take(&mut options)?;

@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 
 use super::commit::{Commit, LastCommit};
-use super::settings::{ENCODING, FileFormat, Settings};
+use super::settings::{ENCODING, FileFormat, FileSettings};
 use super::writer::Writer;
 use super::{listing, location};
 use crate::connector::{Home, Owner, PendingCommit, Sink, SinkMemory, SinkMode, TableSpec};
@@ -19,7 +19,7 @@ const MAX_DEPTH: usize = 60;
 
 /// The sink of a `filesystem` table. It creates nothing until it is written to.
 pub(crate) async fn sink(spec: TableSpec, zone: &str) -> Result<Box<dyn Sink>> {
-    let settings = Settings::new(&spec)?.in_zone(zone)?;
+    let settings = FileSettings::new(&spec)?.in_zone(zone)?;
     if !matches!(settings.format, FileFormat::Text(_)) {
         let storage = format!("the format '{}'", settings.format.name());
         spec.columns.iter().try_for_each(|column| column.check_depth(MAX_DEPTH, &storage))?;

@@ -6,11 +6,11 @@ use arrow::datatypes::{Schema, SchemaRef};
 use async_trait::async_trait;
 use datafusion::catalog::Session;
 use datafusion::error::Result as DataFusionResult;
-use windrow_udtf::{Follower, Partition, Scan, Source};
+use windrow_udtf::{Scan, Source, Split, SplitEnumerator};
 
 use super::follow::FolderFollower;
 use super::scan::Checked;
-use super::settings::{FileFormat, Settings};
+use super::settings::{FileFormat, FileSettings};
 use super::table::{FileTable, partitions};
 use super::{listing, metadata};
 use crate::connector::TableSpec;
@@ -19,7 +19,7 @@ use crate::types::UTC;
 
 /// Checks the table's options, and touches no file.
 pub(crate) fn source(spec: TableSpec) -> Result<Arc<dyn Source>> {
-    let settings = Settings::new(&spec)?;
+    let settings = FileSettings::new(&spec)?;
     let metadata = metadata::columns(&spec)?;
     Ok(Arc::new(FileSource(Arc::new(FileTable { spec, settings, metadata }))))
 }
@@ -51,13 +51,13 @@ impl Source for FileSource {
         matches!(self.0.settings.format, FileFormat::Parquet(_))
     }
 
-    async fn partitions(
+    async fn splits(
         &self,
         scan: &Scan,
         session: &dyn Session,
-    ) -> DataFusionResult<Vec<Arc<dyn Partition>>> {
+    ) -> DataFusionResult<Vec<Arc<dyn Split>>> {
         let table = self.table(session)?.scan(scan, Checked::Table);
-        let (own, keeps_all) = (Arc::clone(&table), !scan.may_skip_partitions);
+        let (own, keeps_all) = (Arc::clone(&table), !scan.may_skip_splits);
         let is_wanted = move |subfolders: &[String]| keeps_all || own.wants_folder(subfolders);
         let files = listing::list_some(&self.0.settings.path, is_wanted).await;
         let mut files = files.map_err(|error| error.at(self.0.spec.options.span("path")))?;
@@ -65,14 +65,14 @@ impl Source for FileSource {
         Ok(partitions(&table, files))
     }
 
-    fn follower(
+    fn enumerator(
         &self,
         scan: &Scan,
         session: &dyn Session,
-    ) -> DataFusionResult<Option<Arc<dyn Follower>>> {
+    ) -> DataFusionResult<Option<Arc<dyn SplitEnumerator>>> {
         let table = Arc::new(self.table(session)?);
-        let follower = |interval| FolderFollower::new(table, scan.clone(), interval);
-        Ok(self.0.settings.monitor_interval.map(|interval| Arc::new(follower(interval)) as _))
+        let enumerator = |interval| FolderFollower::new(table, scan.clone(), interval);
+        Ok(self.0.settings.monitor_interval.map(|interval| Arc::new(enumerator(interval)) as _))
     }
 
     /// A followed file cannot be mended once the job has begun to read it.

@@ -7,20 +7,20 @@ use async_trait::async_trait;
 use datafusion::error::Result as DataFusionResult;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
-use windrow_udtf::{Decoded, Partition, Piece, Scan};
+use windrow_udtf::{DecodedBatch, Piece, Scan, Split};
 
 use super::file::DataFile;
 use super::metadata::Key;
 use super::scan::{Checked, FileScan, TableScan};
-use super::settings::{FileFormat, Settings};
-use super::{ipc, parquet, text};
+use super::settings::{FileFormat, FileSettings};
+use super::{ipc_scan, parquet_scan, text};
 use crate::connector::TableSpec;
 use crate::error::Result;
 
 #[derive(Debug, Clone)]
 pub(super) struct FileTable {
     pub(super) spec: TableSpec,
-    pub(super) settings: Settings,
+    pub(super) settings: FileSettings,
     pub(super) metadata: Vec<(Field, Key)>,
 }
 
@@ -32,10 +32,7 @@ impl FileTable {
 }
 
 /// One for each of `files`. That of a file which the query does not want has no rows.
-pub(super) fn partitions(
-    table: &Arc<TableScan>,
-    files: Vec<Arc<DataFile>>,
-) -> Vec<Arc<dyn Partition>> {
+pub(super) fn partitions(table: &Arc<TableScan>, files: Vec<Arc<DataFile>>) -> Vec<Arc<dyn Split>> {
     files
         .into_iter()
         .map(|file| Arc::new(FilePartition { table: Arc::clone(table), file }) as _)
@@ -55,15 +52,15 @@ impl FilePartition {
         }
         let scan = Arc::new(FileScan::new(self.table, self.file)?);
         match &scan.table.settings.format {
-            FileFormat::Parquet(_) => parquet::pieces(scan).await,
-            FileFormat::Arrow => ipc::pieces(scan).await,
+            FileFormat::Parquet(_) => parquet_scan::pieces(scan).await,
+            FileFormat::Arrow => ipc_scan::pieces(scan).await,
             FileFormat::Text(format) => text::pieces(format.clone(), scan).await,
         }
     }
 }
 
 #[async_trait]
-impl Partition for FilePartition {
+impl Split for FilePartition {
     fn name(&self) -> &str {
         &self.file.name
     }
@@ -82,7 +79,7 @@ impl Partition for FilePartition {
             return pieces.boxed();
         }
         let modified_ms = self.file.modified_ms;
-        let dated = move |mut decoded: Decoded| {
+        let dated = move |mut decoded: DecodedBatch| {
             decoded.written_ms = Some(vec![modified_ms; decoded.rows.num_rows()].into());
             decoded
         };
@@ -109,7 +106,7 @@ impl Partition for FilePartition {
                 }
             }
             (Ok(scan), FileFormat::Parquet(_)) => {
-                row = parquet::stored_row(&scan, row).await.unwrap_or(row)
+                row = parquet_scan::stored_row(&scan, row).await.unwrap_or(row)
             }
             _ => {}
         }

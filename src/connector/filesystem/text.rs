@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryFutureExt, TryStreamExt};
-use windrow_udtf::{Decoded, Piece, Rejection};
+use windrow_udtf::{DecodedBatch, Piece, Rejection};
 
 use super::blocks::{BLOCK_BYTES, Block, blocks};
 use super::scan::FileScan;
@@ -50,7 +50,7 @@ async fn open(
     let (decoder, start) = match format {
         TextFormat::Json(format) => {
             let columns = [&scan.table.declared, &scan.declared, &scan.wanted];
-            (format.decoder(&scan.table.settings.selected, columns), 0)
+            (Decoder::Json(format.decoder(&scan.table.settings.selected, columns)), 0)
         }
         TextFormat::Csv(format) => {
             // Some writers repeat the folders' columns in the file.
@@ -59,7 +59,8 @@ async fn open(
                 all.len() > scan.declared.len() && format.begins_with_row(&head.bytes, all);
             let declared = if repeats { all } else { &scan.declared };
             let decoder = format.decoder(&head.bytes, declared, &scan.wanted);
-            decoder.map_err(|fault| head.place(&scan.file, fault))?
+            let (decoder, start) = decoder.map_err(|fault| head.place(&scan.file, fault))?;
+            (Decoder::Csv(decoder), start)
         }
     };
     for (column, Fault { offset, error }) in decoder.missing_columns() {
@@ -71,11 +72,11 @@ async fn open(
     Ok(Some((decoder, stream::iter([Ok(head)]).chain(blocks).boxed())))
 }
 
-fn decode(block: &Block, scan: &FileScan, decoder: &Decoder) -> Result<Decoded> {
+fn decode(block: &Block, scan: &FileScan, decoder: &Decoder) -> Result<DecodedBatch> {
     let place = |fault| block.place(&scan.file, fault);
     let mut rows = block.rows(decoder).map_err(place)?;
     let batch = scan.assemble(std::mem::take(&mut rows.columns), rows.offsets.len());
-    let mut decoded = Decoded::from(batch.map_err(|misfit| place(rows.fault(misfit)))?);
+    let mut decoded = DecodedBatch::from(batch.map_err(|misfit| place(rows.fault(misfit)))?);
     let lines = block.lines_at(rows.rejected.iter().map(|it| it.offset));
     let rejected = lines.into_iter().zip(rows.rejected);
     decoded.rejections =

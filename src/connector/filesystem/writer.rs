@@ -12,7 +12,7 @@ use arrow::compute::take_record_batch;
 
 use super::encoder::Encoder;
 use super::hive;
-use super::settings::{FileFormat, Settings};
+use super::settings::{FileFormat, FileSettings};
 use super::staging::{StagedFile, Staging};
 use crate::connector::buffer::{PartitionBuffer, PartitionRows};
 use crate::connector::{Owner, SinkMemory, TableSpec};
@@ -30,7 +30,7 @@ const MAX_OPEN_FILES: usize = 128;
 const MAX_SLICE_ROWS: usize = 8192;
 
 pub(super) struct Writer {
-    settings: Settings,
+    settings: FileSettings,
     /// The positions of the partition keys, outermost first, and of the other columns.
     keys: Vec<usize>,
     stored: Vec<usize>,
@@ -55,7 +55,7 @@ struct OpenFile {
 
 impl Writer {
     /// `root` is the table's folder.
-    pub(super) fn new(spec: &TableSpec, settings: Settings, root: PathBuf) -> Result<Self> {
+    pub(super) fn new(spec: &TableSpec, settings: FileSettings, root: PathBuf) -> Result<Self> {
         let schema = spec.schema();
         let keys = spec.partition_keys.iter().map(|key| schema.index_of(key));
         let keys = keys.collect::<Result<Vec<_>, _>>()?;

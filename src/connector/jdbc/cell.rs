@@ -10,7 +10,7 @@ use arrow::row::{RowConverter, SortField};
 use serde::{Deserialize, Serialize};
 
 use crate::error::Result;
-use crate::format::convert::{Converter, Misfit, Origin};
+use crate::format::convert::{Converter, Misfit, StoredAs};
 use crate::format::text::{self, Style};
 
 /// A row as a database gave it: bytes as they are, and any other value as its text.
@@ -66,7 +66,7 @@ impl Cell {
 
 /// `rows`, whose first values are the columns of `schema`.
 pub(super) fn to_batch(rows: &[Row], schema: &SchemaRef) -> Result<RecordBatch, Misfit> {
-    let mut converter = Converter::new(Origin::Typed);
+    let mut converter = Converter::new(StoredAs::Typed);
     let mut columns = Vec::new();
     for (at, field) in schema.fields().iter().enumerate() {
         let bytes: BinaryArray = rows.iter().map(|row| row[at].as_deref()).collect();

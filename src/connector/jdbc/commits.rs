@@ -14,7 +14,7 @@ use uuid::Uuid;
 
 use super::address::Flavor;
 use super::cell::Cell;
-use super::client::{Attempt, Setback};
+use super::client::{Attempt, JobFailure};
 use super::database::{Connection, Database, Request};
 use super::dialect::{Dialect, Statement};
 use crate::connector::ONLY_COMMIT;
@@ -115,7 +115,7 @@ impl Request for Writer {
 
     async fn attempt(&mut self, connection: &mut Connection) -> Attempt<Result<u64>> {
         let lasting = |tried: Attempt<u64>| match tried {
-            Err(passing @ Setback::Passing(_)) => Err(passing),
+            Err(passing @ JobFailure::Passing(_)) => Err(passing),
             tried => Ok(tried.map_err(Error::from)),
         };
         // A user who may not create tables is refused even if the table exists.

@@ -6,9 +6,9 @@ use async_trait::async_trait;
 use futures::TryStreamExt;
 
 use super::cell::{Cell, Row};
-use super::client::{self, Attempt, Client, Setback};
+use super::client::{self, Attempt, Client, JobFailure};
 use super::dialect::{Dialect, Statement};
-use super::settings::Settings;
+use super::settings::JdbcSettings;
 use super::zone::Shift;
 use crate::error::{Error, Result};
 use crate::outage::Outage;
@@ -20,7 +20,7 @@ pub(super) enum Purpose {
 }
 
 pub(super) struct Database {
-    settings: Arc<Settings>,
+    settings: Arc<JdbcSettings>,
     purpose: Purpose,
     /// `None` to wait for the server however long it takes.
     pub(super) retries: Option<usize>,
@@ -68,7 +68,7 @@ impl Request for Connect {
 impl Database {
     /// Opens no connection. `zone` is the session's time zone.
     pub(super) fn new(
-        settings: Arc<Settings>,
+        settings: Arc<JdbcSettings>,
         purpose: Purpose,
         retries: Option<usize>,
         zone: &str,
@@ -126,9 +126,9 @@ impl Database {
                     return Ok(answer);
                 }
                 // Servers close connections that have been idle.
-                Err(Setback::Passing(_)) if is_reused => {}
-                Err(Setback::Passing(cause)) if retries.is_none() => outage.wait(cause).await,
-                Err(Setback::Passing(_)) if retries > Some(0) => {
+                Err(JobFailure::Passing(_)) if is_reused => {}
+                Err(JobFailure::Passing(cause)) if retries.is_none() => outage.wait(cause).await,
+                Err(JobFailure::Passing(_)) if retries > Some(0) => {
                     retries = retries.map(|left| left - 1);
                     outage.pause().await;
                 }
@@ -149,7 +149,7 @@ impl Database {
 }
 
 async fn connect(
-    settings: &Arc<Settings>,
+    settings: &Arc<JdbcSettings>,
     purpose: Purpose,
     zone: Option<&str>,
 ) -> Attempt<Connection> {

@@ -8,7 +8,7 @@ use arrow::datatypes::{DataType, SchemaRef};
 use super::address::Flavor;
 use super::cell::{Cell, Row, to_batch};
 use super::server_table::{ServerColumn, ServerTable};
-use super::settings::Settings;
+use super::settings::JdbcSettings;
 use super::zone::Shift;
 use crate::format::convert::Misfit;
 use crate::types::SqlType;
@@ -35,7 +35,7 @@ pub(super) struct Statement {
 /// One table in one database.
 #[derive(Debug)]
 pub(super) struct Dialect {
-    pub(super) settings: Arc<Settings>,
+    pub(super) settings: Arc<JdbcSettings>,
     pub(super) table: ServerTable,
     shift: Option<Shift>,
 }
@@ -72,7 +72,11 @@ fn list<T>(items: impl IntoIterator<Item = T>, by: &str, each: impl FnMut(T) -> 
 }
 
 impl Dialect {
-    pub(super) fn new(settings: Arc<Settings>, table: ServerTable, shift: Option<Shift>) -> Self {
+    pub(super) fn new(
+        settings: Arc<JdbcSettings>,
+        table: ServerTable,
+        shift: Option<Shift>,
+    ) -> Self {
         Self { settings, table, shift }
     }
 
@@ -231,7 +235,7 @@ impl Dialect {
     }
 
     fn on_conflict(&self) -> String {
-        let Settings { key, columns, .. } = self.settings.as_ref();
+        let JdbcSettings { key, columns, .. } = self.settings.as_ref();
         let Some(first) = key.first().map(|at| self.column(*at)) else { return String::new() };
         let others = (0..columns.len()).filter(|at| !key.contains(at)).map(|at| self.column(at));
         match self.flavor() {

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::cell::{Cell, group_by};
-use super::settings::Settings;
+use super::settings::JdbcSettings;
 use crate::error::Result;
 use crate::types::SqlType;
 
@@ -30,7 +30,7 @@ impl Flush {
     /// `removes` tells whether each of `rows` is taken back. A key's older changes are kept only if
     /// `may_be_rejected` tells that they could be needed in place of the newest.
     pub(super) fn new(
-        settings: &Settings,
+        settings: &JdbcSettings,
         rows: &RecordBatch,
         removes: &[bool],
         may_be_rejected: bool,
@@ -55,7 +55,7 @@ impl Flush {
 
 impl RowChange {
     /// Its values as a JSON object.
-    pub(super) fn record(&self, settings: &Settings) -> String {
+    pub(super) fn record(&self, settings: &JdbcSettings) -> String {
         let member = |(position, cell): (usize, &Cell)| {
             let column =
                 &settings.columns[if self.is_delete { settings.key[position] } else { position }];

@@ -11,7 +11,7 @@ use arrow::row::{RowConverter, SortField};
 use async_trait::async_trait;
 use datafusion::error::Result as DataFusionResult;
 use datafusion::execution::SessionState;
-use windrow_udtf::{Dimension, Finder, Lookup, StreamTable};
+use windrow_udtf::{Lookup, LookupFunction, LookupSource, StreamTable};
 
 use super::address::Flavor;
 use super::cache::{Answer, Cache};
@@ -19,7 +19,7 @@ use super::cell::{Cell, group_by};
 use super::database::{Database, Purpose};
 use super::dialect::portions;
 use super::scan::JdbcSource;
-use super::settings::Settings;
+use super::settings::JdbcSettings;
 use super::zone;
 use crate::connector::TableSpec;
 use crate::connector::lookup::{Caching, WholeTable};
@@ -29,9 +29,9 @@ use crate::error::{Error, Result};
 pub(in crate::connector) fn dimension(
     spec: TableSpec,
     state: &SessionState,
-) -> Result<Arc<dyn Dimension>> {
+) -> Result<Arc<dyn LookupSource>> {
     let name = spec.name.clone();
-    let settings = Arc::new(Settings::new(spec)?);
+    let settings = Arc::new(JdbcSettings::new(spec)?);
     Ok(match settings.caching {
         Caching::Full { reload } => {
             let table = StreamTable::new(&name, Arc::new(JdbcSource(settings)));
@@ -46,17 +46,17 @@ pub(in crate::connector) fn dimension(
 #[derive(Debug)]
 struct ByKey {
     name: String,
-    settings: Arc<Settings>,
+    settings: Arc<JdbcSettings>,
     /// The session's time zone.
     zone: String,
 }
 
-impl Dimension for ByKey {
+impl LookupSource for ByKey {
     fn schema(&self) -> SchemaRef {
         Arc::clone(&self.settings.schema)
     }
 
-    fn open(&self, lookup: Lookup) -> DataFusionResult<Box<dyn Finder>> {
+    fn open(&self, lookup: Lookup) -> DataFusionResult<Box<dyn LookupFunction>> {
         if lookup.key.is_empty() {
             let message = format!(
                 "a lookup of `{}` needs a column of it to be equal to a value of the stream",
@@ -154,7 +154,7 @@ impl KeyFinder {
 }
 
 #[async_trait]
-impl Finder for KeyFinder {
+impl LookupFunction for KeyFinder {
     async fn find(&mut self, keys: &[ArrayRef]) -> DataFusionResult<Option<RecordBatch>> {
         Ok(Some(self.rows_of(keys).await?))
     }

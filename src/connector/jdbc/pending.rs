@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::cell::Cell;
 use super::flush::{Flush, RowChange};
-use super::settings::Settings;
+use super::settings::JdbcSettings;
 use crate::connector::PendingCommit;
 use crate::error::{Error, Result};
 
@@ -31,7 +31,7 @@ pub(super) struct Pending {
     pub(super) flush: Flush,
 }
 
-pub(super) fn layout(settings: &Settings) -> Layout {
+pub(super) fn layout(settings: &JdbcSettings) -> Layout {
     (settings.columns.iter().map(|column| column.name.clone()).collect(), settings.key.clone())
 }
 
@@ -55,7 +55,7 @@ impl Pending {
     }
 
     /// Fails unless it was prepared for the table at `path`, as `settings` declare that table.
-    pub(super) fn check_fits(&self, settings: &Settings, path: &[String]) -> Result<()> {
+    pub(super) fn check_fits(&self, settings: &JdbcSettings, path: &[String]) -> Result<()> {
         if let Some(before) = self.path.as_ref().filter(|before| *before != path) {
             let (before, now) = (before.join("."), path.join("."));
             return Err(Error::script(format!(

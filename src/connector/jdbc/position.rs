@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use md5::{Digest, Md5};
 use serde::{Deserialize, Serialize};
-use windrow_udtf::Bookmark;
+use windrow_udtf::SplitPosition;
 
 use super::cell::Row;
 use crate::error::{Error, Result};
@@ -49,11 +49,11 @@ pub(super) struct Positions {
 
 impl Positions {
     /// `None` if the bookmark is of a job that only counts its rows.
-    pub(super) fn at(bookmark: Option<&Bookmark>) -> Result<Option<Self>> {
-        let (offset, (basis, position)) = match bookmark {
+    pub(super) fn at(position: Option<&SplitPosition>) -> Result<Option<Self>> {
+        let (offset, (basis, position)) = match position {
             None => (FIRST_OFFSET, (String::new(), Position::Start)),
-            Some(bookmark) if bookmark.offset < FIRST_OFFSET => return Ok(None),
-            Some(Bookmark { offset, note, .. }) => {
+            Some(position) if position.offset < FIRST_OFFSET => return Ok(None),
+            Some(SplitPosition { offset, note, .. }) => {
                 let bytes = BASE64_STANDARD.decode(note).map_err(Error::internal)?;
                 (*offset, postcard::from_bytes(&bytes).map_err(Error::internal)?)
             }

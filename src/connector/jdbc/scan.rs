@@ -15,14 +15,14 @@ use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
-use windrow_udtf::{Bookmark, Decoded, Follower, Partition, Piece, Scan, Source};
+use windrow_udtf::{DecodedBatch, Piece, Scan, Source, Split, SplitEnumerator, SplitPosition};
 
 use super::cell::Row;
 use super::client::Attempt;
 use super::database::{Connection, Database, Purpose};
 use super::dialect::Dialect;
 use super::position::{Position, Positions};
-use super::settings::Settings;
+use super::settings::JdbcSettings;
 use super::zone;
 use crate::connector::TableSpec;
 use crate::error::{Error, Result};
@@ -31,11 +31,11 @@ const READ_AHEAD_BATCHES: usize = 2;
 
 /// Checks the table's options, and opens no connection.
 pub(in crate::connector) fn source(spec: TableSpec) -> Result<Arc<dyn Source>> {
-    Ok(Arc::new(JdbcSource(Arc::new(Settings::new(spec)?))))
+    Ok(Arc::new(JdbcSource(Arc::new(JdbcSettings::new(spec)?))))
 }
 
 #[derive(Debug)]
-pub(super) struct JdbcSource(pub(super) Arc<Settings>);
+pub(super) struct JdbcSource(pub(super) Arc<JdbcSettings>);
 
 impl JdbcSource {
     fn query(&self, scan: &Scan, session: &dyn Session) -> Query {
@@ -54,26 +54,26 @@ impl Source for JdbcSource {
         true
     }
 
-    async fn partitions(
+    async fn splits(
         &self,
         scan: &Scan,
         session: &dyn Session,
-    ) -> DataFusionResult<Vec<Arc<dyn Partition>>> {
+    ) -> DataFusionResult<Vec<Arc<dyn Split>>> {
         Ok(self.query(scan, session).partition(&[])?)
     }
 
-    fn follower(
+    fn enumerator(
         &self,
         scan: &Scan,
         session: &dyn Session,
-    ) -> DataFusionResult<Option<Arc<dyn Follower>>> {
+    ) -> DataFusionResult<Option<Arc<dyn SplitEnumerator>>> {
         Ok(Some(Arc::new(self.query(scan, session))))
     }
 }
 
 #[derive(Debug, Clone)]
 struct Query {
-    settings: Arc<Settings>,
+    settings: Arc<JdbcSettings>,
     scan: Scan,
     /// The session's time zone.
     zone: String,
@@ -81,12 +81,12 @@ struct Query {
 
 impl Query {
     /// The one partition, from its bookmark.
-    fn partition(&self, bookmarks: &[Bookmark]) -> Result<Vec<Arc<dyn Partition>>> {
+    fn partition(&self, positions: &[SplitPosition]) -> Result<Vec<Arc<dyn Split>>> {
         let table = &self.settings.table;
-        if let Some(other) = bookmarks.iter().find(|it| it.name != *table) {
+        if let Some(other) = positions.iter().find(|it| it.name != *table) {
             return Err(another_table(&other.name, table));
         }
-        let positions = Positions::at(bookmarks.first())?;
+        let positions = Positions::at(positions.first())?;
         let start_offset = positions.as_ref().map_or(0, |it| it.offset);
         let positions = positions.map(|it| Arc::new(Mutex::new(it)));
         Ok(vec![Arc::new(TableRows { query: self.clone(), start_offset, positions })])
@@ -94,12 +94,12 @@ impl Query {
 }
 
 #[async_trait]
-impl Follower for Query {
-    fn partitions(
+impl SplitEnumerator for Query {
+    fn splits(
         &self,
-        bookmarks: Option<Vec<Bookmark>>,
-    ) -> BoxStream<'static, DataFusionResult<Vec<Arc<dyn Partition>>>> {
-        stream::iter([self.partition(&bookmarks.unwrap_or_default())]).err_into().boxed()
+        positions: Option<Vec<SplitPosition>>,
+    ) -> BoxStream<'static, DataFusionResult<Vec<Arc<dyn Split>>>> {
+        stream::iter([self.partition(&positions.unwrap_or_default())]).err_into().boxed()
     }
 
     fn finish(&self) {}
@@ -114,7 +114,7 @@ struct TableRows {
 }
 
 impl TableRows {
-    async fn send_all(self, batches: &mpsc::Sender<Decoded>) -> Result<()> {
+    async fn send_all(self, batches: &mpsc::Sender<DecodedBatch>) -> Result<()> {
         let Query { settings, zone, .. } = &self.query;
         let retries = Some(settings.lookup_retries);
         let mut database = Database::new(Arc::clone(settings), Purpose::Read, retries, zone);
@@ -126,7 +126,7 @@ impl TableRows {
     async fn read_from(
         &self,
         Connection { mut client, dialect }: Connection,
-        batches: &mpsc::Sender<Decoded>,
+        batches: &mpsc::Sender<DecodedBatch>,
     ) -> Attempt<()> {
         let (scan, mut position) = (&self.query.scan, self.start_position(&dialect)?);
         let after = if let Position::AfterKey(key) = &position { Some(key) } else { None };
@@ -148,7 +148,7 @@ impl TableRows {
                 let row = offset + misfit.row.unwrap_or_default() as i64;
                 misfit.into_error().context(format!("row {row}"))
             })?;
-            let (end, mut decoded) = (offset + batch.num_rows() as i64, Decoded::from(batch));
+            let (end, mut decoded) = (offset + batch.num_rows() as i64, DecodedBatch::from(batch));
             decoded.offsets = self.positions.is_some().then(|| (offset..=end).collect());
             offset = end;
             if batches.send(decoded).await.is_err() {
@@ -190,7 +190,7 @@ impl TableRows {
 }
 
 #[async_trait]
-impl Partition for TableRows {
+impl Split for TableRows {
     fn name(&self) -> &str {
         &self.query.settings.table
     }

@@ -22,7 +22,7 @@ const DEFAULT_RETRIES: usize = 3;
 const MAX_FLUSH_ROWS: usize = 100_000;
 
 #[derive(Debug)]
-pub(super) struct Settings {
+pub(super) struct JdbcSettings {
     pub(super) address: Address,
     /// As `'table-name'` has it.
     pub(super) table: String,
@@ -48,7 +48,7 @@ pub(super) struct Range {
     pub(super) bounds: [i64; 2],
 }
 
-impl Settings {
+impl JdbcSettings {
     pub(super) fn new(spec: TableSpec) -> Result<Self> {
         metadata::readable::<()>(&spec, "jdbc", &[])?;
         let schema = spec.schema();

@@ -24,7 +24,7 @@ use super::commits::{self, Writer};
 use super::database::{Database, Purpose};
 use super::flush::Flush;
 use super::pending::{Pending, layout};
-use super::settings::Settings;
+use super::settings::JdbcSettings;
 use super::spool::Spool;
 use super::transaction::{Repetition, Transaction};
 use super::zone::ConnectionZone;
@@ -43,7 +43,7 @@ const SPOOLED_ROWS: usize = 8192;
 pub(in crate::connector) fn sink(mut spec: TableSpec, zone: &str) -> Result<Box<dyn Sink>> {
     let (declared_name, refused) =
         (spec.name.clone(), RefusedRows::from_options(&mut spec.options)?);
-    let settings = Arc::new(Settings::new(spec)?);
+    let settings = Arc::new(JdbcSettings::new(spec)?);
     let retries = Some(settings.sink_retries);
     let buffer = Buffer {
         settings: Arc::clone(&settings),
@@ -78,7 +78,7 @@ enum Timing {
 }
 
 struct JdbcSink {
-    settings: Arc<Settings>,
+    settings: Arc<JdbcSettings>,
     declared_name: String,
     timing: Timing,
     buffer: Arc<Mutex<Buffer>>,
@@ -99,7 +99,7 @@ type SetAside = Arc<parking_lot::Mutex<Vec<RefusedRow>>>;
 
 /// What the sink shares with its timer.
 struct Buffer {
-    settings: Arc<Settings>,
+    settings: Arc<JdbcSettings>,
     database: Database,
     rows: Vec<RecordBatch>,
     /// Whether each of the rows is taken back.

@@ -12,7 +12,7 @@ use super::dialect::{Dialect, portions};
 use super::flush::{Flush, RowChange};
 use super::pending::{Pending, layout};
 use super::server_table::{ServerColumn, ServerTable};
-use super::settings::Settings;
+use super::settings::JdbcSettings;
 use super::zone::{ConnectionZone, Shift};
 use crate::connector::lookup::{Caching, Limits};
 use crate::connector::{PendingCommit, StoredColumn, TableSpec};
@@ -24,7 +24,7 @@ const MYSQL: &str = "jdbc:mysql://db/shop";
 const MARIADB: &str = "jdbc:mariadb://db/shop";
 const POSTGRES: &str = "jdbc:postgresql://db/shop";
 
-fn settings(url: &str, more: &[(&str, &str)]) -> Result<Settings> {
+fn settings(url: &str, more: &[(&str, &str)]) -> Result<JdbcSettings> {
     let column = |name: &str, sql_type| StoredColumn {
         name: name.into(),
         sql_type,
@@ -34,7 +34,7 @@ fn settings(url: &str, more: &[(&str, &str)]) -> Result<Settings> {
     let mut options = Options::default();
     let usual = [("url", url), ("table-name", "s.t\"`"), ("username", "me")];
     usual.iter().chain(more).for_each(|(key, value)| options.insert(key, value, None));
-    Settings::new(TableSpec {
+    JdbcSettings::new(TableSpec {
         name: "t".into(),
         columns: vec![column("k\"`", SqlType::STRING), column("N", SqlType::Int)],
         metadata: Vec::new(),

@@ -12,7 +12,7 @@ use async_trait::async_trait;
 
 use super::address::Flavor;
 use super::cell::Cell;
-use super::client::{Attempt, Setback};
+use super::client::{Attempt, JobFailure};
 use super::commits::{LastCommit, Writer};
 use super::database::{Connection, Request};
 use super::dialect::{Statement, portions};
@@ -63,7 +63,7 @@ impl Request for Transaction<'_> {
         let (refused, positions) = (&mut *self.refused, BTreeSet::new());
         let mut pass = Pass { connection, refused, positions, has_savepoints: false };
         match pass.run(self.rows, self.repetition).await {
-            Err(refusal @ (Setback::Refused(_) | Setback::OtherKey)) => {
+            Err(refusal @ (JobFailure::Refused(_) | JobFailure::OtherKey)) => {
                 pass.undo("ROLLBACK", refusal).await?;
                 pass.has_savepoints = true;
                 pass.run(self.rows, self.repetition).await
@@ -94,7 +94,7 @@ impl Pass<'_> {
             }
         }
         match (self.connection.client.command("COMMIT").await, repetition) {
-            (Err(Setback::Passing(cause)), Repetition::Forbidden) => Err(Error::io(format!(
+            (Err(JobFailure::Passing(cause)), Repetition::Forbidden) => Err(Error::io(format!(
                 "the server did not confirm the commit: {cause}"
             ))
             .with_help(
@@ -154,13 +154,13 @@ impl Pass<'_> {
     }
 
     /// With savepoints, a statement that is refused is undone, and the refusal is the answer.
-    async fn execute(&mut self, statement: &Statement) -> Attempt<Option<Setback>> {
+    async fn execute(&mut self, statement: &Statement) -> Attempt<Option<JobFailure>> {
         if !self.has_savepoints {
             return self.connection.client.execute(statement).await.map(|()| None);
         }
         self.connection.client.command("SAVEPOINT windrow").await?;
         let refusal = match self.connection.client.execute(statement).await {
-            Err(refusal @ (Setback::Refused(_) | Setback::OtherKey)) => {
+            Err(refusal @ (JobFailure::Refused(_) | JobFailure::OtherKey)) => {
                 Some(self.undo("ROLLBACK TO SAVEPOINT windrow", refusal).await?)
             }
             outcome => outcome.map(|()| None)?,
@@ -170,7 +170,7 @@ impl Pass<'_> {
     }
 
     /// Runs `rollback`, and gives `refusal` back. It fails if sending the rows again would double some.
-    async fn undo(&mut self, rollback: &str, refusal: Setback) -> Attempt<Setback> {
+    async fn undo(&mut self, rollback: &str, refusal: JobFailure) -> Attempt<JobFailure> {
         let Connection { client, dialect } = &mut *self.connection;
         client.command(rollback).await?;
         if client.has_failed_to_undo() && dialect.settings.key.is_empty() {
@@ -181,10 +181,10 @@ impl Pass<'_> {
         Ok(refusal)
     }
 
-    async fn set_aside(&mut self, change: &RowChange, refusal: Setback) -> Attempt<()> {
+    async fn set_aside(&mut self, change: &RowChange, refusal: JobFailure) -> Attempt<()> {
         let record = change.record(&self.connection.dialect.settings);
         let cause = match refusal {
-            Setback::OtherKey => self.explain_other_key(&change.values).await?,
+            JobFailure::OtherKey => self.explain_other_key(&change.values).await?,
             refusal => refusal.into(),
         };
         let action = if change.is_delete { "the key to delete" } else { "the row" };

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rdkafka::consumer::Consumer as _;
 
 use super::connection::{Connection, PartitionId};
-use super::settings::{Settings, Topics};
+use super::settings::{KafkaSettings, Topics};
 use crate::error::{Error, Result};
 use crate::options::nearest;
 
@@ -14,7 +14,7 @@ use crate::options::nearest;
 #[derive(Clone)]
 pub(super) struct Cluster {
     pub(super) connection: Connection,
-    pub(super) settings: Arc<Settings>,
+    pub(super) settings: Arc<KafkaSettings>,
 }
 
 /// One answer to the question which partitions there are.
@@ -29,7 +29,7 @@ pub(super) struct Listing {
 
 impl Cluster {
     /// `task` completes "cannot …".
-    pub(super) fn connect(settings: Arc<Settings>, task: &str) -> Result<Self> {
+    pub(super) fn connect(settings: Arc<KafkaSettings>, task: &str) -> Result<Self> {
         let fixed =
             [("isolation.level", "read_uncommitted"), ("allow.auto.create.topics", "false")];
         let connection = Connection::open(&settings.properties.config(&[], &fixed), task)?;

@@ -12,7 +12,7 @@ use tokio::sync::Semaphore;
 use super::client::{self, Listener, blocking};
 use super::cluster::Cluster;
 use super::connection::{Client, Connection, PartitionId, list, offset_in};
-use super::settings::Settings;
+use super::settings::KafkaSettings;
 use crate::error::{Error, Result};
 
 /// How long a job waits for the group to take its offsets.
@@ -73,14 +73,14 @@ pub(super) struct Consumer {
 }
 
 impl Consumer {
-    pub(super) fn connect(settings: Arc<Settings>) -> Result<Self> {
+    pub(super) fn connect(settings: Arc<KafkaSettings>) -> Result<Self> {
         let task = format!("read '{}' from {}", settings.topics, settings.kafka());
         let connection = Connection::open(&settings.properties.config(&DEFAULTS, &FIXED), &task)?;
         let cluster = Cluster::connect(settings, &task)?;
         Ok(Self { connection, cluster, committing: Arc::new(Semaphore::new(1)) })
     }
 
-    pub(super) fn settings(&self) -> &Settings {
+    pub(super) fn settings(&self) -> &KafkaSettings {
         &self.cluster.settings
     }
 

@@ -11,13 +11,13 @@ use arrow::compute::{filter_record_batch, take};
 use arrow::datatypes::{DataType, Field, Fields, SchemaRef};
 use rdkafka::message::{BorrowedMessage, Headers};
 use rdkafka::{Message, Timestamp};
-use windrow_udtf::{Decoded, Rejection, Scan};
+use windrow_udtf::{DecodedBatch, Rejection, Scan};
 
 use super::connection::PartitionId;
 use super::layout::{Layout, Part};
 use crate::connector::{TableSpec, guard, metadata};
 use crate::error::{Error, Result};
-use crate::format::{Fault, MessageDecoder, Rows};
+use crate::format::{DecodedBlock, Fault, MessageDecoder};
 use crate::types::{MAX_LENGTH, SqlType, UTC};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -93,7 +93,7 @@ impl Messages {
 
 /// Where a scanned column comes from. A number is a position among what is decoded of that part.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Origin {
+enum ColumnSource {
     Value(usize),
     Key(usize),
     Metadata(Metadata),
@@ -102,9 +102,9 @@ enum Origin {
 #[derive(Debug)]
 pub(super) struct Decoder {
     schema: SchemaRef,
-    origins: Vec<Origin>,
-    value: MessageDecoder,
-    key: Option<MessageDecoder>,
+    origins: Vec<ColumnSource>,
+    value: Box<dyn MessageDecoder>,
+    key: Option<Box<dyn MessageDecoder>>,
     /// The `NOT NULL` columns, by their position in `schema`.
     required: Vec<usize>,
     is_lenient: bool,
@@ -125,10 +125,10 @@ impl Decoder {
         };
         // As in Flink, a column that is in both is read from the value.
         let origin = |column: &usize| {
-            let in_value = pick(&layout.value, *column, &mut of_value).map(Origin::Value);
+            let in_value = pick(&layout.value, *column, &mut of_value).map(ColumnSource::Value);
             in_value
-                .or_else(|| pick(layout.key.as_ref()?, *column, &mut of_key).map(Origin::Key))
-                .unwrap_or_else(|| Origin::Metadata(metadata[column - spec.columns.len()]))
+                .or_else(|| pick(layout.key.as_ref()?, *column, &mut of_key).map(ColumnSource::Key))
+                .unwrap_or_else(|| ColumnSource::Metadata(metadata[column - spec.columns.len()]))
         };
         let origins = scan.columns.iter().map(origin).collect();
         let decoder =
@@ -149,7 +149,7 @@ impl Decoder {
     pub(super) fn no_messages(&self) -> Messages {
         let names =
             MapFieldNames { entry: "entries".into(), key: "key".into(), value: "value".into() };
-        let has_headers = self.origins.contains(&Origin::Metadata(Metadata::Headers));
+        let has_headers = self.origins.contains(&ColumnSource::Metadata(Metadata::Headers));
         Messages {
             offsets: Vec::new(),
             timestamps: Vec::new(),
@@ -162,12 +162,12 @@ impl Decoder {
     }
 
     /// `next_offset` is where the batch after this one begins.
-    pub(super) fn decode(
+    pub(super) async fn decode(
         &self,
         id: &PartitionId,
         mut messages: Messages,
         next_offset: i64,
-    ) -> Result<Decoded> {
+    ) -> Result<DecodedBatch> {
         let offsets = std::mem::take(&mut messages.offsets);
         let place = |part: &str, Fault { offset: at, error }| {
             let help = "JSON and CSV pass over what they cannot read with 'ignore-parse-errors'";
@@ -177,21 +177,22 @@ impl Decoder {
                 .with_help(help)
         };
         let bytes = messages.values.finish();
-        let mut values = self.value.decode(&bytes).map_err(|it| place("", it))?;
+        let mut values = self.value.decode(&bytes).await.map_err(|it| place("", it))?;
         let key_bytes = messages.keys.as_mut().map(BinaryBuilder::finish);
-        let keys =
-            self.key.as_ref().zip(key_bytes.as_ref()).map(|(key, bytes)| key.decode_keys(bytes));
-        let keys = keys.transpose().map_err(|fault| place(", key", fault))?.unwrap_or_default();
+        let keys = match self.key.as_ref().zip(key_bytes.as_ref()) {
+            Some((key, bytes)) => key.decode_keys(bytes).await.map_err(|it| place(", key", it))?,
+            None => DecodedBlock::default(),
+        };
 
         let mut of_row = std::mem::take(&mut values.offsets);
         let (key_rows, mut is_kept) = match_keys(&of_row, &keys, key_bytes.as_ref());
         for (at, _) in of_row.iter().zip(&is_kept).filter(|(_, is_kept)| !**is_kept) {
             values.reject(*at, "its key cannot be read", bytes.value(*at));
         }
-        let column = |origin: &Origin| match origin {
-            Origin::Value(at) => Ok(Arc::clone(&values.columns[*at])),
-            Origin::Key(at) => take(&keys.columns[*at], &key_rows, None),
-            Origin::Metadata(key) => {
+        let column = |origin: &ColumnSource| match origin {
+            ColumnSource::Value(at) => Ok(Arc::clone(&values.columns[*at])),
+            ColumnSource::Key(at) => take(&keys.columns[*at], &key_rows, None),
+            ColumnSource::Metadata(key) => {
                 let rows = UInt32Array::from_iter_values(of_row.iter().map(|at| *at as u32));
                 take(&metadata_of(*key, id, &offsets, &mut messages), &rows, None)
             }
@@ -219,7 +220,7 @@ impl Decoder {
             rows = filter_record_batch(&rows, &BooleanArray::from(is_kept))?;
         }
         let written_ms = |at: &usize| messages.timestamps[*at].to_millis().unwrap_or(i64::MAX);
-        let mut decoded = Decoded::from(rows);
+        let mut decoded = DecodedBatch::from(rows);
         let rejected = values.rejected.into_iter();
         decoded.rejections =
             rejected.map(|it| Rejection::new(offsets[it.offset], it.reason, it.record)).collect();
@@ -234,7 +235,7 @@ impl Decoder {
 /// has a key that gave no row.
 fn match_keys(
     of_row: &[usize],
-    keys: &Rows,
+    keys: &DecodedBlock,
     bytes: Option<&BinaryArray>,
 ) -> (UInt32Array, Vec<bool>) {
     let Some(bytes) = bytes else { return (UInt32Array::new_null(0), vec![true; of_row.len()]) };

@@ -12,7 +12,7 @@ use serde_bytes::ByteBuf;
 use windrow_udtf::Change;
 
 use super::layout::Part;
-use super::settings::Settings;
+use super::settings::KafkaSettings;
 use crate::connector::refusal::RefusedRows;
 use crate::connector::{TableSpec, metadata};
 use crate::error::{Error, Result};
@@ -43,7 +43,7 @@ impl Outgoing {
         parts.flatten().map(|part| part.len()).chain(names).sum()
     }
 
-    pub(super) fn topic<'a>(&'a self, settings: &'a Settings) -> &'a str {
+    pub(super) fn topic<'a>(&'a self, settings: &'a KafkaSettings) -> &'a str {
         self.topic.as_deref().or(settings.topics.only()).unwrap_or_default()
     }
 
@@ -81,7 +81,7 @@ enum Written {
 }
 
 pub(super) struct Encoder {
-    settings: Arc<Settings>,
+    settings: Arc<KafkaSettings>,
     pub(super) key_bytes: KeyBytes,
     /// Each metadata column that is written: its position, and the type that it is cast to.
     metadata: Vec<(Written, usize, DataType)>,
@@ -89,7 +89,7 @@ pub(super) struct Encoder {
 
 impl Encoder {
     /// A TIMESTAMP with no zone is a time in `zone`.
-    pub(super) fn new(spec: &TableSpec, settings: Arc<Settings>, zone: &str) -> Result<Self> {
+    pub(super) fn new(spec: &TableSpec, settings: Arc<KafkaSettings>, zone: &str) -> Result<Self> {
         let takes = [
             ("topic", Written::Topic),
             ("headers", Written::Headers),
@@ -128,19 +128,23 @@ impl Encoder {
 
     /// A row that is taken back becomes a message with no value. One that no message can stand for
     /// goes to `refused`.
-    pub(super) fn encode(
+    pub(super) async fn encode(
         &self,
         rows: &RecordBatch,
         changes: Option<&Int8Array>,
         refused: &mut RefusedRows,
     ) -> Result<Vec<Outgoing>> {
         let layout = &self.settings.layout;
-        let encode_keys = |key: &Part| match self.key_bytes {
-            KeyBytes::Flink => key.format.encode_keys(&columns_of(key, rows)?),
-            KeyBytes::LikeValues => key.format.encode(&columns_of(key, rows)?),
+        let keys = match (&layout.key, self.key_bytes) {
+            (None, _) => None,
+            (Some(key), KeyBytes::Flink) => {
+                Some(key.format.encode_keys(&columns_of(key, rows)?).await?)
+            }
+            (Some(key), KeyBytes::LikeValues) => {
+                Some(key.format.encode(&columns_of(key, rows)?).await?)
+            }
         };
-        let keys = layout.key.as_ref().map(encode_keys).transpose()?;
-        let values = layout.value.format.encode(&columns_of(&layout.value, rows)?)?;
+        let values = layout.value.format.encode(&columns_of(&layout.value, rows)?).await?;
         let topics =
             self.column(Written::Topic, rows)?.filter(|_| self.settings.topics.only().is_none());
         let (headers, times) =

@@ -12,7 +12,7 @@ use futures::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::Instant;
-use windrow_udtf::{Bookmark, Follower, Partition};
+use windrow_udtf::{Split, SplitEnumerator, SplitPosition};
 
 use super::cluster::Listing;
 use super::connection::PartitionId;
@@ -21,27 +21,27 @@ use super::decode::Decoder;
 use super::discovery::{Discovery, Interval};
 use super::fetch::{Ends, Reading};
 use super::partition::{KafkaPartition, Note};
-use super::settings::Settings;
+use super::settings::KafkaSettings;
 use crate::error::{Error, Result};
 
 /// How often to ask whether a transaction is open in a partition. No fetch tells that.
 const ENDS_INTERVAL: Duration = Duration::from_millis(500);
 
-type Partitions = Vec<Arc<dyn Partition>>;
+type Partitions = Vec<Arc<dyn Split>>;
 
 /// The partitions that were given out, by name.
 type Known = Arc<Mutex<BTreeMap<String, PartitionId>>>;
 
-pub(super) struct TopicFollower {
-    settings: Arc<Settings>,
+pub(super) struct KafkaSplitEnumerator {
+    settings: Arc<KafkaSettings>,
     decoder: Arc<Decoder>,
     is_finishing: watch::Sender<bool>,
     /// Made when the job starts, so that planning opens no connection.
     search: OnceLock<Result<Arc<Search>>>,
 }
 
-impl TopicFollower {
-    pub(super) fn new(settings: Arc<Settings>, decoder: Decoder) -> Self {
+impl KafkaSplitEnumerator {
+    pub(super) fn new(settings: Arc<KafkaSettings>, decoder: Decoder) -> Self {
         let is_finishing = watch::Sender::new(false);
         Self { settings, decoder: Arc::new(decoder), is_finishing, search: OnceLock::new() }
     }
@@ -65,10 +65,10 @@ impl TopicFollower {
 }
 
 #[async_trait]
-impl Follower for TopicFollower {
-    fn partitions(
+impl SplitEnumerator for KafkaSplitEnumerator {
+    fn splits(
         &self,
-        bookmarks: Option<Vec<Bookmark>>,
+        positions: Option<Vec<SplitPosition>>,
     ) -> BoxStream<'static, DataFusionResult<Partitions>> {
         let search = match self.search.get_or_init(|| self.connect()) {
             Ok(search) => Arc::clone(search),
@@ -87,8 +87,8 @@ impl Follower for TopicFollower {
             Ok(Some((partitions, (search, Some(began)))))
         });
         let first = async move {
-            match bookmarks {
-                Some(bookmarks) => search.resume(bookmarks).await,
+            match positions {
+                Some(positions) => search.resume(positions).await,
                 None => search.begin().await,
             }
         };
@@ -99,17 +99,18 @@ impl Follower for TopicFollower {
         self.is_finishing.send_replace(true);
     }
 
-    async fn acknowledge(&self, bookmarks: Vec<Bookmark>) {
+    async fn acknowledge(&self, positions: Vec<SplitPosition>) {
         let Some(Ok(search)) = self.search.get() else { return };
-        let offset = |it: &Bookmark| Some((search.known.lock().get(&it.name)?.clone(), it.offset));
-        let offsets: Vec<_> = bookmarks.iter().filter_map(offset).collect();
+        let offset =
+            |it: &SplitPosition| Some((search.known.lock().get(&it.name)?.clone(), it.offset));
+        let offsets: Vec<_> = positions.iter().filter_map(offset).collect();
         if !offsets.is_empty() {
             search.reading.consumer.commit(offsets).await;
         }
     }
 }
 
-impl std::fmt::Debug for TopicFollower {
+impl std::fmt::Debug for KafkaSplitEnumerator {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_tuple("TopicFollower").field(&self.settings).finish()
     }
@@ -163,28 +164,28 @@ impl Search {
         Ok(partitions)
     }
 
-    async fn resume(&self, bookmarks: Vec<Bookmark>) -> Result<Partitions> {
+    async fn resume(&self, positions: Vec<SplitPosition>) -> Result<Partitions> {
         let (consumer, settings) = (&self.reading.consumer, self.reading.consumer.settings());
-        let with_note = |bookmark: Bookmark| {
-            let note: Note = serde_json::from_str(&bookmark.note).map_err(Error::data)?;
-            Ok((bookmark.name.clone(), (bookmark, note)))
+        let with_note = |position: SplitPosition| {
+            let note: Note = serde_json::from_str(&position.note).map_err(Error::data)?;
+            Ok((position.name.clone(), (position, note)))
         };
-        let mut bookmarks =
-            bookmarks.into_iter().map(with_note).collect::<Result<BTreeMap<_, _>>>()?;
+        let mut positions =
+            positions.into_iter().map(with_note).collect::<Result<BTreeMap<_, _>>>()?;
         let Listing { ids, cluster_id, .. } = consumer.cluster.list().await?;
         let now = self.note(&cluster_id);
         // A finished partition may be left over from before a change that the user has accepted.
-        if let Some((_, before)) = bookmarks.values().min_by_key(|(it, _)| it.is_finished) {
+        if let Some((_, before)) = positions.values().min_by_key(|(it, _)| it.is_finished) {
             self.check_same_input(before, &now)?;
         }
         let bounds = consumer.bounds(&ids).await?;
         let mut partitions = Vec::new();
         for (id, bounds) in ids.into_iter().zip(bounds) {
-            match bookmarks.remove(&id.to_string()) {
-                Some((Bookmark { is_finished: true, .. }, _)) => {
+            match positions.remove(&id.to_string()) {
+                Some((SplitPosition { is_finished: true, .. }, _)) => {
                     drop(self.known.lock().insert(id.to_string(), id))
                 }
-                Some((Bookmark { offset, .. }, Note { witness, end, .. })) => {
+                Some((SplitPosition { offset, .. }, Note { witness, end, .. })) => {
                     let note = Note { witness, end, ..now.clone() };
                     partitions.push(self.partition(id, offset, note, bounds));
                 }
@@ -194,7 +195,8 @@ impl Search {
                 None => {}
             }
         }
-        for (Bookmark { name, .. }, _) in bookmarks.values().filter(|(it, _)| !it.is_finished) {
+        for (SplitPosition { name, .. }, _) in positions.values().filter(|(it, _)| !it.is_finished)
+        {
             let loss =
                 format!("the job was reading {name}, which is gone or no longer in the table");
             settings.on_loss.meet(loss, "go on without it")?;
@@ -257,18 +259,12 @@ impl Search {
         id: PartitionId,
         cluster_id: &Option<String>,
         bounds: Bounds,
-    ) -> Arc<dyn Partition> {
+    ) -> Arc<dyn Split> {
         tracing::info!("found {id}, and will read it from its earliest offset");
         self.partition(id, bounds.low, self.note(cluster_id), bounds)
     }
 
-    fn partition(
-        &self,
-        id: PartitionId,
-        start: i64,
-        note: Note,
-        bounds: Bounds,
-    ) -> Arc<dyn Partition> {
+    fn partition(&self, id: PartitionId, start: i64, note: Note, bounds: Bounds) -> Arc<dyn Split> {
         self.known.lock().insert(id.to_string(), id.clone());
         Arc::new(KafkaPartition::new(self.reading.clone(), id, start, note, bounds))
     }

@@ -4,8 +4,9 @@ use arrow::datatypes::{Field, Fields};
 
 use crate::connector::{StoredColumn, TableSpec};
 use crate::error::{Error, Result};
-use crate::format::MessageFormat;
+use crate::format::{Format, Formats};
 use crate::options::Options;
+use std::sync::Arc;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(in crate::connector) enum Flavor {
@@ -24,7 +25,7 @@ pub(super) struct Layout {
 /// The key or the value.
 #[derive(Debug, Clone)]
 pub(super) struct Part {
-    pub(super) format: MessageFormat,
+    pub(super) format: Arc<dyn Format>,
     /// Positions among the table's columns.
     pub(super) columns: Vec<usize>,
     /// The same columns, by their names in the message.
@@ -36,12 +37,13 @@ impl Layout {
         spec: &TableSpec,
         options: &mut Options,
         flavor: Flavor,
+        formats: &Formats,
     ) -> Result<Self> {
         let is_stored =
             |at: &usize| spec.metadata.iter().all(|it| it.name != spec.columns[*at].name);
         let mut stored: Vec<_> = (0..spec.columns.len()).filter(is_stored).collect();
         let prefix = options.take("key.fields-prefix").unwrap_or_default();
-        let key = key_part(spec, options, flavor, &stored, &prefix)?;
+        let key = key_part(spec, options, flavor, formats, &stored, &prefix)?;
         let choices = [("ALL", true), ("EXCEPT_KEY", false)];
         if !options.take_choice("value.fields-include", &choices)?.unwrap_or(true) {
             stored.retain(|at| key.iter().all(|key| !key.columns.contains(at)));
@@ -49,8 +51,8 @@ impl Layout {
             let message = "'key.fields-prefix' needs 'value.fields-include' = 'EXCEPT_KEY'";
             return Err(Error::script(message).at(options.span("key.fields-prefix")));
         }
-        let plain = MessageFormat::from_options(options)?;
-        let format = match (plain, options.within("value.", MessageFormat::from_options)?) {
+        let plain = formats.take(options)?;
+        let format = match (plain, options.within("value.", |options| formats.take(options))?) {
             (Some(format), None) | (None, Some(format)) => format,
             (Some(_), Some(_)) => {
                 let message = "'format' and 'value.format' cannot both be set";
@@ -68,7 +70,7 @@ impl Layout {
 impl Part {
     fn new(
         spec: &TableSpec,
-        format: MessageFormat,
+        format: Arc<dyn Format>,
         columns: Vec<usize>,
         prefix: &str,
     ) -> Result<Self> {
@@ -86,6 +88,7 @@ fn key_part(
     spec: &TableSpec,
     options: &mut Options,
     flavor: Flavor,
+    formats: &Formats,
     stored: &[usize],
     prefix: &str,
 ) -> Result<Option<Part>> {
@@ -100,7 +103,7 @@ fn key_part(
                 .with_help("'upsert-kafka' writes by a key; 'key.fields' fills a message's key"));
         }
     };
-    let (format, names) = match (options.within("key.", MessageFormat::from_options)?, names) {
+    let (format, names) = match (options.within("key.", |options| formats.take(options))?, names) {
         (None, None) => return Ok(None),
         (Some(format), Some(names)) if !names.is_empty() => (format, names),
         (Some(_), _) => return Err(options.missing("key.fields").at(options.span("key.format"))),

@@ -26,6 +26,7 @@ mod progress;
 mod properties;
 mod range;
 mod released;
+mod resolve;
 mod sender;
 mod settings;
 mod sink;

@@ -14,8 +14,8 @@ use rdkafka::{Offset, TopicPartitionList};
 
 use super::client::code_of;
 use super::connection::{Connection, PartitionId, list};
-use super::producer::{Producer, Setback};
-use super::settings::Settings;
+use super::producer::{JobFailure, Producer};
+use super::settings::KafkaSettings;
 use crate::error::{Error, Result};
 
 pub(super) struct Note {
@@ -31,7 +31,7 @@ pub(super) struct Notes {
 impl Notes {
     /// With `waits_for_transactions`, [`Self::read`] waits while a note is not yet committed.
     pub(super) fn open(
-        settings: &Settings,
+        settings: &KafkaSettings,
         transactional_id: &str,
         waits_for_transactions: bool,
     ) -> Result<Self> {
@@ -72,7 +72,7 @@ impl Notes {
         producer: &mut Producer,
         topic: &str,
         note: &Note,
-    ) -> Result<bool, Setback> {
+    ) -> Result<bool, JobFailure> {
         let group = self.connection.client.group_metadata();
         let group = group.ok_or_else(|| Error::internal("the consumer has no group"))?;
         let mut offsets = TopicPartitionList::new();
@@ -85,7 +85,7 @@ impl Notes {
                 client.send_offsets_to_transaction(&offsets, &group, timeout)
             })
             .await;
-        match sent.as_ref().err().and_then(Setback::code) {
+        match sent.as_ref().err().and_then(JobFailure::code) {
             Some(Code::GroupAuthorizationFailed | Code::TopicAuthorizationFailed) => Ok(false),
             _ => sent.map(|()| true),
         }

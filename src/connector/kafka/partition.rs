@@ -9,7 +9,7 @@ use datafusion::error::Result as DataFusionResult;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use serde::{Deserialize, Serialize};
-use windrow_udtf::{Partition, Piece};
+use windrow_udtf::{Piece, Split};
 
 use super::connection::PartitionId;
 use super::consumer::Bounds;
@@ -59,7 +59,7 @@ impl KafkaPartition {
 }
 
 #[async_trait]
-impl Partition for KafkaPartition {
+impl Split for KafkaPartition {
     fn name(&self) -> &str {
         &self.name
     }
@@ -83,7 +83,7 @@ impl Partition for KafkaPartition {
                 };
                 let written_by = fetcher.written_by();
                 let decoded = stream::once(async move {
-                    let decoded = decoder.decode(&id, messages, next)?;
+                    let decoded = decoder.decode(&id, messages, next).await?;
                     discovery.catch_up(written_by).await;
                     Ok(decoded)
                 });

@@ -9,7 +9,7 @@ use rdkafka::producer::{BaseRecord, Producer as _, PurgeConfig, ThreadedProducer
 
 use super::client::{self, Failure, Listener, ProducerEpoch, blocking};
 use super::encode::Outgoing;
-use super::settings::Settings;
+use super::settings::KafkaSettings;
 use crate::error::{Error, Result};
 use crate::outage::Outage;
 
@@ -32,13 +32,13 @@ const DEFAULTS: [(&str, &str); 2] =
     [("partitioner", "murmur2_random"), ("queue.buffering.max.kbytes", "32768")];
 
 /// Why messages were not delivered.
-pub(super) enum Setback {
+pub(super) enum JobFailure {
     /// In librdkafka's terms, which tell whether a transaction is worth another try.
     Kafka(KafkaError),
     Final(Error),
 }
 
-impl Setback {
+impl JobFailure {
     pub(super) fn code(&self) -> Option<Code> {
         match self {
             Self::Kafka(error) => client::code_of(error),
@@ -47,23 +47,23 @@ impl Setback {
     }
 }
 
-impl From<KafkaError> for Setback {
+impl From<KafkaError> for JobFailure {
     fn from(error: KafkaError) -> Self {
         Self::Kafka(error)
     }
 }
 
-impl From<Error> for Setback {
+impl From<Error> for JobFailure {
     fn from(error: Error) -> Self {
         Self::Final(error)
     }
 }
 
-impl From<Setback> for Error {
-    fn from(setback: Setback) -> Self {
+impl From<JobFailure> for Error {
+    fn from(setback: JobFailure) -> Self {
         match setback {
-            Setback::Kafka(error) => Error::io(client::words(&error)),
-            Setback::Final(error) => error,
+            JobFailure::Kafka(error) => Error::io(client::words(&error)),
+            JobFailure::Final(error) => error,
         }
     }
 }
@@ -79,7 +79,7 @@ pub(super) type Client = ThreadedProducer<Listener>;
 
 pub(super) struct Producer {
     client: Arc<Client>,
-    settings: Arc<Settings>,
+    settings: Arc<KafkaSettings>,
     is_transactional: bool,
     is_in_transaction: bool,
 }
@@ -87,7 +87,7 @@ pub(super) struct Producer {
 impl Producer {
     /// Makes a client, which connects later. A batch has at most `batch_bytes`, or one message.
     pub(super) fn new(
-        settings: Arc<Settings>,
+        settings: Arc<KafkaSettings>,
         batch_bytes: usize,
         transactional: Option<&Transactional>,
     ) -> Result<Self> {
@@ -167,14 +167,14 @@ impl Producer {
     }
 
     /// Takes the transactional id over. That fences any earlier producer, and ends its transaction.
-    pub(super) async fn take_over(&self) -> Result<(), Setback> {
+    pub(super) async fn take_over(&self) -> Result<(), JobFailure> {
         self.request(|client, timeout| client.init_transactions(timeout)).await?;
         self.listener().succeed();
         Ok(())
     }
 
     /// The epoch that [`Self::take_over`] has got.
-    pub(super) async fn epoch(&self) -> Result<ProducerEpoch, Setback> {
+    pub(super) async fn epoch(&self) -> Result<ProducerEpoch, JobFailure> {
         let mut epoch = self.listener().epoch.subscribe();
         let shown = tokio::time::timeout(REQUEST_TIMEOUT, epoch.wait_for(Option::is_some)).await;
         shown.ok().and_then(|epoch| *epoch.ok()?).ok_or_else(timed_out)
@@ -194,7 +194,7 @@ impl Producer {
     pub(super) async fn commit(
         &mut self,
         announcement: impl Future<Output = Result<()>>,
-    ) -> Result<(), Setback> {
+    ) -> Result<(), JobFailure> {
         self.is_in_transaction = false;
         announcement.await?;
         self.request(|client, timeout| client.commit_transaction(timeout)).await
@@ -215,7 +215,7 @@ impl Producer {
     pub(super) async fn request(
         &self,
         request: impl FnOnce(&Client, Duration) -> KafkaResult<()> + Send + 'static,
-    ) -> Result<(), Setback> {
+    ) -> Result<(), JobFailure> {
         let client = Arc::clone(&self.client);
         let answer = blocking(move || request(&client, REQUEST_TIMEOUT));
         Ok(tokio::time::timeout(2 * REQUEST_TIMEOUT, answer)
@@ -224,12 +224,12 @@ impl Producer {
     }
 }
 
-fn timed_out() -> Setback {
+fn timed_out() -> JobFailure {
     KafkaError::Global(Code::OperationTimedOut).into()
 }
 
 fn record<'a>(
-    settings: &'a Settings,
+    settings: &'a KafkaSettings,
     number: usize,
     message: &'a Outgoing,
 ) -> BaseRecord<'a, [u8], [u8], usize> {

@@ -13,7 +13,7 @@ use super::client::{self, blocking};
 use super::cluster::Cluster;
 use super::connection::{Client, PartitionId, list};
 use super::encode::Outgoing;
-use super::producer::Setback;
+use super::producer::JobFailure;
 
 /// How long the search waits for the next message.
 const TIMEOUT: Duration = Duration::from_secs(30);
@@ -24,7 +24,7 @@ pub(super) async fn find(
     cluster: &Cluster,
     ids: &[PartitionId],
     messages: &[Outgoing],
-) -> Result<Option<bool>, Setback> {
+) -> Result<Option<bool>, JobFailure> {
     tracing::info!("reading '{}' to see whether it has the last commit", cluster.settings.topics);
     // For each key and value, how many messages are still to be found.
     let mut missing = HashMap::new();

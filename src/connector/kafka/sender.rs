@@ -13,8 +13,8 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use super::client::{self, Failure, code_of};
 use super::encode::Outgoing;
 use super::layout::Flavor;
-use super::producer::{MAX_MESSAGE_BYTES, Producer, Setback, Transactional};
-use super::settings::Settings;
+use super::producer::{JobFailure, MAX_MESSAGE_BYTES, Producer, Transactional};
+use super::settings::KafkaSettings;
 use crate::error::{Error, Result};
 
 /// The Java client's `batch.size`. librdkafka's own is more than many topics take.
@@ -38,14 +38,14 @@ const NO_SUCH_TOPIC: [Code; 4] = [
 pub(super) type Refuse<'a> = &'a mut (dyn FnMut(usize, String) -> Result<()> + Send);
 
 pub(super) struct Sender {
-    settings: Arc<Settings>,
+    settings: Arc<KafkaSettings>,
     transactional: Option<Transactional>,
     batch_bytes: usize,
     producer: Option<Producer>,
 }
 
 impl Sender {
-    pub(super) fn new(settings: Arc<Settings>, transactional_id: Option<String>) -> Self {
+    pub(super) fn new(settings: Arc<KafkaSettings>, transactional_id: Option<String>) -> Self {
         let batch_bytes = settings.properties.number("batch.size").unwrap_or(BATCH_BYTES);
         let timeout = chosen_timeout(&settings).unwrap_or(TRANSACTION_TIMEOUT);
         let transactional = transactional_id.map(|id| Transactional { id, timeout });
@@ -61,7 +61,7 @@ impl Sender {
     }
 
     /// The producer, which is made if there is none. A transactional one has then taken its id over.
-    pub(super) async fn producer(&mut self) -> Result<&mut Producer, Setback> {
+    pub(super) async fn producer(&mut self) -> Result<&mut Producer, JobFailure> {
         while self.producer.is_none() {
             let (settings, transactional) =
                 (Arc::clone(&self.settings), self.transactional.as_ref());
@@ -102,7 +102,7 @@ impl Sender {
         &mut self,
         messages: &[Outgoing],
         chosen: impl IntoIterator<Item = usize>,
-    ) -> Result<Vec<Failure>, Setback> {
+    ) -> Result<Vec<Failure>, JobFailure> {
         let producer = self.producer().await?;
         producer.begin()?;
         for at in chosen {
@@ -118,7 +118,7 @@ impl Sender {
         messages: &[Outgoing],
         mut failures: Vec<Failure>,
         refuse: Refuse<'_>,
-    ) -> Result<(), Setback> {
+    ) -> Result<(), JobFailure> {
         if failures.is_empty() {
             return Ok(());
         }
@@ -164,7 +164,7 @@ impl Sender {
         messages: &[Outgoing],
         failures: Vec<Failure>,
         width: &mut usize,
-    ) -> Result<Vec<Failure>, Setback> {
+    ) -> Result<Vec<Failure>, JobFailure> {
         let with_codes = |codes: &[Code]| {
             let is_chosen =
                 |it: &&Failure| code_of(&it.1).is_some_and(|code| codes.contains(&code));
@@ -201,7 +201,7 @@ impl Sender {
     }
 
     /// The failure that has brought the others about. `failures` are not empty.
-    fn cause(&self, messages: &[Outgoing], failures: &[Failure]) -> Setback {
+    fn cause(&self, messages: &[Outgoing], failures: &[Failure]) -> JobFailure {
         let is_consequence = |(_, error): &&Failure| {
             matches!(code_of(error), Some(Code::PurgeQueue | Code::PurgeInflight | Code::State))
         };
@@ -214,7 +214,7 @@ impl Sender {
     }
 }
 
-fn chosen_timeout(settings: &Settings) -> Option<Duration> {
+fn chosen_timeout(settings: &KafkaSettings) -> Option<Duration> {
     let millis = settings.properties.number("transaction.timeout.ms")?;
     Some(Duration::from_millis(millis as u64))
 }

@@ -1,6 +1,7 @@
 //! The options of a Kafka table. One table may be both read and written, so source and sink check
 //! the same set.
 
+use crate::format::Formats;
 use std::collections::BTreeSet;
 use std::fmt;
 
@@ -32,7 +33,7 @@ pub(super) enum OnUnknownCommit {
     Skip,
 }
 
-pub(super) struct Settings {
+pub(super) struct KafkaSettings {
     pub(super) flavor: Flavor,
     pub(super) topics: Topics,
     pub(super) properties: Properties,
@@ -50,8 +51,8 @@ pub(super) struct Settings {
     pub(super) is_fixed: bool,
 }
 
-impl Settings {
-    pub(super) fn new(spec: &TableSpec, flavor: Flavor) -> Result<Self> {
+impl KafkaSettings {
+    pub(super) fn new(spec: &TableSpec, flavor: Flavor, formats: &Formats) -> Result<Self> {
         if !spec.partition_keys.is_empty() {
             return Err(Error::script("a Kafka table cannot be PARTITIONED BY"));
         }
@@ -71,7 +72,7 @@ impl Settings {
         let settings = Self {
             flavor,
             topics: Topics::from_options(options)?,
-            layout: Layout::from_options(spec, options, flavor)?,
+            layout: Layout::from_options(spec, options, flavor, formats)?,
             range: Range::from_options(options)?,
             discovery,
             commits_offsets: options.take_bool("properties.commit.offsets.on.checkpoint")?
@@ -131,7 +132,7 @@ impl Settings {
     }
 }
 
-impl fmt::Debug for Settings {
+impl fmt::Debug for KafkaSettings {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Settings").field("topics", &self.topics.to_string()).finish_non_exhaustive()
     }

@@ -1,5 +1,6 @@
 //! A Kafka table, for writing.
 
+use crate::format::Formats;
 use std::sync::Arc;
 
 use arrow::array::{Int8Array, RecordBatch};
@@ -11,7 +12,7 @@ use super::encode::{Encoder, KeyBytes, Outgoing};
 use super::layout::Flavor;
 use super::pending::{Pending, UNNUMBERED, Writer};
 use super::sender::Sender;
-use super::settings::Settings;
+use super::settings::KafkaSettings;
 use super::transaction::Transactions;
 use crate::connector::refusal::RefusedRows;
 use crate::connector::{Journal, Owner, PendingCommit, RefusedRow, Sink, SinkMode, TableSpec};
@@ -29,9 +30,10 @@ pub(in crate::connector) fn sink(
     mut spec: TableSpec,
     flavor: Flavor,
     zone: &str,
+    formats: &Formats,
 ) -> Result<Box<dyn Sink>> {
     let refused = RefusedRows::from_options(&mut spec.options)?;
-    let settings = Arc::new(Settings::new(&spec, flavor)?);
+    let settings = Arc::new(KafkaSettings::new(&spec, flavor, formats)?);
     let mode = match (flavor, &settings.layout.key) {
         (Flavor::Upsert, Some(key)) => SinkMode::Upsert { key: key.columns.clone() },
         _ => SinkMode::Append,
@@ -54,7 +56,7 @@ pub(in crate::connector) fn sink(
 }
 
 struct KafkaSink {
-    settings: Arc<Settings>,
+    settings: Arc<KafkaSettings>,
     mode: SinkMode,
     encoder: Encoder,
     /// Two tables with one transactional id would take each other's commits for their own.
@@ -78,7 +80,7 @@ struct KafkaSink {
 impl KafkaSink {
     async fn take(&mut self, rows: &RecordBatch, changes: Option<&Int8Array>) -> Result<()> {
         let first = self.messages.len();
-        self.messages.extend(self.encoder.encode(rows, changes, &mut self.refused)?);
+        self.messages.extend(self.encoder.encode(rows, changes, &mut self.refused).await?);
         self.messages_bytes +=
             self.messages[first..].iter().map(Outgoing::size_bytes).sum::<usize>();
         if self.holds_messages {

@@ -1,26 +1,30 @@
 //! A Kafka table, for reading.
 
+use crate::format::Formats;
 use std::sync::Arc;
 
 use arrow::datatypes::{Schema, SchemaRef};
 use async_trait::async_trait;
 use datafusion::catalog::Session;
 use datafusion::error::Result as DataFusionResult;
-use windrow_udtf::{Follower, Partition, Scan, Source};
+use windrow_udtf::{Scan, Source, Split, SplitEnumerator};
 
 use super::decode::{Decoder, Metadata, metadata_columns};
-use super::follow::TopicFollower;
+use super::follow::KafkaSplitEnumerator;
 use super::layout::Flavor;
-use super::settings::Settings;
+use super::settings::KafkaSettings;
 use crate::connector::TableSpec;
 use crate::connector::refusal::RefusedRows;
 use crate::error::Result;
 
 /// Checks the table's options, and opens no connection.
-pub(in crate::connector) fn source(mut spec: TableSpec) -> Result<Arc<dyn Source>> {
+pub(in crate::connector) fn source(
+    mut spec: TableSpec,
+    formats: &Formats,
+) -> Result<Arc<dyn Source>> {
     // A table that is read may be written too.
     RefusedRows::from_options(&mut spec.options)?;
-    let settings = Arc::new(Settings::new(&spec, Flavor::Append)?);
+    let settings = Arc::new(KafkaSettings::new(&spec, Flavor::Append, formats)?);
     settings.check_readable()?;
     let (fields, metadata): (Vec<_>, _) = metadata_columns(&spec)?.into_iter().unzip();
     let schema = Arc::new(Schema::try_merge([(*spec.schema()).clone(), Schema::new(fields)])?);
@@ -30,7 +34,7 @@ pub(in crate::connector) fn source(mut spec: TableSpec) -> Result<Arc<dyn Source
 #[derive(Debug)]
 struct KafkaSource {
     spec: TableSpec,
-    settings: Arc<Settings>,
+    settings: Arc<KafkaSettings>,
     schema: SchemaRef,
     metadata: Vec<Metadata>,
 }
@@ -45,21 +49,17 @@ impl Source for KafkaSource {
         self.settings.range.end.is_some()
     }
 
-    async fn partitions(
-        &self,
-        _: &Scan,
-        _: &dyn Session,
-    ) -> DataFusionResult<Vec<Arc<dyn Partition>>> {
+    async fn splits(&self, _: &Scan, _: &dyn Session) -> DataFusionResult<Vec<Arc<dyn Split>>> {
         Ok(Vec::new())
     }
 
-    fn follower(
+    fn enumerator(
         &self,
         scan: &Scan,
         _: &dyn Session,
-    ) -> DataFusionResult<Option<Arc<dyn Follower>>> {
+    ) -> DataFusionResult<Option<Arc<dyn SplitEnumerator>>> {
         let decoder = Decoder::new(&self.spec, &self.settings.layout, &self.metadata, scan);
-        Ok(Some(Arc::new(TopicFollower::new(Arc::clone(&self.settings), decoder))))
+        Ok(Some(Arc::new(KafkaSplitEnumerator::new(Arc::clone(&self.settings), decoder))))
     }
 
     /// A message cannot be mended, and would else stop the job on every run.

@@ -24,11 +24,11 @@ use super::cluster::Cluster;
 use super::connection::PartitionId;
 use super::notes::{Note, Notes};
 use super::pending::Pending;
-use super::producer::Setback;
+use super::producer::JobFailure;
 use super::progress::{Doubt, Progress, Stage};
 use super::released;
 use super::sender::Sender;
-use super::settings::{ON_UNKNOWN_COMMIT, OnUnknownCommit, Settings};
+use super::settings::{KafkaSettings, ON_UNKNOWN_COMMIT, OnUnknownCommit};
 use crate::connector::refusal::RefusedRows;
 use crate::connector::{Journal, ONLY_COMMIT};
 use crate::error::{Error, Result};
@@ -38,7 +38,7 @@ use crate::outage::Outage;
 const MAX_OVERDUE: u32 = 2;
 
 pub(super) struct Transactions {
-    settings: Arc<Settings>,
+    settings: Arc<KafkaSettings>,
     id: String,
     cluster: Cluster,
     sender: Sender,
@@ -60,7 +60,7 @@ struct Attempts {
 impl Transactions {
     /// `user` tells the job's commits from all others. Only a job with checkpoints has a `journal`.
     pub(super) fn connect(
-        settings: Arc<Settings>,
+        settings: Arc<KafkaSettings>,
         id: String,
         user: String,
         journal: Option<Arc<dyn Journal>>,
@@ -138,7 +138,7 @@ impl Transactions {
         pending: &Pending,
         refused: &mut BTreeMap<usize, String>,
         rows: &mut RefusedRows,
-    ) -> Result<bool, Setback> {
+    ) -> Result<bool, JobFailure> {
         let Pending { number, messages, .. } = pending;
         if self.sender.open_producer().is_none() {
             self.take_over(pending).await?;
@@ -190,7 +190,7 @@ impl Transactions {
 
     /// Makes a producer, which ends what an earlier one left open, and settles whether the pending
     /// is committed.
-    async fn take_over(&mut self, pending: &Pending) -> Result<(), Setback> {
+    async fn take_over(&mut self, pending: &Pending) -> Result<(), JobFailure> {
         // This waits for the brokers, so that few takeovers are counted which never reach them.
         self.partitions = self.cluster.list().await?.ids;
         self.progress.load().await?;
@@ -246,7 +246,7 @@ impl Transactions {
     }
 
     /// Drops the producer, and waits for the next attempt. It fails if that could not go better.
-    async fn recover(&mut self, setback: Setback, attempts: &mut Attempts) -> Result<()> {
+    async fn recover(&mut self, setback: JobFailure, attempts: &mut Attempts) -> Result<()> {
         let lasted = self.began.take().map(|began| began.elapsed());
         let overdue = self.sender.transaction_timeout().filter(|timeout| lasted >= Some(*timeout));
         if lasted.is_some() {
@@ -257,7 +257,7 @@ impl Transactions {
             Some(Code::Fenced | Code::ProducerFenced | Code::InvalidProducerEpoch)
         );
         let cause = match (setback, overdue, self.sender.open_producer()) {
-            (Setback::Final(error), ..) => Err(error),
+            (JobFailure::Final(error), ..) => Err(error),
             (_, Some(timeout), _) => {
                 let cause = format!("a transaction took longer than its timeout of {timeout:?}");
                 (attempts.overdue < MAX_OVERDUE).then(|| cause.clone()).ok_or_else(|| {
@@ -271,8 +271,10 @@ impl Transactions {
                 Err(Error::io(format!("another producer has taken the id '{}' over", self.id))
                     .with_help("give each job and table its own 'sink.transactional-id-prefix'"))
             }
-            (Setback::Kafka(error), _, Some(producer)) => producer.listener().explain(&error),
-            (Setback::Kafka(error), _, None) => self.cluster.connection.listener().explain(&error),
+            (JobFailure::Kafka(error), _, Some(producer)) => producer.listener().explain(&error),
+            (JobFailure::Kafka(error), _, None) => {
+                self.cluster.connection.listener().explain(&error)
+            }
         };
         self.sender.close().await;
         attempts.outage.wait(cause?).await;

@@ -12,7 +12,7 @@ use datafusion::catalog::TableProvider;
 use datafusion::error::Result as DataFusionResult;
 use datafusion::execution::SessionState;
 use datafusion::physical_plan::collect;
-use windrow_udtf::{Dimension, Finder, Lookup, StreamTable};
+use windrow_udtf::{Lookup, LookupFunction, LookupSource, StreamTable};
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::outage::Outage;
@@ -69,12 +69,12 @@ impl WholeTable {
     }
 }
 
-impl Dimension for WholeTable {
+impl LookupSource for WholeTable {
     fn schema(&self) -> SchemaRef {
         Arc::clone(&self.schema)
     }
 
-    fn open(&self, lookup: Lookup) -> DataFusionResult<Box<dyn Finder>> {
+    fn open(&self, lookup: Lookup) -> DataFusionResult<Box<dyn LookupFunction>> {
         Ok(Box::new(Reader {
             table: self.clone(),
             lookup,
@@ -119,7 +119,7 @@ impl Reader {
 }
 
 #[async_trait]
-impl Finder for Reader {
+impl LookupFunction for Reader {
     async fn find(&mut self, _: &[ArrayRef]) -> DataFusionResult<Option<RecordBatch>> {
         if !self.is_due() {
             return Ok(None);

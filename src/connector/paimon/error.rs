@@ -2,8 +2,6 @@
 
 use std::error::Error as StdError;
 
-use datafusion::error::DataFusionError;
-
 use crate::error::{Error, ErrorKind};
 use crate::storage::from_opendal;
 
@@ -11,15 +9,6 @@ impl From<paimon::Error> for Error {
     fn from(error: paimon::Error) -> Self {
         describe(&error)
     }
-}
-
-/// Finds the crate's error inside DataFusion's.
-pub(super) fn from_datafusion(error: DataFusionError) -> Error {
-    match error.find_root() {
-        DataFusionError::External(inner) => inner.downcast_ref().map(describe),
-        _ => None,
-    }
-    .unwrap_or_else(|| error.into())
 }
 
 fn describe(error: &paimon::Error) -> Error {
@@ -36,6 +25,10 @@ fn describe(error: &paimon::Error) -> Error {
         }
         DataUnexpected { message, source } => (ErrorKind::Data, message, Some(source.as_ref())),
         ParquetDataUnexpected { message, .. } => (ErrorKind::Data, message, None),
+        ResourceExhausted { message } => {
+            return Error::io(format!("out of memory: {message}"))
+                .with_help("if the machine has more, raise 'windrow.memory-limit'");
+        }
         // Where the message quotes the path, OpenDAL's report adds nothing to the system's.
         IoUnexpected { message, source } if message.ends_with('\'') => {
             return from_opendal(source).context(message);

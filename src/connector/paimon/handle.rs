@@ -39,8 +39,8 @@ impl Handle {
         location: String,
     ) -> Result<Option<Self>> {
         let files = store.files().clone();
-        let schema = match store.rehearsal.as_ref().and_then(|it| it.get(&location)) {
-            Some(rehearsed) => rehearsed.map(Arc::new),
+        let schema = match store.dry_run.as_ref().and_then(|it| it.get(&location)) {
+            Some(for_dry_run) => for_dry_run.map(Arc::new),
             None => SchemaManager::new(files.clone(), location.clone()).latest().await?,
         };
         Ok(schema.map(|schema| Self {
@@ -56,8 +56,8 @@ impl Handle {
         location: &str,
         schema: &TableSchema,
     ) -> Result<bool> {
-        if let Some(rehearsal) = &store.rehearsal {
-            rehearsal.set(location, Some(schema.clone()));
+        if let Some(dry_run) = &store.dry_run {
+            dry_run.set(location, Some(schema.clone()));
             return Ok(true);
         }
         let json = serde_json::to_vec_pretty(schema).map_err(Error::internal)?;
@@ -72,7 +72,7 @@ impl Handle {
 
     /// The table as it is defined now. It fails if the table was dropped, even for a new one.
     pub(super) async fn refreshed(&self) -> Result<Self> {
-        if self.store.rehearsal.is_some() {
+        if self.store.dry_run.is_some() {
             return Ok(self.clone());
         }
         let known = self.schema();

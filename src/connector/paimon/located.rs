@@ -3,15 +3,13 @@
 use paimon::catalog::Identifier;
 
 use super::handle::Handle;
-use super::store::{Rehearsal, Store, name_of};
+use super::store::{DryRunTables, Store, name_of};
 use super::table::PaimonTable;
 use super::{definition, options};
 use crate::connector::TableSpec;
 use crate::error::{Error, Result};
 use crate::options::Options;
 use crate::storage::S3Settings;
-
-pub(crate) const CONNECTOR: &str = "paimon";
 
 /// How the options begin that say how a table is read.
 const READ_OPTIONS: [&str; 3] = ["scan.", "consumer-id", "windrow."];
@@ -27,7 +25,7 @@ impl Located {
     /// must have the declared columns and keys.
     pub(crate) async fn open(
         mut spec: TableSpec,
-        (s3, rehearsal): (&S3Settings, Option<&Rehearsal>),
+        (s3, dry_run): (&S3Settings, Option<&DryRunTables>),
         is_written: bool,
     ) -> Result<Self> {
         let span = spec.options.span("path");
@@ -35,7 +33,7 @@ impl Located {
         let location = spec.options.take_required("path")?;
         let creates = spec.options.take_bool("auto-create")?.unwrap_or(is_written);
         let store = Store::open(&location, &S3Settings::take(&mut spec.options).or(s3));
-        let store = store.map_err(|error| error.at(span))?.rehearsed(rehearsal)?;
+        let store = store.map_err(|error| error.at(span))?.for_dry_run(dry_run)?;
         let mut read_options = Options::default();
         for (key, value) in spec.options.clone().iter() {
             if READ_OPTIONS.iter().any(|start| key.starts_with(start)) && !options::is_tunable(key)

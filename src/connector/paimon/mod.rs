@@ -34,12 +34,12 @@ mod warehouse;
 mod write;
 
 pub(crate) use self::alter::Alteration;
-pub(crate) use self::located::{CONNECTOR, Located};
+pub(crate) use self::located::Located;
 pub(crate) use self::options::DERIVED_PREFIX;
 pub(crate) use self::partitions::PartitionValues;
 pub(crate) use self::pins::Pins;
 pub(crate) use self::read::{cannot_follow, is_followed, leave_stream_options};
-pub(crate) use self::store::Rehearsal;
+pub(crate) use self::store::DryRunTables;
 pub(crate) use self::table::PaimonTable;
 pub(crate) use self::upkeep::{Effort, Expiry, SAFE_AGE_MS};
 pub(crate) use self::warehouse::Warehouse;

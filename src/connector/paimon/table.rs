@@ -89,12 +89,12 @@ impl PaimonTable {
     }
 
     /// `name` is what follows the `$`.
-    pub(crate) async fn system_table(
+    pub(crate) fn system_table(
         &self,
         name: &str,
         options: Options,
     ) -> Result<Arc<dyn TableProvider>> {
-        read::system_table(&self.handle.table, name, options).await
+        read::system_table(&self.handle, name, options)
     }
 
     /// `overwrite` has the values of the `PARTITION` clause of an INSERT OVERWRITE.

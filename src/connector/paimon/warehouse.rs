@@ -5,7 +5,7 @@ use paimon::table::SchemaManager;
 
 use super::definition;
 use super::handle::Handle;
-use super::store::{Access, Rehearsal, Store, name_of};
+use super::store::{Access, DryRunTables, Store, name_of};
 use super::table::PaimonTable;
 use crate::connector::TableSpec;
 use crate::error::{Error, ErrorKind, Result};
@@ -26,12 +26,12 @@ impl Warehouse {
         Ok(Self { store: Store::open(location, s3)? })
     }
 
-    /// With a `rehearsal`, it writes nothing and makes no connection.
-    pub(crate) fn rehearsed(self, rehearsal: Option<&Rehearsal>) -> Result<Self> {
-        Ok(Self { store: self.store.rehearsed(rehearsal)? })
+    /// With a `dry_run`, it writes nothing and makes no connection.
+    pub(crate) fn for_dry_run(self, dry_run: Option<&DryRunTables>) -> Result<Self> {
+        Ok(Self { store: self.store.for_dry_run(dry_run)? })
     }
 
-    /// Whether it may have tables that a rehearsal cannot see.
+    /// Whether it may have tables that a dry run cannot see.
     pub(crate) fn is_out_of_sight(&self) -> bool {
         self.store.is_out_of_sight()
     }
@@ -79,8 +79,7 @@ impl Warehouse {
         if flaw_of(database).is_none() {
             for name in self.folders_in(&self.database_path(database)).await? {
                 let path = self.table_path(database, &name);
-                if matches!(self.store.rehearsal.as_ref().and_then(|it| it.get(&path)), Some(None))
-                {
+                if matches!(self.store.dry_run.as_ref().and_then(|it| it.get(&path)), Some(None)) {
                     continue;
                 }
                 let schemas = SchemaManager::new(self.store.files().clone(), path);

@@ -11,7 +11,7 @@ use super::CsvFormat;
 use super::read::{CsvDecoder, Layout};
 use super::records::{Record, Records};
 use crate::error::Error;
-use crate::format::{Decoder, Fault};
+use crate::format::Fault;
 use crate::options::nearest;
 
 /// How many records are searched for a header.
@@ -27,7 +27,7 @@ impl CsvFormat {
         head: &[u8],
         declared: &Fields,
         wanted: &Fields,
-    ) -> Result<(Decoder, usize), Fault> {
+    ) -> Result<(CsvDecoder, usize), Fault> {
         if self.is_inferred {
             return self.for_text(head).inferred_decoder(head, declared, wanted);
         }
@@ -39,7 +39,7 @@ impl CsvFormat {
         head: &[u8],
         declared: &Fields,
         wanted: &Fields,
-    ) -> Result<(Decoder, usize), Fault> {
+    ) -> Result<(CsvDecoder, usize), Fault> {
         let mut records = Records::new(self, head);
         for _ in 0..MAX_LEADING_RECORDS {
             let Some(record) = records.next().filter(|record| record.is_whole) else { break };
@@ -53,7 +53,7 @@ impl CsvFormat {
                 _ => {}
             }
         }
-        Ok((Decoder::Csv(self.by_position(declared, wanted)), 0))
+        Ok((self.by_position(declared, wanted), 0))
     }
 
     /// Whether a block begins with a row that has all of `columns`, in order.
@@ -118,7 +118,7 @@ impl CsvFormat {
         record: &Record,
         declared: &Fields,
         wanted: &Fields,
-    ) -> Result<Option<(Decoder, usize)>, Error> {
+    ) -> Result<Option<(CsvDecoder, usize)>, Error> {
         let cells: Vec<_> = record.fields().map(String::from_utf8_lossy).collect();
         let names: Vec<_> = cells.iter().map(|cell| cell.trim()).collect();
         let found = candidates(&names, declared);
@@ -152,7 +152,7 @@ impl CsvFormat {
         let is_padded = cells.iter().any(|cell| cell.trim_ascii() != cell);
         let layout = Layout { positions, missing, width, is_padded, has_empty_rows: false };
         let decoder = CsvDecoder { format: self.clone(), wanted: wanted.clone(), layout };
-        Ok(Some((Decoder::Csv(decoder), record.offset + record.raw.len())))
+        Ok(Some((decoder, record.offset + record.raw.len())))
     }
 }
 

@@ -6,10 +6,11 @@ use arrow::datatypes::Fields;
 
 use super::CsvFormat;
 use super::header::MAX_LEADING_RECORDS;
+use super::read::CsvDecoder;
 use super::records::Records;
 use crate::error::Error;
 use crate::format::parse::NOT_UTF8_HELP;
-use crate::format::{Decoder, Fault, excerpt};
+use crate::format::{Fault, excerpt};
 
 /// A record, and where in its block it begins.
 struct Cells {
@@ -47,13 +48,13 @@ impl CsvFormat {
         head: &[u8],
         declared: &Fields,
         wanted: &Fields,
-    ) -> Result<(Decoder, usize), Fault> {
+    ) -> Result<(CsvDecoder, usize), Fault> {
         let by_position = Self { is_inferred: false, ..self.clone() };
         let header = match self.header(head) {
             Ok(Some(header)) => header,
             // A file that was split has its header only in the first part.
             _ if by_position.begins_with_row(head, declared) => {
-                return Ok((Decoder::Csv(self.by_position(declared, wanted)), 0));
+                return Ok((self.by_position(declared, wanted), 0));
             }
             Ok(None) => return self.declared_decoder(head, declared, wanted),
             Err(fault) => return Err(fault),

@@ -12,7 +12,7 @@ use super::CsvFormat;
 use super::records::{Record, Records};
 use crate::error::{Error, Result};
 use crate::format::convert::{Converter, Misfit};
-use crate::format::{Fault, Rows, excerpt};
+use crate::format::{DecodedBlock, Fault, excerpt};
 use crate::types::type_name;
 
 /// How MySQL, PostgreSQL and Hive write NULL. It is no value of any type but text.
@@ -40,8 +40,8 @@ pub(super) struct Layout {
 }
 
 impl CsvDecoder {
-    pub(in crate::format) fn decode(&self, block: &[u8]) -> Result<Rows, Fault> {
-        let (mut rows, mut columns) = (Rows::default(), self.builders());
+    pub(in crate::format) fn decode(&self, block: &[u8]) -> Result<DecodedBlock, Fault> {
+        let (mut rows, mut columns) = (DecodedBlock::default(), self.builders());
         self.gather(Records::new(&self.format, block), block, None, &mut columns, &mut rows)?;
         self.convert(columns, rows)
     }
@@ -50,14 +50,14 @@ impl CsvDecoder {
     pub(in crate::format) fn decode_messages<'a>(
         &self,
         messages: impl Iterator<Item = (usize, &'a [u8])>,
-    ) -> Result<Rows, Fault> {
+    ) -> Result<DecodedBlock, Fault> {
         let (mut block, mut places) = (Vec::new(), Vec::new());
         for (offset, message) in messages {
             places.push((offset, block.len()..block.len() + message.len() + 1));
             block.extend_from_slice(message);
             block.push(b'\n');
         }
-        let (mut rows, mut columns) = (Rows::default(), self.builders());
+        let (mut rows, mut columns) = (DecodedBlock::default(), self.builders());
         let mut records = Records::new(&self.format, &[]);
         for (offset, place) in places {
             let message = &block[place];
@@ -80,7 +80,11 @@ impl CsvDecoder {
         self.wanted.iter().map(|_| BinaryBuilder::new()).collect()
     }
 
-    fn convert(&self, mut columns: Vec<BinaryBuilder>, mut rows: Rows) -> Result<Rows, Fault> {
+    fn convert(
+        &self,
+        mut columns: Vec<BinaryBuilder>,
+        mut rows: DecodedBlock,
+    ) -> Result<DecodedBlock, Fault> {
         let fields: Vec<ArrayRef> =
             columns.iter_mut().map(|it| Arc::new(it.finish()) as _).collect();
         let mut converter =
@@ -103,7 +107,7 @@ impl CsvDecoder {
         block: &[u8],
         message: Option<usize>,
         columns: &mut [BinaryBuilder],
-        rows: &mut Rows,
+        rows: &mut DecodedBlock,
     ) -> Result<Records<'a>, Fault> {
         let Self { format, wanted, layout } = self;
         while let Some(record) = records.next() {

@@ -3,7 +3,7 @@
 use csv_core::{ReadRecordResult, Reader, ReaderBuilder};
 
 use super::CsvFormat;
-use crate::format::whole_lines;
+use crate::format::lines::whole_lines;
 
 /// The records of a block, one at a time. Blank lines and comments are passed over.
 pub(super) struct Records<'a> {

@@ -7,17 +7,18 @@
 mod scalars;
 mod shape;
 mod stored;
+mod wider;
 
 use std::collections::HashMap;
 
 use arrow::array::AsArray;
 use arrow::datatypes::{DataType, Field, Fields};
-use serde_json::value::RawValue;
 
 use self::scalars::{Scalars, Spelling};
 pub(crate) use self::shape::{Fold, Shape};
+use super::Fault;
 use super::csv::CsvFormat;
-use super::{Fault, json};
+use super::json::{self, JsonKind, JsonValue, Tape};
 
 /// How deep the types of columns are nested. What lies deeper stays JSON text.
 const MAX_DEPTH: usize = 32;
@@ -28,36 +29,36 @@ impl Shape {
     pub(crate) fn of_json<'a>(
         records: impl Iterator<Item = (usize, &'a [u8])>,
     ) -> Result<Self, Fault> {
-        let (mut shape, mut first_fault) = (Self::Unknown, None);
+        let (mut shape, mut first_fault, mut tape) = (Self::Unknown, None, Tape::default());
         for (offset, record) in records {
             let record = json::without_half_pairs(record);
-            match json::objects(json::first_value(&record).0) {
-                Ok(objects) => objects.into_iter().for_each(|object| shape.add_json(object, 0)),
+            let (line, _) = json::first_value(&record);
+            match json::check_strictly(line).and_then(|()| tape.parse(line)) {
+                Ok(value) => value.rows().for_each(|object| shape.add_json(object, 0)),
                 Err(error) => _ = first_fault.get_or_insert(Fault { offset, error }),
             }
         }
         first_fault.filter(|_| matches!(shape, Self::Unknown)).map_or(Ok(shape), Err)
     }
 
-    fn add_json(&mut self, value: &str, depth: usize) {
-        match value.as_bytes()[0] {
-            b'n' => {}
-            b'{' | b'[' if depth == MAX_DEPTH => *self = Self::Mixed,
-            b'{' => {
+    fn add_json(&mut self, value: JsonValue, depth: usize) {
+        match value.kind() {
+            JsonKind::Null => {}
+            JsonKind::Object | JsonKind::Array if depth == MAX_DEPTH => *self = Self::Mixed,
+            JsonKind::Object => {
                 let Some(row) = self.as_row() else { return };
-                for (key, member) in json::members(value) {
-                    row.member(&key).add_json(member, depth + 1);
+                for (key, member) in value.members() {
+                    row.member(&key.text()).add_json(member, depth + 1);
                 }
             }
-            b'[' => {
+            JsonKind::Array => {
                 let Some(element) = self.as_list() else { return };
-                let items = serde_json::from_str::<Vec<&RawValue>>(value).unwrap_or_default();
-                items.into_iter().for_each(|item| element.add_json(item.get(), depth + 1));
+                value.elements().for_each(|item| element.add_json(item, depth + 1));
             }
             // Only a column of the table itself is taken for a time.
-            b'"' if depth == 1 => self.add_text(&json::text_of(value), Spelling::Quoted),
-            b'"' => *self = Self::Mixed,
-            _ => self.add_text(value, Spelling::Bare),
+            JsonKind::String if depth == 1 => self.add_text(&value.text(), Spelling::Quoted),
+            JsonKind::String => *self = Self::Mixed,
+            JsonKind::Bare => self.add_text(value.json(), Spelling::Bare),
         }
     }
 

@@ -6,7 +6,7 @@ use std::mem::take;
 use arrow::datatypes::DataType;
 
 use super::scalars::{Scalars, Spelling};
-use super::stored::wider;
+use super::wider::wider;
 use crate::types::SqlType;
 
 /// An object with more keys than this is a MAP if most of its values lack most of them.

@@ -1,61 +1,64 @@
-//! Finds the values of JSON lines as text: by a [scan](super::scan) if it can, and else with Arrow's
-//! decoder.
-//!
-//! That decoder takes a block whole or not at all. When it refuses one, each line is
-//! [repaired](super::repair) on its own, and the repaired lines are decoded instead.
-
-use std::sync::Arc;
+//! Decoding JSON records: by the [scan](super::scan) if it takes the whole block, and else line by
+//! line with the general reader.
 
 use arrow::array::ArrayRef;
-use arrow::datatypes::{DataType, FieldRef, Fields, Schema, SchemaRef};
-use arrow::error::ArrowError;
-use arrow::json::ReaderBuilder;
+use arrow::datatypes::Fields;
 
-use super::repair::{self, Repairer};
-use super::{JsonFormat, Selected, scan};
-use crate::format::convert::Converter;
-use crate::format::{Fault, Rows};
+use super::columns::{LineState, RowBuilder};
+use super::options::JsonFormat;
+use super::scan;
+use super::selected::Selected;
+use super::strict::{check_strictly, first_value, without_half_pairs};
+use super::tape::{JsonKind, Tape};
+use crate::error::Result;
+use crate::format::convert::{Converter, Misfit};
+use crate::format::{DecodedBlock, Fault, filled_lines};
+
+impl JsonFormat {
+    /// A decoder for a query that has `selected` in its select lists. `columns` are those of the table,
+    /// those in its files, and those that are picked from each object by name.
+    pub(crate) fn decoder(&self, selected: &[String], columns: [&Fields; 3]) -> JsonDecoder {
+        let selected = Selected::new(selected, columns).filter(|_| !self.ignore_parse_errors);
+        JsonDecoder { selected, ..JsonDecoder::new(self.clone(), columns[2].clone()) }
+    }
+}
 
 #[derive(Debug)]
 pub(crate) struct JsonDecoder {
     format: JsonFormat,
     wanted: Fields,
-    /// `wanted`, with a string for every scalar.
-    as_text: SchemaRef,
-    pub(super) selected: Option<Selected>,
+    selected: Option<Selected>,
 }
 
 impl JsonDecoder {
     pub(in crate::format) fn new(format: JsonFormat, wanted: Fields) -> Self {
-        let as_text = Arc::new(Schema::new(wanted.iter().map(as_text).collect::<Fields>()));
-        Self { format, wanted, as_text, selected: None }
+        Self { format, wanted, selected: None }
     }
 
-    pub(in crate::format) fn decode_lines(&self, block: &[u8]) -> Result<Rows, Fault> {
-        let (offsets, lines): (Vec<_>, Vec<_>) = super::lines(block).unzip();
-        self.decode(offsets, &lines, is_utf8(block))
+    pub(in crate::format) fn decode_lines(&self, block: &[u8]) -> Result<DecodedBlock, Fault> {
+        let (offsets, lines): (Vec<_>, Vec<_>) = filled_lines(block).unzip();
+        self.decode(offsets, &lines, self.may_scan() && is_utf8(block))
     }
 
     /// Decodes messages or other records, each with its offset.
     pub(crate) fn decode_records<'a>(
         &self,
         records: impl Iterator<Item = (usize, &'a [u8])>,
-    ) -> Result<Rows, Fault> {
+    ) -> Result<DecodedBlock, Fault> {
         let (offsets, lines): (Vec<_>, Vec<_>) =
             records.map(|(at, it)| (at, it.trim_ascii())).unzip();
-        self.decode(offsets, &lines, lines.iter().all(|line| is_utf8(line)))
+        self.decode(offsets, &lines, self.may_scan() && lines.iter().all(|line| is_utf8(line)))
     }
 
-    fn decode(&self, offsets: Vec<usize>, lines: &[&[u8]], is_utf8: bool) -> Result<Rows, Fault> {
-        let scanned = is_utf8.then(|| self.scan(lines)).flatten();
-        if let (None, Some(selected)) = (&scanned, &self.selected) {
-            for (&offset, line) in offsets.iter().zip(lines) {
-                selected.check(line).map_err(|error| Fault { offset, error })?;
-            }
-        }
-        let mut rows = match scanned.or_else(|| self.split_unrepaired(lines)) {
-            Some(columns) => Rows { columns, offsets, ..Rows::default() },
-            None => self.split_repaired(&offsets, lines)?,
+    fn decode(
+        &self,
+        offsets: Vec<usize>,
+        lines: &[&[u8]],
+        may_scan: bool,
+    ) -> Result<DecodedBlock, Fault> {
+        let mut rows = match may_scan.then(|| self.scan(lines)).flatten() {
+            Some(columns) => DecodedBlock { columns, offsets, ..DecodedBlock::default() },
+            None => self.read(&offsets, lines)?,
         };
         let mut converter =
             Converter::for_text(self.format.ignore_parse_errors).exact_if(self.format.is_inferred);
@@ -65,65 +68,27 @@ impl JsonDecoder {
         Ok(rows)
     }
 
-    fn scan(&self, lines: &[&[u8]]) -> Option<Vec<ArrayRef>> {
+    /// The scan knows only scalars, and cannot tell a missing member from a null.
+    fn may_scan(&self) -> bool {
         let is_flat = self.wanted.iter().all(|field| !field.data_type().is_nested());
-        let may_skip = self.selected.is_none();
-        (is_flat && !self.format.fail_on_missing_field)
-            .then(|| scan::scalars(&self.wanted, may_skip, lines))?
+        is_flat && !self.format.fail_on_missing_field
     }
 
-    fn split_unrepaired(&self, lines: &[&[u8]]) -> Option<Vec<ArrayRef>> {
-        // Arrow cannot tell a missing field from a null, and recurses to describe a deep value.
-        if self.format.fail_on_missing_field || lines.iter().any(|line| repair::is_too_deep(line)) {
-            return None;
-        }
-        self.split(lines).ok()
+    fn scan(&self, lines: &[&[u8]]) -> Option<Vec<ArrayRef>> {
+        scan::scalars(&self.wanted, self.selected.is_none(), lines)
     }
 
-    fn split_repaired(&self, offsets: &[usize], lines: &[&[u8]]) -> Result<Rows, Fault> {
-        let mut rows = Rows::default();
-        let mut repairer = Repairer::new(&self.format, &self.wanted);
+    fn read(&self, offsets: &[usize], lines: &[&[u8]]) -> Result<DecodedBlock, Fault> {
+        let (tape, rows) = Default::default();
+        let mut reader =
+            LineReader { decoder: self, tape, columns: RowBuilder::new(&self.wanted), rows };
         for (&offset, line) in offsets.iter().zip(lines) {
-            let mended = repair::without_half_pairs(line);
-            let (mut line, rest) = repair::first_value(&mended);
-            // Flink reads the first value, and passes over the rest without a word.
-            match rest {
-                [] | [b','] => {}
-                _ if self.format.ignore_parse_errors => {
-                    rows.reject(offset, "it follows the value on its line", rest);
-                }
-                _ => line = &mended,
-            }
-            match repairer.add_line(line) {
-                Ok(count) => rows.offsets.extend(std::iter::repeat_n(offset, count)),
-                // Arrow lets a stray comma pass. A line must fare the same among bad neighbours.
-                Err(_) if self.split_unrepaired(&[line]).is_some() => {
-                    repairer.add_unchanged(line);
-                    rows.offsets.push(offset);
-                }
-                Err(error) if self.format.ignore_parse_errors => rows.reject(offset, error, line),
-                Err(error) => return Err(Fault { offset, error }),
+            if reader.add_line(offset, line).is_err() {
+                reader.add_bad_line(offset, line).map_err(|error| Fault { offset, error })?;
             }
         }
-        let (repaired, nulled) = repairer.finish();
-        let columns = self.split(&repaired).map_err(|e| Fault { offset: 0, error: e.into() })?;
-        Ok(Rows { columns, nulled, ..rows })
-    }
-
-    /// Columns of text, if each line is one object of the declared shape.
-    fn split(&self, lines: &[&[u8]]) -> Result<Vec<ArrayRef>, ArrowError> {
-        let mut decoder = ReaderBuilder::new(Arc::clone(&self.as_text))
-            .with_coerce_primitive(true)
-            .with_batch_size(lines.len() + 1)
-            .build_decoder()?;
-        for (earlier, line) in lines.iter().enumerate() {
-            decoder.decode(line)?;
-            if decoder.has_partial_record() || decoder.len() != earlier + 1 {
-                return Err(ArrowError::JsonError("a line is not one object".into()));
-            }
-        }
-        let empty = || arrow::array::RecordBatch::new_empty(Arc::clone(&self.as_text));
-        Ok(decoder.flush()?.unwrap_or_else(empty).columns().to_vec())
+        let columns = reader.columns.finish().map_err(|error| Fault { offset: 0, error })?;
+        Ok(DecodedBlock { columns, ..reader.rows })
     }
 }
 
@@ -131,19 +96,68 @@ fn is_utf8(bytes: &[u8]) -> bool {
     simdutf8::basic::from_utf8(bytes).is_ok()
 }
 
-fn as_text(field: &FieldRef) -> FieldRef {
-    let text_type = match field.data_type() {
-        DataType::List(element) => DataType::List(as_text(element)),
-        DataType::Map(entries, sorted) => DataType::Map(as_text(entries), *sorted),
-        DataType::Struct(fields) => DataType::Struct(fields.iter().map(as_text).collect()),
-        _ => DataType::Utf8,
-    };
-    Arc::new(field.as_ref().clone().with_data_type(text_type))
+/// The general reader, at work on one block.
+struct LineReader<'a> {
+    decoder: &'a JsonDecoder,
+    tape: Tape,
+    columns: RowBuilder,
+    /// All that is known of the block but its columns.
+    rows: DecodedBlock,
+}
+
+impl LineReader<'_> {
+    /// Adds all the rows of a line, or none. An array gives a row for each of its objects.
+    fn add_line(&mut self, offset: usize, line: &[u8]) -> Result<()> {
+        let JsonDecoder { format, selected, .. } = self.decoder;
+        let value = self.tape.parse(line)?;
+        // The parser's leniency is only for a line that is one object of the declared shape.
+        let is_checked = value.kind() != JsonKind::Object || format.fail_on_missing_field;
+        if is_checked {
+            check_strictly(line)?;
+        }
+        if let Some(selected) = selected {
+            value.rows().try_for_each(|object| selected.check(object))?;
+        }
+        let mut state = LineState { format, has_other_shape: false, nulled: 0 };
+        let appended = value.rows().try_for_each(|object| self.columns.append(object, &mut state));
+        let syntax =
+            if state.has_other_shape && !is_checked { check_strictly(line) } else { Ok(()) };
+        if let Err(error) = syntax.and(appended.map_err(Misfit::into_error)) {
+            self.columns.truncate(self.rows.offsets.len());
+            return Err(error);
+        }
+        self.rows.offsets.extend(value.rows().map(|_| offset));
+        self.rows.nulled += state.nulled;
+        Ok(())
+    }
+
+    /// Saves what can be saved of a line that [`Self::add_line`] has refused, or says what is wrong.
+    #[cold]
+    fn add_bad_line(&mut self, offset: usize, line: &[u8]) -> Result<()> {
+        let ignores_errors = self.decoder.format.ignore_parse_errors;
+        let whole = without_half_pairs(line);
+        let (mut line, rest) = first_value(&whole);
+        // Flink reads the first value, and passes over the rest without a word.
+        match rest {
+            [] | [b','] => {}
+            _ if ignores_errors => {
+                self.rows.reject(offset, "it follows the value on its line", rest)
+            }
+            _ => line = &whole,
+        }
+        match self.add_line(offset, line) {
+            Err(error) if ignores_errors => self.rows.reject(offset, error, line),
+            added => added?,
+        }
+        Ok(())
+    }
 }
 
 #[cfg(test)]
 mod tests {
-    use arrow::datatypes::Field;
+    use std::sync::Arc;
+
+    use arrow::datatypes::{DataType, Field};
     use proptest::prelude::*;
     use proptest::sample::select;
 
@@ -207,13 +221,13 @@ mod tests {
         #![proptest_config(ProptestConfig::with_cases(300))]
 
         #[test]
-        fn what_the_scan_takes_it_reads_as_the_other_paths_do(
+        fn what_the_scan_takes_it_reads_as_the_general_reader_does(
             lines in prop::collection::vec(line(), 100)
         ) {
             let decoder = decoder();
             let mut lines: Vec<_> = lines.iter().map(|line| line.trim().as_bytes()).collect();
             lines.retain(|line| decoder.scan(&[line]).is_some());
-            let slow = decoder.split_repaired(&vec![0; lines.len()], &lines).unwrap();
+            let slow = decoder.read(&vec![0; lines.len()], &lines).unwrap();
             prop_assert_eq!(decoder.scan(&lines), Some(slow.columns));
         }
     }

@@ -2,8 +2,8 @@
 //! reads without copying them.
 //!
 //! Most lines have the same keys in the same order as the line before, so all that lies between two
-//! values is first compared with what was there last time. Whatever is unusual is left to the other
-//! paths, which also word the errors.
+//! values is first compared with what was there last time. Whatever is unusual is left to the
+//! general reader, which also words the errors.
 
 use std::sync::Arc;
 
@@ -12,11 +12,8 @@ use arrow::buffer::OffsetBuffer;
 use arrow::datatypes::Fields;
 use serde::de::IgnoredAny;
 
-use super::repair;
-
-/// Each of the eight bytes of a word is one, or has only its highest bit.
-const ONES: u64 = u64::MAX / 255;
-const HIGHS: u64 = ONES << 7;
+use super::strict::is_too_deep;
+use super::token::{number, plain_string};
 
 /// A column of text for each of `wanted`, if each line is an object in which those are scalars. The
 /// lines are UTF-8, and have other members only if it `may_skip` them.
@@ -123,7 +120,7 @@ fn object<'a>(
             b'0'..=b'9' | b'-' => {
                 number(rest).inspect(|length| _ = give(Some(&rest[..*length])))?
             }
-            b'{' | b'[' if member.column.is_none() && !repair::is_too_deep(line) => {
+            b'{' | b'[' if member.column.is_none() && !is_too_deep(line) => {
                 next_value::<IgnoredAny>(rest)?.1
             }
             _ => {
@@ -156,49 +153,6 @@ fn opening<'a>(all: &'a [u8], first: u8, wanted: &Fields) -> Option<Member<'a>> 
     };
     let column = wanted.iter().position(|field| *field.name() == key);
     Some(Member { opening, head: word(|byte| byte), mask: word(|_| u8::MAX), column })
-}
-
-/// The length of the number that `rest` begins with. What it means is for the converter to judge.
-#[inline(always)]
-fn number(rest: &[u8]) -> Option<usize> {
-    let mut length = 0;
-    loop {
-        if let Some(bytes) = rest[length..].first_chunk() {
-            let values = u64::from_le_bytes(*bytes) ^ (ONES * u64::from(b'0'));
-            let non_digits = (values.wrapping_add(ONES * (128 - 10)) | values) & HIGHS;
-            length += non_digits.trailing_zeros() as usize / 8;
-        }
-        if !matches!(rest.get(length)?, b'0'..=b'9' | b'.' | b'-' | b'+' | b'e' | b'E') {
-            return Some(length);
-        }
-        length += 1;
-    }
-}
-
-/// The length of the text before the closing quote, if it has no escape.
-#[inline(always)]
-fn plain_string(body: &[u8]) -> Option<usize> {
-    const SHORT_BYTES: usize = 32;
-
-    let mut length = 0;
-    while length < SHORT_BYTES
-        && let Some(bytes) = body[length..].first_chunk()
-    {
-        let equal = |byte: u8| {
-            let differences = u64::from_le_bytes(*bytes) ^ (ONES * u64::from(byte));
-            differences.wrapping_sub(ONES) & !differences & HIGHS
-        };
-        let found = equal(b'"') | equal(b'\\');
-        length += found.trailing_zeros() as usize / 8;
-        if found != 0 {
-            return (body[length] == b'"').then_some(length);
-        }
-    }
-    length += match &body[length..] {
-        few if few.len() < 8 => few.iter().position(|byte| matches!(byte, b'"' | b'\\'))?,
-        rest => memchr::memchr2(b'"', b'\\', rest)?,
-    };
-    (body[length] == b'"').then_some(length)
 }
 
 /// The value that `rest` begins with, and its length.

@@ -4,9 +4,8 @@
 //! would show them without those members, so it stops instead.
 
 use arrow::datatypes::{DataType, Fields};
-use serde_json::value::RawValue;
 
-use super::repair;
+use super::tape::{JsonKind, JsonValue};
 use crate::error::{Error, Result};
 use crate::format::excerpt;
 use crate::format::parse::INFERRED_HELP;
@@ -17,7 +16,7 @@ pub(super) struct Selected {
     is_all: bool,
     /// Columns, or fields within them.
     names: Vec<String>,
-    /// All of the table's, with those of its folders, which a file may repeat.
+    /// All the table's columns, with those of its folders, which a file may repeat.
     columns: Fields,
 }
 
@@ -46,43 +45,46 @@ impl Selected {
         }
     }
 
-    /// A line that is no JSON is for others to report.
-    pub(super) fn check(&self, line: &[u8]) -> Result<()> {
-        let line = repair::without_half_pairs(line);
-        let objects = repair::objects(repair::first_value(&line).0).unwrap_or_default();
-        let mut members = objects.into_iter().flat_map(repair::members);
-        members.try_for_each(|(key, it)| self.member(&key, it, &self.columns, self.is_all))
+    /// Refuses a row that has a member which the query would show, and its type lacks.
+    pub(super) fn check(&self, row: JsonValue) -> Result<()> {
+        self.check_object(row, &self.columns, self.is_all)
     }
 
-    fn member(&self, key: &str, value: &str, fields: &Fields, is_whole: bool) -> Result<()> {
-        match fields.find(key) {
-            Some((_, field)) => self.value(value, field.data_type(), is_whole || self.has(key)),
-            None if !is_whole || value == "null" => Ok(()),
-            None => {
-                let key = excerpt(key.as_bytes());
-                Err(Error::data(format!("the key {key} is new, and the result would lack it"))
-                    .with_help(INFERRED_HELP))
+    fn check_object(&self, object: JsonValue, fields: &Fields, is_whole: bool) -> Result<()> {
+        object.members().try_for_each(|(key, value)| {
+            let key = key.text();
+            match fields.find(&key) {
+                Some((_, field)) => {
+                    self.check_value(value, field.data_type(), is_whole || self.has(&key))
+                }
+                None if !is_whole || value.kind() == JsonKind::Null => Ok(()),
+                None => {
+                    let key = excerpt(key.as_bytes());
+                    Err(Error::data(format!("the key {key} is new, and the result would lack it"))
+                        .with_help(INFERRED_HELP))
+                }
             }
-        }
+        })
     }
 
-    fn value(&self, value: &str, of: &DataType, is_whole: bool) -> Result<()> {
-        match (of, element_of(of)) {
-            (DataType::Struct(fields), _) => repair::members(value)
-                .try_for_each(|(key, it)| self.member(&key, it, fields, is_whole)),
-            (DataType::Map(..), Some(element)) if element.is_nested() => {
-                repair::members(value).try_for_each(|(_, it)| self.value(it, element, is_whole))
+    /// A value of another shape than its type is for the reader to report.
+    fn check_value(&self, value: JsonValue, of: &DataType, is_whole: bool) -> Result<()> {
+        match (value.kind(), of, element_of(of)) {
+            (JsonKind::Object, DataType::Struct(fields), _) => {
+                self.check_object(value, fields, is_whole)
             }
-            (_, Some(element)) if element.is_nested() => {
-                let items = serde_json::from_str::<Vec<&RawValue>>(value).unwrap_or_default();
-                items.iter().try_for_each(|it| self.value(it.get(), element, is_whole))
+            (JsonKind::Object, DataType::Map(..), Some(element)) => {
+                value.members().try_for_each(|(_, it)| self.check_value(it, element, is_whole))
+            }
+            (JsonKind::Array, DataType::List(_), Some(element)) => {
+                value.elements().try_for_each(|it| self.check_value(it, element, is_whole))
             }
             _ => Ok(()),
         }
     }
 }
 
-/// That of a list's elements, or of a map's values.
+/// The type of a list's elements, or of a map's values.
 fn element_of(of: &DataType) -> Option<&DataType> {
     match of {
         DataType::List(element) => Some(element.data_type()),

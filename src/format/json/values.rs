@@ -4,6 +4,8 @@ use std::ops::Range;
 
 use serde::de::IgnoredAny;
 
+use crate::format::filled_lines;
+
 /// How many lines that are no whole values are examined, before a text is taken to be JSON lines.
 const MAX_ODD_LINES: usize = 100;
 
@@ -30,7 +32,7 @@ impl ValueSplitter {
                 Err(error) => is_first && error.is_eof() && !is_whole,
             }
         };
-        let mut lines = super::lines(head).peekable();
+        let mut lines = filled_lines(head).peekable();
         // The first line is examined whatever its last character, since a block may end anywhere.
         let suspects = lines.next().into_iter().chain(lines.filter(is_odd));
         suspects.take(MAX_ODD_LINES).any(goes_on).then(Self::default)

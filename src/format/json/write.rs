@@ -8,7 +8,7 @@ use arrow::array::{ArrayRef, BinaryArray, RecordBatch, StringArray, StructArray}
 use arrow::datatypes::DataType;
 use regex::{Captures, Regex};
 
-use super::JsonFormat;
+use super::options::JsonFormat;
 use crate::error::Result;
 use crate::format::text::{self, Notation, Role, Style};
 

@@ -10,7 +10,7 @@ use std::time::{Instant, SystemTime};
 use bytes::Bytes;
 use futures::{StreamExt, stream};
 use uuid::Uuid;
-use windrow_udtf::{Extent, Recovery, StepSet};
+use windrow_udtf::{CheckpointKind, Recovery, StepSet};
 
 use super::file::{self, Checkpoint, Header, HeldRows, Manifest, unresumable};
 use super::journal;
@@ -32,7 +32,7 @@ pub(in crate::job) struct Chain {
     store: Store,
     _lock: Lock,
     run: String,
-    /// Zero if there is none.
+    /// The id of the newest checkpoint, or zero if there is none.
     last: u64,
     base: u64,
     base_bytes: usize,
@@ -55,7 +55,7 @@ impl Chain {
         Ok(Self { store, _lock, run, last, base: 0, base_bytes: 0, changed_bytes: 0 })
     }
 
-    /// `None` if the job has no checkpoint.
+    /// Reads the newest whole state and the changes after it. `None` if the job has no checkpoint.
     pub(in crate::job) async fn restore(
         &mut self,
         steps: &mut StepSet,
@@ -114,9 +114,9 @@ impl Chain {
     }
 
     /// The whole state is due once the changes outweigh it, so it at most doubles what is written.
-    pub(in crate::job) fn next_extent(&self) -> Extent {
+    pub(in crate::job) fn next_kind(&self) -> CheckpointKind {
         let is_due = self.changed_bytes > self.base_bytes || self.last - self.base >= MAX_LENGTH;
-        if is_due { Extent::Whole } else { Extent::Changes }
+        if is_due { CheckpointKind::Full } else { CheckpointKind::Incremental }
     }
 
     /// Counts stored bytes that have become useless as changes, so that a state that has shrunk is
@@ -129,12 +129,12 @@ impl Chain {
     pub(in crate::job) async fn append(
         &mut self,
         manifest: &Manifest,
-        extent: Extent,
+        checkpoint_kind: CheckpointKind,
         commits: &[Option<PendingCommit>],
         mut parts: impl Iterator<Item = datafusion::common::Result<Vec<u8>>>,
     ) -> Result<usize> {
         let id = self.next_id();
-        let base = if extent == Extent::Whole { id } else { self.base };
+        let base = if checkpoint_kind == CheckpointKind::Full { id } else { self.base };
         let mut header = Header { base, run: self.run.clone(), parts: 0, job: manifest.clone() };
         let (mut state, mut size_bytes) = (parts.next().transpose()?.unwrap_or_default(), 0);
         for next in parts {
@@ -161,7 +161,7 @@ impl Chain {
             return Err(self.taken_over());
         }
         (self.last, self.base) = (id, base);
-        if extent == Extent::Changes {
+        if checkpoint_kind == CheckpointKind::Incremental {
             self.changed_bytes += size_bytes;
             return Ok(size_bytes);
         }
@@ -196,8 +196,9 @@ impl Chain {
         self.store.remove(names).await
     }
 
-    /// The last checkpoint is whole and goes after the rows and before its parts, so a crash leaves
-    /// one that restores, or none.
+    /// Removes all the files of a job that has ended. The last checkpoint is whole, and is removed
+    /// after the held rows and before its parts. So a crash leaves a checkpoint that restores, or
+    /// none.
     pub(in crate::job) async fn remove_all(self, manifest: &Manifest) -> Result<()> {
         self.remove_unused(manifest).await?;
         let mut parts = self.store.list().await?;
@@ -207,8 +208,8 @@ impl Chain {
         self.store.remove_folder().await
     }
 
-    /// Removes the checkpoints of a job that has committed nothing. The newest goes first, so a crash
-    /// leaves an earlier one that restores, or none.
+    /// Removes the checkpoints of a job that has committed nothing. The newest goes first, so a
+    /// crash leaves an earlier one that restores, or none.
     pub(in crate::job) async fn discard(self) -> Result<()> {
         for id in (self.base..=self.last).rev() {
             self.store.remove(vec![name(id)]).await?;
@@ -226,8 +227,8 @@ impl Chain {
 }
 
 impl Restored {
-    /// Puts `steps` where the checkpoint left them, or says why they do not fit it. Gives its
-    /// manifest, and a pending commit for each table.
+    /// Puts `steps` where the checkpoint left them, or says why they are not compatible with it.
+    /// Gives its manifest, and a pending commit for each table.
     pub(in crate::job) async fn resume(
         self,
         steps: &mut StepSet,
@@ -280,8 +281,10 @@ impl Latest {
     }
 
     /// Fails, with the difference, if its state is not that of `steps`.
-    pub(in crate::job) fn check_fit(&self, steps: &StepSet) -> Result<()> {
-        steps.check_fit(&self.first_part).map_err(|error| unresumable(error.into(), &self.place))
+    pub(in crate::job) fn check_compatible(&self, steps: &StepSet) -> Result<()> {
+        steps
+            .check_compatible(&self.first_part)
+            .map_err(|error| unresumable(error.into(), &self.place))
     }
 }
 

@@ -1,12 +1,12 @@
 //! One checkpoint as bytes.
 //!
 //! ```text
-//! windrow checkpoint 1⏎      the version of the format
+//! windrow checkpoint 1⏎      the version of this envelope
 //! {"base":41,…}⏎             the header, in JSON
 //! …                          the sinks' pending commits and the state's last part, in postcard
 //! ```
 //!
-//! The store seals it with a checksum.
+//! The state inside has a version of its own. The store appends a checksum.
 
 use serde::{Deserialize, Serialize};
 use serde_bytes::{ByteBuf, Bytes};
@@ -25,7 +25,7 @@ const VERSION: &str = "1";
 /// default.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(in crate::job) struct Manifest {
-    /// Under which the job commits, in all its runs.
+    /// The commit user, under which the job commits in all its runs.
     pub(in crate::job) user: String,
     pub(in crate::job) is_bounded: bool,
     pub(in crate::job) phase: Phase,
@@ -99,7 +99,7 @@ impl Manifest {
     }
 
     /// Fails if rows would be lost because the job now keeps its dropped rows in `table`.
-    pub(in crate::job) fn check_debts(&self, table: Option<&str>) -> Result<()> {
+    pub(in crate::job) fn check_dropped_rows_table(&self, table: Option<&str>) -> Result<()> {
         match &self.owes_dropped_rows_to {
             Some(owed) if Some(owed.as_str()) != table => Err(Error::script(format!(
                 "the checkpoint has dropped rows that `{owed}` may not have yet"
@@ -148,7 +148,7 @@ pub(super) struct Header {
 
 pub(super) struct Checkpoint {
     pub(super) header: Header,
-    /// One for each table.
+    /// The pending commit of each target.
     pub(super) commits: Vec<Option<PendingCommit>>,
     pub(super) state: Vec<u8>,
 }
@@ -162,7 +162,7 @@ pub(super) fn encode(
     let commits = commits.iter().map(|commit| commit.as_ref().map(|commit| Bytes::new(&commit.0)));
     let body = (commits.collect::<Vec<_>>(), Bytes::new(state));
     let head = format!("{MAGIC}{VERSION}\n{header}\n").into_bytes();
-    postcard::to_extend(&body, head).map_err(Error::internal)
+    postcard::to_io(&body, head).map_err(Error::internal)
 }
 
 pub(super) fn decode(bytes: &[u8]) -> Result<Checkpoint> {

@@ -48,7 +48,7 @@ impl Store {
         Ok(lock)
     }
 
-    /// Fails if to look at it would take a connection.
+    /// Fails if the folder is not on the local disk. A dry run makes no connection.
     pub(in crate::job) fn check_is_local(&self) -> Result<()> {
         match self.folder.local_path() {
             Some(_) => Ok(()),
@@ -74,7 +74,7 @@ impl Store {
         if is_whole { Ok(bytes) } else { Err(damaged("does not match its checksum")) }
     }
 
-    /// False if the name is taken by other content.
+    /// Creates a file with a checksum at its end. False if the name is taken by other content.
     pub(in crate::job) async fn create_sealed(
         &self,
         name: &str,

@@ -36,7 +36,7 @@ pub(super) struct Plan {
     pub(super) fault: Fault,
 }
 
-/// What happens in one life of a job.
+/// What happens in one run of a job.
 #[derive(Debug, Default)]
 pub(super) struct Fate {
     pub(super) plan: Option<Plan>,

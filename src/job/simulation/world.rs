@@ -1,4 +1,4 @@
-//! The files of a simulated job, and its lives among them.
+//! The files of a simulated job, and its runs over them.
 
 use std::fmt::Write;
 use std::fs::{self, File};
@@ -140,7 +140,7 @@ impl World {
         }
     }
 
-    /// Those of all the tables that the job writes.
+    /// The rows of all the tables that the job writes, as CSV.
     pub(super) fn rows(&self) -> String {
         let tables = ["appended", "keyed", "files"].into_iter();
         let queries = tables
@@ -215,7 +215,7 @@ fn subject_to(mut insert: Insert, fate: &Arc<Fate>) -> Insert {
     insert
 }
 
-/// On a runtime of its own, whose tasks have all ended when this returns.
+/// Runs `work` on a runtime of its own, whose tasks have all ended when this returns.
 fn block_on<T>(work: impl Future<Output = T>) -> T {
     Builder::new_current_thread().enable_all().build().unwrap().block_on(Box::pin(work))
 }

@@ -4,7 +4,8 @@ use std::ops;
 
 use rust_decimal::Decimal;
 
-use super::{Over, Sql, quoted};
+use super::text::{Sql, quoted};
+use super::window::Over;
 
 /// A value for each row or group. `+`, `-`, `*`, `/` and `!` combine them.
 #[derive(Debug, Clone)]

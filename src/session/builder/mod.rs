@@ -4,19 +4,16 @@
 //! set of rules. A mistake in building shows when the query is planned.
 
 mod expr;
+pub(super) mod text;
 mod window;
 
-use std::time::Duration;
-
 pub use self::expr::{Expr, Literal, call, col, count_rows, lit};
+use self::text::{Sql, quoted};
 pub use self::window::{Over, Window};
 use super::{Outcome, Script, Session};
 use crate::error::{Error, Result};
 use crate::job::{Insert, Rows};
 use crate::sql;
-
-/// SQL, or why there is none.
-type Sql = Result<String>;
 
 /// A table, and what is done to its rows.
 #[derive(Debug, Clone)]
@@ -116,15 +113,4 @@ fn table_name(name: &str) -> Sql {
     let name =
         sql::parse_table_name(name).map_err(|it| it.context(format!("the table {name:?}")))?;
     Ok(Vec::from_iter(name.parts().map(|part| quoted(&part.text))).join("."))
-}
-
-pub(super) fn quoted(name: &str) -> String {
-    format!("`{}`", name.replace('`', "``"))
-}
-
-pub(super) fn interval(length: Duration) -> Sql {
-    if !length.subsec_nanos().is_multiple_of(1_000_000) {
-        return Err(Error::script(format!("{length:?} is no whole number of milliseconds")));
-    }
-    Ok(format!("INTERVAL '{}.{:03}' SECOND", length.as_secs(), length.subsec_millis()))
 }

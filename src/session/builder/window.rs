@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Sql, interval, quoted};
+use super::text::{Sql, interval, quoted};
 use crate::error::Error;
 
 /// A TUMBLE, HOP, CUMULATE or SESSION, with the keys that it groups by.

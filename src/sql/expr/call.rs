@@ -9,7 +9,7 @@ use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{Cast, Expr, ScalarUDF, Volatility};
 
 use super::kernel::Kernel;
-use super::rows::{Cell, Row, Rows};
+use super::rows::{ArgumentRows, Cell, Row};
 use super::site::Site;
 use crate::error::{Error, Result};
 use crate::types::{SqlType, type_name};
@@ -232,7 +232,7 @@ impl<'a> Call<'a> {
     pub(super) fn kernel(
         self,
         of: DataType,
-        run: impl Fn(&Rows) -> Result<ArrayRef> + Send + Sync + 'static,
+        run: impl Fn(&ArgumentRows) -> Result<ArrayRef> + Send + Sync + 'static,
     ) -> Result<Typed> {
         self.bind(of, Volatility::Immutable, run)
     }
@@ -241,7 +241,7 @@ impl<'a> Call<'a> {
     pub(super) fn volatile(
         self,
         of: DataType,
-        run: impl Fn(&Rows) -> Result<ArrayRef> + Send + Sync + 'static,
+        run: impl Fn(&ArgumentRows) -> Result<ArrayRef> + Send + Sync + 'static,
     ) -> Result<Typed> {
         self.bind(of, Volatility::Volatile, run)
     }
@@ -250,7 +250,7 @@ impl<'a> Call<'a> {
         self,
         of: DataType,
         volatility: Volatility,
-        run: impl Fn(&Rows) -> Result<ArrayRef> + Send + Sync + 'static,
+        run: impl Fn(&ArgumentRows) -> Result<ArrayRef> + Send + Sync + 'static,
     ) -> Result<Typed> {
         let kernel = Kernel::new(self.name, of.clone(), volatility, self.site.clone(), run);
         self.stock(Arc::new(kernel.into()), of)

@@ -10,7 +10,7 @@ use super::call::{Call, Param, Typed, sql_name};
 use super::common_type::{common_type, unify};
 use super::decimal::{MAX_PRECISION, Shape};
 use super::interval;
-use super::planner::typed;
+use super::resolve::typed;
 use super::rows::Cell;
 use super::site::Site;
 use super::size;

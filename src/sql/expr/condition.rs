@@ -6,9 +6,9 @@ use datafusion::sql::sqlparser::ast::{
     BinaryOperator, Expr, JoinConstraint, JoinOperator, TableWithJoins, UnaryOperator, Value,
 };
 
-use super::planner::call;
+use super::carrier::call;
 use super::site::Site;
-use super::syntax::string;
+use crate::sql::syntax::forms::string;
 
 /// `expr` has been rewritten. `taker` names the clause or operator.
 pub(super) fn check_condition(taker: &str, expr: &mut Expr) {

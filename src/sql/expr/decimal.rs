@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, ArrowNativeTypeOp};
 use arrow::datatypes::{DataType, Decimal128Type};
 
-use super::rows::{Cell, Row, Rows};
+use super::rows::{ArgumentRows, Cell, Row};
 use crate::error::{Error, Result};
 use crate::types::type_name;
 
@@ -61,7 +61,7 @@ impl Shape {
     /// A column of this shape. A row that gives `None`, or too many digits, is an error.
     pub(super) fn collect(
         self,
-        rows: &Rows,
+        rows: &ArgumentRows,
         each: impl Fn(Row) -> Cell<Option<i128>>,
     ) -> Result<ArrayRef> {
         let limit = self.limit();

@@ -11,12 +11,12 @@ use datafusion::logical_expr::{
     ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDFImpl, Signature, Volatility,
 };
 
-use super::rows::Rows;
+use super::rows::ArgumentRows;
 use super::site::Site;
 use super::time::Zone;
 use crate::error::Result;
 
-type Run = dyn Fn(&Rows) -> Result<ArrayRef> + Send + Sync;
+type Run = dyn Fn(&ArgumentRows) -> Result<ArrayRef> + Send + Sync;
 
 pub(super) struct Kernel {
     name: String,
@@ -32,7 +32,7 @@ impl Kernel {
         returns: DataType,
         volatility: Volatility,
         site: Site,
-        run: impl Fn(&Rows) -> Result<ArrayRef> + Send + Sync + 'static,
+        run: impl Fn(&ArgumentRows) -> Result<ArrayRef> + Send + Sync + 'static,
     ) -> Self {
         let signature = Signature::user_defined(volatility);
         Self { name: name.to_owned(), returns, signature, site, run: Box::new(run) }
@@ -55,7 +55,7 @@ impl Kernel {
     /// The value for one row of literals, in UTC.
     pub(super) fn evaluate(&self, args: &[&ScalarValue]) -> Result<ScalarValue> {
         let arrays = args.iter().map(|arg| arg.to_array()).collect::<Result<Vec<_>, _>>()?;
-        Ok(ScalarValue::try_from_array(&(self.run)(&Rows::new(&arrays, 1, Zone::UTC))?, 0)?)
+        Ok(ScalarValue::try_from_array(&(self.run)(&ArgumentRows::new(&arrays, 1, Zone::UTC))?, 0)?)
     }
 }
 
@@ -87,7 +87,7 @@ impl ScalarUDFImpl for Kernel {
         let arrays = arrays.collect::<Result<Vec<_>, _>>()?;
         let zone = call.config_options.execution.time_zone.as_deref();
         let zone = zone.map_or(Ok(Zone::UTC), Zone::parse)?;
-        let rows = Rows::new(&arrays, if is_constant { 1 } else { call.number_rows }, zone);
+        let rows = ArgumentRows::new(&arrays, if is_constant { 1 } else { call.number_rows }, zone);
         let result = (self.run)(&rows).map_err(|error| self.site.blame(error))?;
         Ok(match is_constant {
             true => ColumnarValue::Scalar(ScalarValue::try_from_array(&result, 0)?),

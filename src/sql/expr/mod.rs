@@ -17,6 +17,7 @@
 mod arithmetic;
 mod assignment;
 mod call;
+mod carrier;
 mod cast;
 mod common_type;
 mod compare;
@@ -28,11 +29,11 @@ mod kernel;
 mod literal;
 mod planner;
 mod relation;
+mod resolve;
 mod rewrite;
 mod rows;
 mod site;
 mod size;
-mod syntax;
 #[cfg(test)]
 mod tests;
 mod time;
@@ -48,8 +49,6 @@ pub(super) use self::compare::join_keys;
 pub(crate) use self::function::{Body, Functions, UserFunction};
 pub(crate) use self::relation::{finish, intervals_as_text};
 pub(crate) use self::rewrite::rewrite;
-pub(super) use self::syntax::function as function_call;
-pub(crate) use self::syntax::{binding, infix_precedence, parse_infix, parse_prefix};
 pub(super) use self::using::merging;
 use crate::error::Result;
 
@@ -58,7 +57,7 @@ pub(crate) fn register(ctx: &SessionContext, functions: &Functions) -> Result<()
     let state = ctx.state_ref();
     let mut state = state.write();
     state.config_mut().options_mut().sql_parser.default_null_ordering = "nulls_min".to_owned();
-    state.register_udf(Arc::new(planner::arguments_function()))?;
+    state.register_udf(Arc::new(carrier::arguments_function()))?;
     state.register_expr_planner(Arc::new(planner::CallPlanner(functions.clone())))?;
     state.register_relation_planner(Arc::new(relation::SetPlanner))?;
     state.register_relation_planner(Arc::new(using::UsingPlanner))?;

@@ -18,7 +18,7 @@ use datafusion::sql::sqlparser::tokenizer;
 use super::call::Typed;
 use super::common_type::{common_type, unify};
 use super::interval;
-use super::planner::typed;
+use super::resolve::typed;
 use super::site::Site;
 use super::size;
 use crate::error::{Error, Result};

@@ -14,19 +14,20 @@ use datafusion::sql::sqlparser::ast::{
     WindowType,
 };
 
+use super::carrier::call;
 use super::condition::{check_condition, check_joins, check_operands};
 use super::function::{Functions, Kind};
-use super::planner::call;
 use super::site::Site;
-use super::syntax::{self, string};
 use super::{literal, relation};
 use crate::error::{Error, Result};
-use crate::sql::parse::parse_type_text;
+use crate::sql::syntax::forms::{self, string};
+use crate::sql::syntax::parse_type_text;
+use crate::sql::syntax::visit::visit_mut;
 
 /// Gives every expression in `node` Flink's meaning. A tree is rewritten once.
 pub(crate) fn rewrite(node: &mut impl VisitMut, functions: &Functions) -> Result<()> {
     let mut rewriter = Rewriter { functions: functions.clone(), ..Rewriter::default() };
-    let last = node.visit(&mut rewriter).break_value();
+    let last = visit_mut(node, &mut rewriter).err();
     Error::first_of(rewriter.errors.into_iter().chain(last))
 }
 
@@ -159,7 +160,7 @@ fn read_literal(expr: &mut Expr) -> Result<()> {
     match expr {
         Expr::Interval(interval) => match (&interval.leading_field, &interval.last_field) {
             (Some(unit), None) if literal::signed_text(&interval.value).is_none() => {
-                *expr = syntax::times_unit((*interval.value).clone(), unit.clone());
+                *expr = forms::times_unit((*interval.value).clone(), unit.clone());
             }
             _ => *interval = literal::normal_interval(interval)?,
         },
@@ -293,7 +294,7 @@ fn operator(op: &BinaryOperator) -> Result<&'static str> {
         BinaryOperator::LtEq => "<=",
         BinaryOperator::Gt => ">",
         BinaryOperator::GtEq => ">=",
-        BinaryOperator::Custom(name) if name == syntax::IS_JSON => "is_json",
+        BinaryOperator::Custom(name) if name == forms::IS_JSON => "is_json",
         _ => return Err(Error::unsupported(format!("the operator {op} is not supported"))),
     })
 }
@@ -352,7 +353,7 @@ fn function_call(mut function: Function, site: &Site, functions: &Functions) -> 
     let name = name_of(&function);
     let name_site = Site::new(&name, function.name.span());
     let (called, kind) = functions.kind_of(&name).map_err(|error| name_site.locate(error))?;
-    syntax::pass_null_rule(&called, &mut function);
+    forms::pass_null_rule(&called, &mut function);
     let (distinct, has_clauses) = match &function.args {
         FunctionArguments::List(list) => {
             (list.duplicate_treatment.is_some(), !list.clauses.is_empty())

@@ -123,13 +123,13 @@ impl Datum for Argument<'_> {
     }
 }
 
-pub(super) struct Rows<'a> {
+pub(super) struct ArgumentRows<'a> {
     args: Vec<Argument<'a>>,
     len: usize,
     pub(super) zone: Zone,
 }
 
-impl<'a> Rows<'a> {
+impl<'a> ArgumentRows<'a> {
     /// Each array has `len` values, or one that stands for all.
     pub(super) fn new(arrays: &'a [ArrayRef], len: usize, zone: Zone) -> Self {
         Self { args: arrays.iter().map(|array| Argument::new(array, len)).collect(), len, zone }
@@ -268,7 +268,7 @@ impl<'a> Row<'a> {
         self.args.len()
     }
 
-    /// Where this row's value is in [`Rows::array`].
+    /// Where this row's value is in [`ArgumentRows::array`].
     #[inline]
     pub(super) fn index(self, arg: usize) -> Cell<usize> {
         let arg = &self.args[arg];

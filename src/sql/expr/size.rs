@@ -1,41 +1,19 @@
-//! The limit on the terms of an expression.
+//! Counting the terms of planned expressions against their limit.
 //!
 //! BETWEEN, NULLIF and the like repeat an operand, and the optimizer writes the columns of a
 //! subquery out in each condition on them. So a short text can double at each level of nesting.
 
 use std::collections::HashMap;
-use std::ops::ControlFlow;
 
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::{Expr, LogicalPlan};
-use datafusion::sql::sqlparser::ast;
 
-use crate::error::{Error, Result};
-
-const MAX_TERMS: usize = 100_000;
-
-fn check_terms(terms: usize) -> Result<()> {
-    if terms <= MAX_TERMS {
-        return Ok(());
-    }
-    Err(Error::script(format!(
-        "an expression has more than {MAX_TERMS} terms, once all that it repeats is written out"
-    )))
-}
+use crate::error::Result;
+use crate::sql::syntax::check_terms;
 
 /// Checks that there is room for so many copies of `expr`.
 pub(super) fn check_copies(expr: &Expr, copies: usize) -> Result<()> {
     check_terms(terms(expr, &Columns::new())?.saturating_mul(copies))
-}
-
-/// As [`check_copies`], while parsing.
-pub(super) fn check_parsed_copies(expr: &ast::Expr, copies: usize) -> Result<()> {
-    let mut terms = 0_usize;
-    let _ = ast::visit_expressions(expr, |_| {
-        terms += 1;
-        ControlFlow::<()>::Continue(())
-    });
-    check_terms(terms.saturating_mul(copies))
 }
 
 /// The terms that each name stands for. Of several columns with one name, the largest counts.

@@ -218,6 +218,15 @@ async fn mistakes_are_refused_at_their_place() {
 }
 
 #[tokio::test]
+async fn a_descriptor_outside_a_window_is_no_function() {
+    let sql = "SELECT DESCRIPTOR(ts) FROM t";
+    let error = plan(sql).await.unwrap_err();
+    assert_eq!(error.to_string(), "there is no function DESCRIPTOR here");
+    assert_eq!(underlined(sql, &error), "DESCRIPTOR");
+    assert!(error.help().is_empty());
+}
+
+#[tokio::test]
 async fn comparisons_with_literals_leave_the_column_bare() {
     for (condition, planned) in [
         ("big > 5", "t.big > Int64(5)"),

@@ -19,7 +19,7 @@ use datafusion::sql::sqlparser::tokenizer;
 
 use super::common_type::unify;
 use super::compare::join_keys;
-use super::planner::{MERGED, is_merged, typed};
+use super::resolve::{MERGED, is_merged, typed};
 use super::site::Site;
 use crate::error::Error;
 

@@ -2,14 +2,15 @@
 
 use datafusion::sql::sqlparser::tokenizer::Token;
 
-use super::cursor::Cursor;
 use super::table::element;
 use crate::error::{Error, Result};
 use crate::options::Options;
-use crate::sql::statement::{Alter, Change, CreateTable, TableName};
+use crate::sql::expr::Functions;
+use crate::sql::statement::{Alter, Change, CreateTable};
+use crate::sql::syntax::{Cursor, TableName};
 
 /// Parses what follows `ALTER`.
-pub(super) fn alter_table(cursor: &mut Cursor) -> Result<Change> {
+pub(super) fn alter_table(cursor: &mut Cursor, functions: &Functions) -> Result<Change> {
     cursor.expect("TABLE")?;
     let if_exists = cursor.eat("IF EXISTS");
     let name = cursor.table_name()?;
@@ -18,7 +19,7 @@ pub(super) fn alter_table(cursor: &mut Cursor) -> Result<Change> {
         refused.map_err(|error| error.with_help("ALTER TABLE takes ADD, SET and RESET"))?;
     }
     let alter = if cursor.eat("ADD") {
-        add(cursor, &name)?
+        add(cursor, functions, &name)?
     } else if cursor.eat("SET") {
         let mut options = Options::default();
         cursor.eat("TBLPROPERTIES");
@@ -32,11 +33,11 @@ pub(super) fn alter_table(cursor: &mut Cursor) -> Result<Change> {
     Ok(Change::AlterTable { name, if_exists, alter: Box::new(alter) })
 }
 
-fn add(cursor: &mut Cursor, name: &TableName) -> Result<Alter> {
+fn add(cursor: &mut Cursor, functions: &Functions, name: &TableName) -> Result<Alter> {
     let _ = cursor.eat("COLUMN") || cursor.eat("COLUMNS");
     let mut added = CreateTable::named(name.clone());
     let mut one = |cursor: &mut Cursor| {
-        element(cursor, &mut added)?;
+        element(cursor, functions, &mut added)?;
         ["FIRST", "AFTER"].iter().try_for_each(|word| {
             let refused = cursor.refuse(word, format_args!("ALTER TABLE … ADD … {word}"));
             refused.map_err(|error| error.with_help("a new column comes last"))

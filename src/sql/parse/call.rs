@@ -2,9 +2,9 @@
 
 use datafusion::sql::sqlparser::tokenizer::Token;
 
-use super::cursor::Cursor;
 use crate::error::Result;
-use crate::sql::statement::{Call, Name};
+use crate::sql::statement::Call;
+use crate::sql::syntax::{Cursor, Name};
 
 pub(super) fn call(cursor: &mut Cursor) -> Result<Call> {
     let procedure = cursor.table_name()?;

@@ -2,9 +2,9 @@
 
 use datafusion::sql::sqlparser::tokenizer::Token;
 
-use super::cursor::Cursor;
 use crate::error::{Error, Result};
 use crate::sql::statement::{Like, Merge, TablePart};
+use crate::sql::syntax::Cursor;
 
 const MERGES: [(&str, Merge); 3] = [
     ("INCLUDING", Merge::Including),

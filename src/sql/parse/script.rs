@@ -6,13 +6,15 @@ use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::cursor::Cursor;
+use super::command::{object, statement};
+use super::context::StatementContext;
 use super::set::OpenSet;
-use super::{Text, depth, object, statement};
 use crate::error::{Error, Result};
-use crate::sql::dialect::FlinkDialect;
+use crate::sql::expr::Functions;
 use crate::sql::inserts::script_inserts;
-use crate::sql::{Command, Functions, Query, Statement, TableName, Work};
+use crate::sql::query::Query;
+use crate::sql::statement::{Command, Statement, Work};
+use crate::sql::syntax::{Cursor, FlinkDialect, Hints, TableName, Text, check_depth};
 
 pub(crate) struct Parsed {
     pub(crate) statements: Vec<Result<Statement, Unparsed>>,
@@ -52,13 +54,11 @@ pub(crate) fn parse_script(script: &str, functions: &Functions) -> Parsed {
     let (mut statements, mut open) = (Vec::new(), None::<OpenSet>);
     let pieces = tokens.split_inclusive(|token| token.token == Token::SemiColon);
     for tokens in pieces.filter(|tokens| !tokens.iter().all(is_blank)) {
-        let dialect = FlinkDialect::new(tokens.len());
-        let cursor = || Cursor::new(&dialect, &text, tokens, functions.clone());
-        match depth::check(tokens).and_then(|()| piece(cursor()?, &mut open)) {
+        match piece(&text, tokens, functions, &mut open) {
             Ok(statement) => statements.extend(statement.map(Ok)),
             Err(error) => {
                 open.iter_mut().for_each(|set| set.is_flawed = true);
-                let defines = cursor().ok().and_then(defined_name).map(Box::new);
+                let defines = defined_name(&text, tokens).map(Box::new);
                 statements.push(Err(Unparsed { error, defines }));
             }
         }
@@ -93,8 +93,17 @@ impl<'a> Deserialize<'a> for Query {
     }
 }
 
-/// What lies between two semicolons: a statement, or a part of the set that is `open`.
-fn piece(mut cursor: Cursor, open: &mut Option<OpenSet>) -> Result<Option<Statement>> {
+/// Parses the `tokens` between two semicolons: a statement, or a part of the set that is `open`.
+fn piece(
+    text: &Text,
+    tokens: &[TokenWithSpan],
+    functions: &Functions,
+    open: &mut Option<OpenSet>,
+) -> Result<Option<Statement>> {
+    check_depth(tokens)?;
+    let (dialect, mut tokens) = (FlinkDialect::new(tokens.len()), tokens.to_vec());
+    let mut context = StatementContext { hints: Hints::collect(text, &mut tokens)?, functions };
+    let mut cursor = Cursor::new(&dialect, text, &tokens);
     if open.is_none() {
         *open = OpenSet::begin(&mut cursor)?;
     }
@@ -102,14 +111,19 @@ fn piece(mut cursor: Cursor, open: &mut Option<OpenSet>) -> Result<Option<Statem
         Some(set) => set.end()?,
         None => match open {
             Some(_) if cursor.at_end() => None,
-            Some(set) => set.add(&mut cursor).map(|()| None)?,
-            None => Some(statement(&mut cursor)?),
+            Some(set) => set.add(&mut cursor, &mut context).map(|()| None)?,
+            None => Some(statement(&mut cursor, &mut context)?),
         },
     };
-    cursor.finish().map(|()| statement)
+    cursor.finish()?;
+    context.hints.finish()?;
+    Ok(statement)
 }
 
-fn defined_name(mut cursor: Cursor) -> Option<TableName> {
+/// The table or view that the statement of `tokens` sets out to create.
+fn defined_name(text: &Text, tokens: &[TokenWithSpan]) -> Option<TableName> {
+    let dialect = FlinkDialect::new(tokens.len());
+    let mut cursor = Cursor::new(&dialect, text, tokens);
     cursor.expect("CREATE").and_then(|()| object(&mut cursor)).ok()?;
     cursor.eat("IF NOT EXISTS");
     cursor.table_name().ok()

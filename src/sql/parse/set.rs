@@ -3,10 +3,11 @@
 
 use datafusion::common::Span;
 
-use super::cursor::Cursor;
-use super::{insert, refuse_unsupported};
+use super::command::{insert, refuse_unsupported};
+use super::context::StatementContext;
 use crate::error::{Error, Result};
 use crate::sql::statement::{Command, Insert, Statement, Work};
+use crate::sql::syntax::Cursor;
 
 /// A set whose END has not come yet.
 pub(super) struct OpenSet {
@@ -39,12 +40,16 @@ impl OpenSet {
         }))
     }
 
-    pub(super) fn add(&mut self, cursor: &mut Cursor) -> Result<()> {
+    pub(super) fn add(
+        &mut self,
+        cursor: &mut Cursor,
+        context: &mut StatementContext,
+    ) -> Result<()> {
         refuse_unsupported(cursor)?;
         if !cursor.eat("INSERT") {
             return Err(cursor.expected("INSERT or END"));
         }
-        self.inserts.push(insert(cursor)?);
+        self.inserts.push(insert(cursor, context)?);
         Ok(())
     }
 

@@ -2,9 +2,9 @@
 
 use datafusion::sql::sqlparser::tokenizer::Token;
 
-use super::cursor::Cursor;
 use crate::error::{Error, Result};
 use crate::sql::statement::{Command, Listing, NamePattern, ObjectKind};
+use crate::sql::syntax::Cursor;
 
 const SUBJECTS: &str = "CATALOGS, DATABASES, TABLES, VIEWS, COLUMNS, FUNCTIONS, JOBS, WATERMARKS, CURRENT or CREATE TABLE";
 

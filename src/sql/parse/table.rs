@@ -3,28 +3,27 @@
 use datafusion::sql::sqlparser::ast::{CastKind, DataType, Expr, Ident};
 use datafusion::sql::sqlparser::tokenizer::Token;
 
-use super::cursor::Cursor;
-use super::data_type::parse_type;
 use super::like::like;
 use crate::error::{Error, Result};
-use crate::sql::Functions;
-use crate::sql::query::prepare_expression;
+use crate::sql::expr::Functions;
+use crate::sql::expression::Expression;
 use crate::sql::statement::{
-    ColumnDefinition, ColumnKind, CreateTable, Expression, Lifetime, Metadata, Name, TableName,
-    Watermark,
+    ColumnDefinition, ColumnKind, CreateTable, Lifetime, Metadata, Watermark,
 };
+use crate::sql::syntax::{Cursor, Name, TableName, parse_type};
 use crate::types::SqlType;
 
 /// Parses what follows the table's name.
 pub(super) fn create_table(
     cursor: &mut Cursor,
+    functions: &Functions,
     name: TableName,
     lifetime: Lifetime,
     if_not_exists: bool,
 ) -> Result<CreateTable> {
     let mut table = CreateTable { lifetime, if_not_exists, ..CreateTable::named(name) };
     if *cursor.peek(0) == Token::LParen {
-        cursor.list(|cursor| element(cursor, &mut table))?;
+        cursor.list(|cursor| element(cursor, functions, &mut table))?;
     }
     while clause(cursor, &mut table)? {}
     if table.columns.is_empty() && table.like.is_none() && cursor.at_end() {
@@ -58,7 +57,11 @@ fn clause(cursor: &mut Cursor, table: &mut CreateTable) -> Result<bool> {
     Ok(true)
 }
 
-pub(super) fn element(cursor: &mut Cursor, table: &mut CreateTable) -> Result<()> {
+pub(super) fn element(
+    cursor: &mut Cursor,
+    functions: &Functions,
+    table: &mut CreateTable,
+) -> Result<()> {
     let start = cursor.next_span();
     if cursor.sees("LIKE") {
         let help = "LIKE comes last: CREATE TABLE t (…) WITH (…) LIKE other";
@@ -76,7 +79,8 @@ pub(super) fn element(cursor: &mut Cursor, table: &mut CreateTable) -> Result<()
                 .with_help("add a computed column for the field"));
         }
         cursor.expect("AS")?;
-        table.watermark = Some(Watermark { column, expression: cursor.expression()? });
+        table.watermark =
+            Some(Watermark { column, expression: Expression::parse(cursor, functions)? });
         return Ok(());
     }
     if sees_constraint(cursor) {
@@ -84,7 +88,7 @@ pub(super) fn element(cursor: &mut Cursor, table: &mut CreateTable) -> Result<()
     }
     let name = cursor.name()?;
     let kind = if cursor.eat("AS") {
-        ColumnKind::Computed(cursor.expression()?)
+        ColumnKind::Computed(Expression::parse(cursor, functions)?)
     } else {
         let (sql_type, nullable) = parse_type(cursor)?;
         if cursor.eat("METADATA") {
@@ -104,7 +108,7 @@ pub(super) fn element(cursor: &mut Cursor, table: &mut CreateTable) -> Result<()
 
 /// `CAST(column AS to)`, as if the script had it in the place of `column`.
 fn cast(column: &Name, to: &SqlType) -> Result<Expression> {
-    let mut ast = Expr::Cast {
+    let ast = Expr::Cast {
         kind: CastKind::Cast,
         expr: Box::new(Expr::Identifier(Ident::with_quote('`', &column.text))),
         data_type: DataType::Custom(vec![Ident::new(to.to_string())].into(), Vec::new()),
@@ -112,8 +116,7 @@ fn cast(column: &Name, to: &SqlType) -> Result<Expression> {
         format: None,
     };
     let text = ast.to_string();
-    prepare_expression(&mut ast, &Functions::default()).map_err(|error| error.at(column.span))?;
-    Ok(Expression { ast: Box::new(ast), text, span: column.span })
+    Expression::new(ast, &text, column.span, &Functions::default())
 }
 
 fn sees_constraint(cursor: &Cursor) -> bool {

@@ -1,5 +1,6 @@
-use super::*;
 use crate::error::ErrorKind;
+use crate::sql::syntax::parse_type_text;
+use crate::sql::*;
 
 fn change(sql: &str) -> Change {
     match parsed(sql).unwrap().remove(0).command {

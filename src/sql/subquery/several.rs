@@ -9,25 +9,36 @@ use arrow::datatypes::DataType;
 use datafusion::common::DFSchema;
 use datafusion::functions::core::expr_fn::get_field;
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan};
-use datafusion::sql::sqlparser::ast::{self, SetExpr, TableFactor, visit_expressions_mut};
+use datafusion::sql::sqlparser::ast::{self, SetExpr, TableFactor, VisitorMut};
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::Parser;
 
 use crate::error::{Error, Result};
+use crate::sql::syntax::visit::{proceed, visit_mut};
 
 /// The name of that column.
 const ROW: &str = "$row";
 
 /// Makes each such subquery in `query` select a row.
 pub(in crate::sql) fn select_rows(query: &mut ast::Query) -> Result<()> {
-    let flow = visit_expressions_mut(query, |expr| match expr {
-        ast::Expr::InSubquery { expr, subquery, .. } if let ast::Expr::Tuple(values) = &**expr => {
-            select_row(subquery, values.len())
-                .map_or_else(ControlFlow::Break, ControlFlow::Continue)
+    visit_mut(query, &mut RowSelector)
+}
+
+struct RowSelector;
+
+impl VisitorMut for RowSelector {
+    type Break = Error;
+
+    fn post_visit_expr(&mut self, expr: &mut ast::Expr) -> ControlFlow<Error> {
+        match expr {
+            ast::Expr::InSubquery { expr, subquery, .. }
+                if let ast::Expr::Tuple(values) = &**expr =>
+            {
+                proceed(select_row(subquery, values.len()))
+            }
+            _ => ControlFlow::Continue(()),
         }
-        _ => ControlFlow::Continue(()),
-    });
-    flow.break_value().map_or(Ok(()), Err)
+    }
 }
 
 fn select_row(query: &mut Box<ast::Query>, width: usize) -> Result<()> {

@@ -97,13 +97,13 @@ impl Chain {
     }
 
     /// Waits until the table has so many rows, and the follower has a checkpoint after them.
-    fn until_read(&self, follower: Running, rows: usize) -> Running {
+    fn until_read(&self, enumerator: Running, rows: usize) -> Running {
         let count = "SELECT COUNT(*) FROM detail /*+ OPTIONS('scan.bounded' = 'true') */";
-        let follower = follower.until(|_| self.0.rows(count) == rows.to_string());
+        let enumerator = enumerator.until(|_| self.0.rows(count) == rows.to_string());
         let next = self.0.rows("SELECT MAX(snapshot_id) + 1 FROM `detail$snapshots`");
         let read =
             format!("SELECT COUNT(*) FROM `detail$consumers` WHERE next_snapshot_id = {next}");
-        follower.until(|_| self.0.rows(&read) != "0")
+        enumerator.until(|_| self.0.rows(&read) != "0")
     }
 
     fn counts(&self) -> String {
@@ -111,11 +111,11 @@ impl Chain {
     }
 
     #[track_caller]
-    fn until_counted(&self, follower: Running, expected: &str) -> Running {
+    fn until_counted(&self, enumerator: Running, expected: &str) -> Running {
         let minutes = expected.split(' ').count();
-        let follower = follower.until(|_| self.counts().split_whitespace().count() >= minutes);
-        assert_eq!(self.counts(), expected, "{}", follower.log());
-        follower
+        let enumerator = enumerator.until(|_| self.counts().split_whitespace().count() >= minutes);
+        assert_eq!(self.counts(), expected, "{}", enumerator.log());
+        enumerator
     }
 
     fn watermarks(&self) -> String {
@@ -128,22 +128,22 @@ fn the_slowest_writer_holds_the_follower_from_its_start_until_it_is_drained() {
     let chain = Chain::new("ts");
     let (fast, slow) = (chain.copy("fast", &[]), chain.copy("slow", &["--drain"]));
     chain.deliver("fast", &[10, 200]);
-    let follower = chain.until_read(chain.follow(""), 2);
+    let enumerator = chain.until_read(chain.follow(""), 2);
     // Neither a job that ends nor a compaction moves the watermark.
     chain.0.csv(
         "CREATE TABLE old (s INT, ts AS TO_TIMESTAMP_LTZ(s, 0), WATERMARK FOR ts AS ts)
          WITH ('connector' = 'datagen', 'fields.s.kind' = 'sequence', 'fields.s.start' = '400', 'fields.s.end' = '400');
          INSERT INTO detail SELECT * FROM old; CALL sys.compact('detail')",
     );
-    let follower = chain.until_read(follower, 3);
+    let enumerator = chain.until_read(enumerator, 3);
     chain.deliver("slow", &[20, 65]);
-    drop(chain.until_counted(follower, "10,2"));
+    drop(chain.until_counted(enumerator, "10,2"));
     assert_eq!(chain.watermarks(), "-1 -1 65000");
 
     chain.deliver("slow", &[66]);
-    let follower = chain.until_read(chain.follow(""), 6);
+    let enumerator = chain.until_read(chain.follow(""), 6);
     slow.stop("TERM");
-    chain.until_counted(follower, "10,2 65,2").stop("TERM");
+    chain.until_counted(enumerator, "10,2 65,2").stop("TERM");
     fast.stop("TERM");
 }
 
@@ -153,9 +153,9 @@ fn a_watermark_moves_with_no_rows_and_makes_no_snapshot() {
         let chain = Chain::new(watermark);
         let _writer = chain.copy("clicks", &[]);
         chain.deliver("clicks", &[10, 20]);
-        let follower = chain.until_read(chain.follow(""), 2);
+        let enumerator = chain.until_read(chain.follow(""), 2);
         chain.deliver("clicks", &[last_s]);
-        chain.until_counted(follower, "10,2");
+        chain.until_counted(enumerator, "10,2");
         assert_eq!(chain.watermarks(), "20000");
     }
 }
@@ -172,10 +172,10 @@ fn the_unpaid_orders_of_a_left_join_reach_the_next_layer() {
     let _writer = chain.write("join", &join, &[]);
     chain.deliver("orders", &[10, 30, 130, 700]);
     chain.deliver("payments", &[11, 131, 700]);
-    let follower = chain.until_read(chain.follow(""), 2);
+    let enumerator = chain.until_read(chain.follow(""), 2);
     chain.deliver("orders", &[1400]);
     chain.deliver("payments", &[1400]);
-    chain.until_counted(follower, "10,2 130,1");
+    chain.until_counted(enumerator, "10,2 130,1");
 }
 
 #[test]
@@ -183,12 +183,12 @@ fn a_fresh_job_takes_the_place_of_the_old_one() {
     let chain = Chain::new("ts");
     let old = chain.copy("clicks", &[]);
     chain.deliver("clicks", &[10]);
-    let follower = chain.until_read(chain.follow(""), 1);
+    let enumerator = chain.until_read(chain.follow(""), 1);
     drop(old);
     fs::remove_file(chain.0.path("clicks/10.csv")).unwrap();
     let _new = chain.copy("clicks", &["--fresh"]);
     chain.deliver("clicks", &[20, 65]);
-    chain.until_counted(follower, "10,2");
+    chain.until_counted(enumerator, "10,2");
     assert_eq!(chain.writer_files().len(), 1);
 }
 
@@ -198,9 +198,9 @@ fn a_writer_with_no_watermark_has_come_as_far_as_its_own_rows() {
     let plain = format!("{} INSERT INTO detail SELECT * FROM plain", chain.source("plain", ""));
     let _writers = (chain.copy("fast", &[]), chain.write("plain", &plain, &[]));
     chain.deliver("fast", &[10, 200]);
-    let follower = chain.until_read(chain.follow(""), 2);
+    let enumerator = chain.until_read(chain.follow(""), 2);
     chain.deliver("plain", &[20, 65]);
-    chain.until_counted(follower, "10,2");
+    chain.until_counted(enumerator, "10,2");
 }
 
 #[test]
@@ -223,11 +223,11 @@ fn the_log_names_the_writer_that_a_window_waits_for() {
     let chain = Chain::new("ts");
     chain.copy("gone", &[]).stop("TERM");
     [10, 65].into_iter().for_each(|second| chain.insert(second));
-    let follower = chain.follow("").until_it_says("the job `gone`");
+    let enumerator = chain.follow("").until_it_says("the job `gone`");
     let file = format!(".windrow/watermarks/{}", chain.writer_files()[0]);
-    assert!(follower.log().contains(&file) && chain.counts().is_empty(), "{}", follower.log());
+    assert!(enumerator.log().contains(&file) && chain.counts().is_empty(), "{}", enumerator.log());
     fs::remove_file(chain.0.path(TABLE).join(file)).unwrap();
-    chain.until_counted(follower, "10,1");
+    chain.until_counted(enumerator, "10,1");
 }
 
 #[test]
@@ -247,9 +247,9 @@ fn the_jobs_of_another_engine_hold_the_follower_too() {
     assert_eq!(chain.counts(), "");
     chain.insert_as("b", 12, 190_000);
     chain.insert_as("b", 500, 190_000);
-    let follower = chain.until_counted(follow(), "10,4");
+    let enumerator = chain.until_counted(follow(), "10,4");
     // The job `c` goes on alone, for more than three of the longest pauses of the others.
-    follower.stop("TERM");
+    enumerator.stop("TERM");
     (600..610).for_each(|second| chain.insert_as("c", second, 550_000));
     chain.until_counted(follow(), "10,4 200,1 300,1 500,1");
 }

@@ -140,7 +140,7 @@ struct Turn {
     rows: [Vec<(u8, i64)>; PARTITIONS],
     writer: Ending,
     /// `None` if the follower does not run, and so gets a backlog.
-    follower: Option<Ending>,
+    enumerator: Option<Ending>,
 }
 
 #[derive(Debug, Clone)]
@@ -162,10 +162,10 @@ fn case(upstream: BoxedStrategy<Upstream>) -> impl Strategy<Value = Case> {
     let ending = || prop_oneof![Just(Ending::Stop), (0..60_u64).prop_map(Ending::Crash)];
     let rows = |count| vec((0..4_u8, 0..3_i64), count);
     let turn = (rows(5..20), rows(2..8), ending(), prop::option::weighted(0.6, ending()));
-    let turn = turn.prop_map(|(busy, quiet, writer, follower)| Turn {
+    let turn = turn.prop_map(|(busy, quiet, writer, enumerator)| Turn {
         rows: [busy, quiet],
         writer,
-        follower,
+        enumerator,
     });
     let writers = prop_oneof![3 => vec(vec(turn.clone(), TURNS), 1), 1 => vec(vec(turn, TURNS), 2)];
     let times = (
@@ -253,7 +253,7 @@ impl World<'_> {
         )
     }
 
-    fn follower(&self) -> String {
+    fn enumerator(&self) -> String {
         let Case { scan_mode, downstream, .. } = self.case;
         format!(
             "CREATE VIEW detail AS SELECT * FROM stored /*+ OPTIONS('scan.mode' = {scan_mode}) */;
@@ -377,9 +377,9 @@ fn gives_the_uncut_rows(case: &Case) -> TestCaseResult {
             let least = if began.elapsed() < TURN { busy + quiet } else { busy.min(quiet) };
             job.progress().rows_read >= least
         })?;
-        if let Some(ending) = turn.follower {
+        if let Some(ending) = turn.enumerator {
             let began = Instant::now();
-            world.run(&world.follower(), ending, async |job| {
+            world.run(&world.enumerator(), ending, async |job| {
                 job.progress().rows_read > 0 || began.elapsed() > TURN
             })?;
         }
@@ -398,12 +398,12 @@ fn gives_the_uncut_rows(case: &Case) -> TestCaseResult {
     }
     let results = Script::new("results.sql", "SELECT * FROM results");
     if case.upstream.is_prompt {
-        world.run(&world.follower(), Ending::Stop, async |job| {
+        world.run(&world.enumerator(), Ending::Stop, async |job| {
             job.progress().rows_late > 0
                 || world.rows(&results).await.unwrap().len() >= expected.len()
         })?;
     }
-    world.run(&world.follower(), Ending::Drain, async |_| true)?;
+    world.run(&world.enumerator(), Ending::Drain, async |_| true)?;
     prop_assert!(!expected.is_empty());
     prop_assert_eq!(finish(&results, world.rows(&results))?, expected);
     Ok(())

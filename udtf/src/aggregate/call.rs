@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, BooleanArray, RecordBatch};
+use arrow::array::{
+    Array, ArrayRef, AsArray, BooleanArray, RecordBatch, StructArray, new_null_array,
+};
 use arrow::compute::prep_null_mask_filter;
-use arrow::datatypes::{DataType, Schema};
+use arrow::datatypes::{DataType, Field, Schema};
 use datafusion::common::Result;
 use datafusion::common::cast::as_boolean_array;
 use datafusion::logical_expr::{EmitTo, GroupsAccumulator};
@@ -12,12 +14,17 @@ use datafusion::physical_expr::GroupsAccumulatorAdapter;
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 use datafusion::physical_plan::PhysicalExpr;
 
-use super::{DistinctSets, Reduce};
+use super::count::Count;
+use super::distinct::{DistinctResult, DistinctSets};
+use super::gather::Gather;
+use super::grouped::Grouped;
+use super::last_value::LastValue;
+use crate::state::take_all;
 
-/// What a call reads of a batch.
+/// The arguments of a call, evaluated on a batch.
 pub(crate) struct Arguments {
     pub(crate) values: Vec<ArrayRef>,
-    /// Its FILTER, with no NULL.
+    /// The result of the call's FILTER, with NULL turned into false.
     pub(crate) keep: Option<BooleanArray>,
 }
 
@@ -28,19 +35,25 @@ pub(crate) fn evaluate(
     exprs.iter().map(|expr| expr.evaluate(rows)?.into_array(rows.num_rows())).collect()
 }
 
-/// The intermediate results of some calls for some groups: a few columns for each call.
-pub(crate) type States = Vec<Vec<ArrayRef>>;
+/// The intermediate results of some calls for some groups: a struct column for each call.
+pub(crate) type States = Vec<ArrayRef>;
+
+/// The columns of one call's intermediate results, as one struct column.
+pub(crate) fn state_column(columns: Vec<ArrayRef>, groups: usize) -> Result<ArrayRef> {
+    let fields = columns.iter().map(|column| Field::new("", column.data_type().clone(), true));
+    Ok(Arc::new(StructArray::try_new_with_length(fields.collect(), columns, None, groups)?))
+}
 
 /// One call of an aggregate function.
 #[derive(Clone)]
 pub(crate) struct Call {
-    /// Never DISTINCT itself: that is `distinct`'s part.
+    /// The function without DISTINCT, which `distinct` applies.
     pub(super) function: Arc<AggregateFunctionExpr>,
-    /// With any ORDER BY keys after them, as DataFusion's accumulators expect.
+    /// The arguments and then any ORDER BY keys, as DataFusion's accumulators expect.
     arguments: Vec<Arc<dyn PhysicalExpr>>,
     pub(crate) argument_types: Vec<DataType>,
     filter: Option<Arc<dyn PhysicalExpr>>,
-    pub(crate) distinct: Option<Reduce>,
+    pub(crate) distinct: Option<DistinctResult>,
 }
 
 impl Call {
@@ -54,13 +67,17 @@ impl Call {
         arguments.extend(function.order_bys().iter().map(|key| Arc::clone(&key.expr)));
         let argument_types = arguments.iter().map(|a| a.data_type(input)).collect::<Result<_>>()?;
         let distinct = is_distinct.then(|| match function.fun().name() {
-            "count" => Reduce::Count,
+            "count" => DistinctResult::Count,
             _ => {
                 let function = Arc::clone(&function);
-                Reduce::With(Arc::new(move || accumulator_of(&function)))
+                DistinctResult::With(Arc::new(move || accumulator_of(&function)))
             }
         });
         Ok(Self { function, arguments, argument_types, filter, distinct })
+    }
+
+    pub(crate) fn is_percentile(&self) -> bool {
+        Gather::fractions_of(self.function.fun()).is_some()
     }
 
     pub(crate) fn arguments(&self, rows: &RecordBatch) -> Result<Arguments> {
@@ -77,8 +94,17 @@ impl Call {
     fn accumulator(&self) -> Result<Box<dyn GroupsAccumulator>> {
         match &self.distinct {
             Some(reduce) => Ok(Box::new(DistinctSets::new(&self.argument_types, reduce.clone())?)),
+            None if self.function.fun().name() == "count" => Ok(Box::new(Grouped::new(Count))),
             None => accumulator_of(&self.function),
         }
+    }
+
+    /// One struct column with the empty state, repeated for this many `groups`.
+    pub(crate) fn empty_state(&self, groups: usize) -> Result<ArrayRef> {
+        let nulls = Vec::from_iter(self.argument_types.iter().map(|of| new_null_array(of, 1)));
+        let (mut accumulator, keep_none) = (self.accumulator()?, BooleanArray::from(vec![false]));
+        accumulator.update_batch(&nulls, &[0], Some(&keep_none), 1)?;
+        state_column(take_all(&accumulator.state(EmitTo::All)?, &vec![0; groups])?, groups)
     }
 }
 
@@ -87,7 +113,11 @@ fn accumulator_of(function: &Arc<AggregateFunctionExpr>) -> Result<Box<dyn Group
         return function.create_groups_accumulator();
     }
     let function = Arc::clone(function);
-    Ok(Box::new(GroupsAccumulatorAdapter::new(move || function.create_accumulator())))
+    let is_last_value = function.fun().name() == "last_value" && function.order_bys().is_empty();
+    Ok(Box::new(GroupsAccumulatorAdapter::new(move || {
+        let accumulator = function.create_accumulator()?;
+        Ok(if is_last_value { Box::new(LastValue(accumulator)) } else { accumulator })
+    })))
 }
 
 /// An accumulator for each of some calls.
@@ -118,7 +148,7 @@ impl Accumulators {
     /// without NULLs to mean that no group so far is NULL.
     pub(crate) fn merge(
         &mut self,
-        states: &[Vec<ArrayRef>],
+        states: &[ArrayRef],
         groups: &[usize],
         total_groups: usize,
     ) -> Result<()> {
@@ -126,11 +156,13 @@ impl Accumulators {
             return Ok(());
         }
         let mut pairs = self.0.iter_mut().zip(states);
-        pairs.try_for_each(|(to, state)| to.merge_batch(state, groups, None, total_groups))
+        pairs.try_for_each(|(to, state)| {
+            to.merge_batch(state.as_struct().columns(), groups, None, total_groups)
+        })
     }
 
-    pub(crate) fn into_states(mut self) -> Result<States> {
-        self.0.iter_mut().map(|accumulator| accumulator.state(EmitTo::All)).collect()
+    pub(crate) fn into_states(mut self, groups: usize) -> Result<States> {
+        self.0.iter_mut().map(|it| state_column(it.state(EmitTo::All)?, groups)).collect()
     }
 
     pub(crate) fn into_results(mut self) -> Result<Vec<ArrayRef>> {

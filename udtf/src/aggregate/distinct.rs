@@ -12,16 +12,17 @@ use arrow::datatypes::{DataType, Field, FieldRef};
 use datafusion::common::{Result, ScalarValue, internal_err};
 use datafusion::logical_expr::{Accumulator, EmitTo, GroupsAccumulator};
 
+use super::function::kept_rows;
 use crate::state::{KeyTable, PairTable};
 
 type NewAccumulator = dyn Fn() -> Result<Box<dyn GroupsAccumulator>> + Send + Sync;
 
 /// What becomes of a group's distinct values.
 #[derive(Clone)]
-pub(crate) enum Reduce {
-    /// Those without a NULL are counted, which needs no look at them.
+pub(crate) enum DistinctResult {
+    /// COUNT(DISTINCT): the values without a NULL are counted, and never read back.
     Count,
-    /// They go through the function's accumulator, in the order of their first appearance.
+    /// The values go through the function's accumulator, in order of first appearance.
     With(Arc<NewAccumulator>),
 }
 
@@ -41,7 +42,7 @@ pub(crate) fn reduce_values(
 /// The distinct values of each group. Its state is a list column for each argument.
 pub(crate) struct DistinctSets {
     types: Vec<DataType>,
-    reduce: Reduce,
+    reduce: DistinctResult,
     values: KeyTable,
     /// Pairs of a group and a value.
     members: PairTable,
@@ -49,7 +50,7 @@ pub(crate) struct DistinctSets {
 }
 
 impl DistinctSets {
-    pub(crate) fn new(types: &[DataType], reduce: Reduce) -> Result<Self> {
+    pub(crate) fn new(types: &[DataType], reduce: DistinctResult) -> Result<Self> {
         Ok(Self {
             types: types.to_vec(),
             reduce,
@@ -64,7 +65,8 @@ impl DistinctSets {
         Arc::new(Field::new(name, DataType::new_large_list(argument.clone(), true), true))
     }
 
-    /// All the values in `state`, and for each the entry of `groups` at its list's row.
+    /// Flattens the lists of `state`. Returns the values, and the group of each. `groups` has the
+    /// group of each list.
     pub(crate) fn flatten(state: &[ArrayRef], groups: &[usize]) -> (Vec<ArrayRef>, Vec<u32>) {
         let offsets = state[0].as_list::<i64>().offsets();
         let mut owners = Vec::new();
@@ -78,8 +80,8 @@ impl DistinctSets {
         (values.collect(), owners)
     }
 
-    /// The state of `groups`, where each of `members` belongs to its entry of `owners`. `take`
-    /// gives the values of members.
+    /// Builds the state columns of this many `groups`: the inverse of [`Self::flatten`]. `owners`
+    /// has the group of each of `members`, and `take` returns the values of members.
     pub(crate) fn lists(
         owners: &[u32],
         members: &[u32],
@@ -130,11 +132,8 @@ impl GroupsAccumulator for DistinctSets {
         total_groups: usize,
     ) -> Result<()> {
         self.groups = total_groups;
-        let mut kept = None;
-        if let Some(keep) = keep {
-            kept = NullBuffer::union(Some(&keep.values().clone().into()), keep.nulls());
-        }
-        if matches!(self.reduce, Reduce::Count) {
+        let mut kept = kept_rows(keep);
+        if matches!(self.reduce, DistinctResult::Count) {
             for column in values {
                 kept = NullBuffer::union(kept.as_ref(), column.logical_nulls().as_ref());
             }
@@ -168,7 +167,7 @@ impl GroupsAccumulator for DistinctSets {
 
     fn evaluate(&mut self, emit_to: EmitTo) -> Result<ArrayRef> {
         let sets = self.drain(emit_to)?;
-        let Reduce::With(new_accumulator) = &sets.reduce else {
+        let DistinctResult::With(new_accumulator) = &sets.reduce else {
             return Ok(Arc::new(Int64Array::from(sizes(sets.members.lefts(), sets.groups))));
         };
         let groups: Vec<_> = sets.members.lefts().iter().map(|group| *group as usize).collect();

@@ -27,18 +27,18 @@ pub enum Keep {
 
 /// An aggregate function that gives the values of a group as an array.
 ///
-/// It wraps DataFusion's ARRAY_AGG, which cannot be told that order is of no account, and whose
+/// It wraps DataFusion's ARRAY_AGG, which cannot be told that order does not matter, and whose
 /// DISTINCT shuffles.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct Gather {
     keep: Keep,
-    /// The bits of the fractions, if only their percentiles are read of the array.
+    /// If the array is only read for percentiles: their fractions, as the bits of `f64`s.
     fractions: Vec<u64>,
     stock: ArrayAgg,
 }
 
 impl Gather {
-    /// The function that gives all the values that it is to `keep`.
+    /// The aggregate function that collects the values that `keep` selects.
     pub fn function(keep: Keep) -> Arc<AggregateUDF> {
         Arc::new(Self { keep, fractions: Vec::new(), stock: ArrayAgg::default() }.into())
     }

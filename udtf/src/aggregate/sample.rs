@@ -2,8 +2,8 @@
 //!
 //! Such an array has a group's values: DOUBLEs, or rows of a DOUBLE and its BIGINT frequency. OVER
 //! and changelogs give a result for every row, and cannot afford to copy all the values each time.
-//! If they are told the fractions, they give a *summary* instead: an array of the same type that
-//! begins with NULL, which is never gathered, and then has each fraction and its percentile.
+//! If they know the fractions, they give a *summary* instead: an array of the same type that begins
+//! with NULL, which is never gathered, and then has each fraction and its percentile.
 //!
 //! ```text
 //!   values    [7.0, 1.0, 3.0]
@@ -74,7 +74,7 @@ fn values_of(items: &ArrayRef) -> &Float64Array {
 }
 
 /// The values in the `range` of `items` that count, each with its frequency.
-pub(super) fn weighted(items: &ArrayRef, range: Range<usize>) -> impl Iterator<Item = (f64, i128)> {
+pub(crate) fn weighted(items: &ArrayRef, range: Range<usize>) -> impl Iterator<Item = (f64, i128)> {
     let values = values_of(items);
     let frequencies = items.as_struct_opt().map(|it| it.column(1).as_primitive::<Int64Type>());
     range.filter_map(move |item| {

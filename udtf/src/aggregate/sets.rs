@@ -13,7 +13,7 @@ use crate::state::take_all;
 pub(crate) struct GroupingSet {
     /// DataFusion's `__grouping_id`.
     pub(crate) id: u64,
-    /// For each key.
+    /// For each key, whether this set leaves it out.
     pub(crate) is_left_out: Vec<bool>,
 }
 
@@ -29,7 +29,7 @@ impl GroupingSet {
     }
 }
 
-/// Each row once for each set in turn: its `columns`, and after them its keys in that set.
+/// Copies each row once for each set. Returns its `columns`, followed by its keys in that set.
 pub(crate) fn copy_for_sets(
     sets: &[GroupingSet],
     columns: &[ArrayRef],
@@ -38,8 +38,8 @@ pub(crate) fn copy_for_sets(
 ) -> Result<Vec<ArrayRef>> {
     let copies = || (0..rows as u32).flat_map(|row| sets.iter().map(move |set| (row, set)));
     let order: Vec<_> = copies().map(|(row, _)| row).collect();
-    let mut copied = take_all(columns, order.clone())?;
-    for (at, key) in take_all(keys, order)?.iter().enumerate() {
+    let mut copied = take_all(columns, &order)?;
+    for (at, key) in take_all(keys, &order)?.iter().enumerate() {
         let is_left_out: Vec<_> = copies().map(|(_, set)| set.is_left_out[at]).collect();
         copied.push(nullif(key, &BooleanArray::from(is_left_out))?);
     }

@@ -18,8 +18,8 @@ use super::short_circuit::may_fail;
 
 /// Keeps apart two lists of values for one column.
 ///
-/// The simplifier would take `x IN (1, 2) AND x IN (3, 4)` for FALSE, although it is NULL if `x` is.
-/// It first turns `x = 1 OR x = 2` into such a list. Only its union of lists is right.
+/// The simplifier would take `x IN (1, 2) AND x IN (3, 4)` for FALSE, although it is NULL if `x`
+/// is. It first turns `x = 1 OR x = 2` into such a list. Only its union of lists is right.
 pub(crate) fn separate_lists(expr: Expr) -> Result<Transformed<Expr>> {
     expr.transform_up(|expr| match expr {
         Expr::BinaryExpr(BinaryExpr { left, op: op @ (Operator::And | Operator::Or), right })
@@ -120,7 +120,7 @@ impl ScalarUDFImpl for Barrier {
         Ok(FieldRef::clone(&call.arg_fields[0]))
     }
 
-    /// So the argument counts as one that is not computed for every row.
+    /// This makes the optimizer treat the argument as one that is not computed for every row.
     fn short_circuits(&self) -> bool {
         true
     }

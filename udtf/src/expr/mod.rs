@@ -56,13 +56,14 @@ pub(crate) fn constant(expr: Expr) -> Option<ScalarValue> {
 /// A timestamp that is computed from one timestamp column, and is taken to rise with it.
 #[derive(Debug, Clone)]
 pub struct TimeExpr {
-    /// It has that column alone.
+    /// A schema with only the column that `expr` reads.
     input: SchemaRef,
     expr: Arc<dyn PhysicalExpr>,
 }
 
 impl TimeExpr {
-    /// `None` if `expr`, which is over `schema`, is of any other kind.
+    /// Plans `expr` over `schema`. `None` unless it is a timestamp that reads just one timestamp
+    /// column, and is not volatile.
     pub(crate) fn plan(expr: &Expr, schema: &DFSchema, session: &dyn Session) -> Option<Self> {
         let [column] = Vec::from_iter(expr.column_refs())[..] else { return None };
         let (table, field) = schema.qualified_field_from_column(column).ok()?;

@@ -47,8 +47,8 @@ pub(crate) fn only_where(condition: &Expr, expr: Expr) -> Result<Expr> {
     if may_fail(&expr) { when(condition.clone(), expr).end() } else { Ok(expr) }
 }
 
-/// Plans a condition whose types are coerced. NULL may become FALSE, and an operand of AND or OR fails
-/// only for a row that no other operand decides.
+/// Plans a condition whose types are coerced. NULL may become FALSE, and an operand of AND or OR
+/// fails only for a row that no other operand decides.
 ///
 /// # Errors
 /// If `condition` does not fit `schema`.

@@ -8,9 +8,15 @@ use datafusion::execution::{SessionState, TaskContext};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::ExecutionPlan;
 
-use super::Watermarks;
-use crate::planner::{Lags, fuse_windows, is_unbounded, plan_job, shared_scans, source_identities};
-use crate::step::{Monitor, RecordWriter, RowOrder, Settings, Stepper, StepsExec, ends};
+use super::watermarks::Watermarks;
+use crate::metrics::{Monitor, RecordWriter};
+use crate::planner::{
+    GroupAggregate, Lags, first_to_run_once, fuse_windows, node_of, plan_job,
+    project_nondeterministic_calls, properties, shared_scans, source_identities,
+};
+use crate::source::ends;
+use crate::step::{JobSettings, StepPlan, StepsExec};
+use crate::stream::RowOrder;
 use crate::time::{TimeOptions, Watermark, Zone};
 
 /// How a query is run. The threads and the size of a batch are the session's `target_partitions`
@@ -24,21 +30,22 @@ pub struct StepOptions {
     pub step_rows: Option<usize>,
     /// Whether a bounded query gives a changelog, as one that never ends does, or only final rows.
     pub changes: bool,
-    /// Whether its final rows must be those that its changes would leave, as in Flink's streaming mode.
-    /// That matters to LISTAGG, LAST_VALUE and the like over rows that update.
+    /// Whether its final rows must be those that its changes would leave, as in Flink's streaming
+    /// mode. That matters to LISTAGG, LAST_VALUE and the like over rows that update.
     pub may_update: bool,
-    /// What its saved state calls the query. [`StepSet::save`](crate::StepSet::save) needs one.
+    /// The query's name in saved state. [`StepSet::save`](crate::StepSet::save) needs one.
     pub saved_as: Option<String>,
-    /// The positions of the columns by which its destination replaces rows, if it does. Saved
-    /// state fits only a query that computes them in the same way.
+    /// The positions of the columns by which its destination replaces rows, if it does. Saved state
+    /// is compatible only with a query that computes them in the same way.
     pub key: Vec<usize>,
-    /// Keeps late and rejected rows for [`StepSet::take_dropped_rows`](crate::StepSet::take_dropped_rows),
-    /// with their stored columns as this spells them. It holds for all the queries of a set.
+    /// Keeps late and rejected rows for
+    /// [`StepSet::take_dropped_rows`](crate::StepSet::take_dropped_rows), with their stored columns
+    /// as this function writes them. It holds for all the queries of a set.
     pub keeps_dropped_rows: Option<RecordWriter>,
 }
 
-impl Settings {
-    pub(super) fn for_queries(
+impl JobSettings {
+    pub(crate) fn for_queries(
         state: &SessionState,
         queries: &[(LogicalPlan, StepOptions)],
     ) -> Self {
@@ -57,21 +64,21 @@ impl Settings {
 pub struct Query {
     logical: LogicalPlan,
     physical: Arc<dyn ExecutionPlan>,
-    pub(super) context: Arc<TaskContext>,
-    pub(super) saved_as: Option<String>,
-    pub(super) key: Vec<usize>,
-    /// `None` if it runs in one step.
-    pub(super) stepper: Option<Stepper>,
+    pub(crate) context: Arc<TaskContext>,
+    pub(crate) saved_as: Option<String>,
+    pub(crate) key: Vec<usize>,
+    /// The plan to run in each step, or `None` if the query runs once.
+    pub(crate) step_plan: Option<StepPlan>,
     monitor: Monitor,
     lags: Lags,
     zone: Zone,
 }
 
 impl Query {
-    pub(super) async fn plan_all(
+    pub(crate) async fn plan_all(
         state: &SessionState,
         queries: &[(LogicalPlan, StepOptions)],
-        settings: Settings,
+        settings: JobSettings,
     ) -> Result<Vec<Self>> {
         let (is_saved, settings) = (settings.is_saved, Arc::new(settings));
         let mut optimized = Vec::new();
@@ -79,10 +86,11 @@ impl Query {
             let mut state = state.clone();
             state.config_mut().set_extension(Arc::clone(&settings));
             let config = state.config_mut().options_mut();
-            let wants_changes = options.changes || is_unbounded(plan);
+            let wants_changes = options.changes || !properties(plan).is_bounded;
             let time = TimeOptions {
                 wants_changes,
                 may_update: options.may_update,
+                is_job: true,
                 ..TimeOptions::of(config)
             };
             config.extensions.insert(time);
@@ -90,19 +98,26 @@ impl Query {
             config.execution.target_partitions = 1;
             config.optimizer.enable_dynamic_filter_pushdown = false;
             config.optimizer.enable_topk_aggregation = false;
-            // Its two planners disagree on whether IS TRUE and the like can be NULL.
+            // DataFusion's logical and physical planners disagree on whether IS TRUE can be NULL.
             config.execution.skip_physical_aggregate_schema_check = true;
-            optimized.push((fuse_windows(state.optimize(plan)?)?, state, options));
+            optimized.push((
+                project_nondeterministic_calls(fuse_windows(state.optimize(plan)?)?)?,
+                state,
+                options,
+            ));
         }
         let shared = shared_scans(optimized.iter().map(|(logical, ..)| logical));
         let mut planned = Vec::new();
         for (logical, state, options) in optimized {
-            let physical = plan_job(&logical, &state, options.order, &shared).await?;
+            let physical = plan_job(&logical, &state, options.order, &options.key, &shared).await?;
             let (context, saved_as) = (state.task_ctx(), options.saved_as.clone());
             let steps = physical.downcast_ref::<StepsExec>();
-            let stepper = steps.map(|steps| steps.stepper(Arc::clone(&context)));
-            // What cannot go on from the middle must never be saved there.
-            let stepper = stepper.filter(|stepper| stepper.pipeline().is_resumable() || !is_saved);
+            // In batch mode, a checkpoint never holds the groups of a GROUP BY.
+            let is_batch_groups = is_saved
+                && !options.may_update
+                && node_of::<GroupAggregate>(first_to_run_once(&logical))
+                    .is_some_and(GroupAggregate::is_plain_and_final);
+            let step_plan = steps.filter(|_| !is_batch_groups).map(|steps| steps.step_plan.clone());
             let (monitor, key) = (settings.monitor.clone(), options.key.clone());
             let (lags, zone) =
                 (Lags::of(&logical, &state), Zone::of_session(state.config_options())?);
@@ -112,17 +127,26 @@ impl Query {
                 context,
                 saved_as,
                 key,
-                stepper,
+                step_plan,
                 monitor,
                 lags,
                 zone,
             });
         }
+        // A query that cannot resume from the middle runs once, so no checkpoint is taken inside it.
+        let pipelines =
+            planned.iter().filter_map(|it| Some(Arc::clone(&it.step_plan.as_ref()?.pipeline)));
+        let pipelines = Vec::from_iter(pipelines);
+        for query in planned.iter_mut().filter(|_| is_saved) {
+            query.step_plan.take_if(|StepPlan { pipeline, .. }| {
+                !pipeline.can_be_saved(pipelines.iter().filter(|it| !Arc::ptr_eq(it, pipeline)))
+            });
+        }
         Ok(planned)
     }
 
-    /// Whether the rows have a column more than the query, with the [`Change`](crate::Change) that
-    /// each is. If not, all are inserts: so are those of a sort, which gets final rows.
+    /// Whether the rows have an extra last column with their [`Change`](crate::Change). If not, all
+    /// rows are inserts. So are those of a sort, which takes only final rows.
     pub fn is_changelog(&self) -> bool {
         self.schema().fields().len() > self.logical.schema().fields().len()
     }
@@ -139,13 +163,13 @@ impl Query {
 
     /// Whether it gives all its rows in one step, which is endless if its input is.
     pub fn runs_once(&self) -> bool {
-        self.stepper.is_none()
+        self.step_plan.is_none()
     }
 
     /// How far its rows are complete after the last step.
     pub fn watermarks(&self) -> Watermarks {
-        let Some(stepper) = &self.stepper else { return self.final_watermarks() };
-        match (stepper.pipeline(), stepper.watermark()) {
+        let Some(step_plan) = &self.step_plan else { return self.final_watermarks() };
+        match (&step_plan.pipeline, step_plan.stream.watermark.get()) {
             (pipeline, Watermark::END) => {
                 Watermarks::ended(&self.lags, self.zone, pipeline.latest_time())
             }
@@ -155,8 +179,8 @@ impl Query {
         }
     }
 
-    /// [`Self::watermarks`] at the end of a query that does not run in the job's own steps, of which
-    /// only the job's monitor knows.
+    /// The [`Self::watermarks`] of a finished query that did not run in the job's own steps. They
+    /// come from the event times that the job's monitor has seen.
     pub fn final_watermarks(&self) -> Watermarks {
         let times_ms =
             self.monitor.progress().event_times_ms.filter(|_| self.lags.source.is_some());

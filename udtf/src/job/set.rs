@@ -9,12 +9,14 @@ use datafusion::execution::{DiskManager, SendableRecordBatchStream, SessionState
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::execute_stream;
 
-use super::layout::Layout;
+use super::identity::QueryLayout;
+use super::nodes::JobNodes;
 use super::query::{Query, StepOptions};
-use super::saved::{Recovery, Saved};
-use crate::planner::change_traits;
-use crate::state::{Disk, Extent};
-use crate::step::{Driver, Drivers, Monitor, Settings, State, Stepper};
+use super::recovery::Recovery;
+use super::saved::Saved;
+use crate::metrics::Monitor;
+use crate::state::{CheckpointKind, Disk};
+use crate::step::{JobSettings, SourceDriver, StepLoop};
 
 /// Queries that run together. A table that several of them read is read once.
 ///
@@ -23,7 +25,8 @@ use crate::step::{Driver, Drivers, Monitor, Settings, State, Stepper};
 /// ```
 pub struct StepSet {
     queries: Vec<Query>,
-    tables: Drivers,
+    steps: StepLoop,
+    nodes: JobNodes,
     /// The queries that run once, and have yet to.
     waiting: Vec<usize>,
     monitor: Monitor,
@@ -41,26 +44,35 @@ impl StepSet {
         state: &SessionState,
         queries: &[(LogicalPlan, StepOptions)],
     ) -> Result<Self> {
-        let settings = Settings::for_queries(state, queries);
+        let settings = JobSettings::for_queries(state, queries);
         let monitor = settings.monitor.clone();
         let queries = Query::plan_all(state, queries, settings).await?;
 
         let waiting = (0..queries.len()).filter(|at| queries[*at].runs_once()).collect();
-        let pipeline = |at: usize| Some((at, Arc::clone(queries[at].stepper.as_ref()?.pipeline())));
-        let tables = Drivers::new(&Vec::from_iter((0..queries.len()).filter_map(pipeline)))?;
+        let plan =
+            |(at, it): (usize, &Query)| Some((at, it.step_plan.clone()?, Arc::clone(&it.context)));
+        let steps = StepLoop::new(queries.iter().enumerate().filter_map(plan))?;
+        let nodes = JobNodes::new(&queries, &steps.tables);
+        nodes.operators.iter().for_each(|(_, operator)| monitor.watch(operator));
         let disks = Arc::clone(&state.runtime_env().disk_manager);
-        let set =
-            Self { queries, tables, waiting, monitor, disks, has_saved: false, has_stepped: false };
-        set.states().for_each(|state| set.monitor.watch(&state.operator));
-        Ok(set)
+        Ok(Self {
+            queries,
+            steps,
+            nodes,
+            waiting,
+            monitor,
+            disks,
+            has_saved: false,
+            has_stepped: false,
+        })
     }
 
-    /// In the order in which they were given.
+    /// The queries, in the order in which they were given.
     pub fn queries(&self) -> &[Query] {
         &self.queries
     }
 
-    /// A view of the progress of them all.
+    /// A view of the progress of all the queries.
     pub fn monitor(&self) -> Monitor {
         self.monitor.clone()
     }
@@ -74,7 +86,8 @@ impl StepSet {
     }
 
     /// The late and rejected rows since the last call, if any are
-    /// [kept](StepOptions::keeps_dropped_rows). No saved state has them, so take them after each step.
+    /// [kept](StepOptions::keeps_dropped_rows). No saved state has them, so take them after each
+    /// step.
     ///
     /// # Errors
     /// Only for a fault in this crate.
@@ -87,39 +100,35 @@ impl StepSet {
     ///
     /// # Errors
     /// `Plan`, with the difference, if it is that of other queries.
-    pub fn check_fit(&self, first_part: &[u8]) -> Result<()> {
-        super::saved::layout_of(first_part)?.check_fit(&self.layout())
+    pub fn check_compatible(&self, first_part: &[u8]) -> Result<()> {
+        Recovery::check_compatible(first_part, &self.nodes.layout)
     }
 
     /// Whether any of its operators keeps rows or results between steps.
     pub fn has_state(&self) -> bool {
-        self.states().next().is_some()
+        !self.nodes.operators.is_empty()
     }
 
-    /// An empty one, for [`Self::start`].
+    /// An empty [`Recovery`], for [`Self::start`].
     pub fn recovery(&self) -> Recovery {
         Recovery::new(Disk::new(&self.disks))
     }
 
-    /// Finds the partitions, and reads no row. It goes on from any state that `saved` was given.
+    /// Finds the splits, and reads no row. It goes on from any state that `saved` was given.
     /// The threads and the memory limit may be others than they were.
     ///
     /// # Errors
     /// `Plan`, with the difference, if the state is that of other queries. Any other if a table
     /// cannot be read from where it was left.
     pub async fn start(&mut self, saved: Recovery) -> Result<()> {
-        let Some(restored) = saved.finish(&self.layout())? else {
-            for driver in &mut self.tables.all {
+        let Some(restored) = saved.restore(&self.nodes)? else {
+            for driver in &mut self.steps.tables.all {
                 driver.start(None).await?;
             }
             return Ok(());
         };
         self.waiting = restored.waiting;
-        let mut deltas = restored.deltas.into_iter();
-        for (state, delta) in self.states().zip(&mut deltas) {
-            state.operator.restore(&delta)?;
-        }
-        for (driver, delta) in self.tables.all.iter_mut().zip(deltas) {
+        for (driver, delta) in self.steps.tables.all.iter_mut().zip(restored.tables) {
             driver.start(Some(&delta)).await?;
         }
         Ok(())
@@ -131,7 +140,7 @@ impl StepSet {
     /// If a source fails.
     pub async fn ready(&mut self) -> Result<()> {
         self.measure_state();
-        if self.waiting.is_empty() { self.tables.ready().await } else { Ok(()) }
+        if self.waiting.is_empty() { self.steps.tables.ready().await } else { Ok(()) }
     }
 
     /// Takes a chunk of one table, and gives the rows that it completes for each query that reads
@@ -140,7 +149,7 @@ impl StepSet {
     /// # Errors
     /// If a source fails, or the step before failed or was not read to its end.
     pub async fn next_step(&mut self) -> Result<Option<Vec<(usize, SendableRecordBatchStream)>>> {
-        self.steppers().try_for_each(Stepper::check_idle)?;
+        self.steps.check_idle()?;
         self.has_stepped = true;
         self.measure_state();
         if !self.waiting.is_empty() {
@@ -150,87 +159,61 @@ impl StepSet {
                 execute_stream(Arc::clone(query.physical_plan()), Arc::clone(&query.context));
             return Ok(Some(vec![(at, rows?)]));
         }
-        if self.tables.have_ended() {
-            return Ok(None);
-        }
-        self.tables.ready().await?;
-        let readers = self.tables.next_readers();
-        let readers =
-            readers.iter().filter_map(|at| Some((*at, self.queries[*at].stepper.as_ref()?)));
-        readers.clone().try_for_each(|(_, stepper)| stepper.begin())?;
-        self.tables.advance().await?;
-        readers.map(|(at, stepper)| Ok((at, stepper.run()?))).collect::<Result<_>>().map(Some)
+        self.steps.next_step().await
     }
 
     /// Ends each table that would go on, after the rows that it has by now.
     pub fn drain(&mut self) {
-        self.tables.all.iter_mut().for_each(Driver::drain);
+        self.steps.tables.all.iter_mut().for_each(SourceDriver::drain);
+    }
+
+    /// False while a table is being read that cannot be read from the middle again, such as the
+    /// result of a bounded subquery. The next steps take nothing but the rest of its rows.
+    pub fn can_save(&self) -> bool {
+        !self.steps.tables.must_finish_a_table()
     }
 
     /// Freezes the positions of the tables and the state of the operators. Steps may then go on.
     ///
     /// # Errors
-    /// If a step is under way, a query has no [`StepOptions::saved_as`], or changes are asked for
-    /// before a whole state was.
-    pub fn save(&mut self, extent: Extent) -> Result<Saved> {
-        self.steppers().try_for_each(Stepper::check_idle)?;
+    /// If a step is under way, it [cannot be saved](Self::can_save) just now, a query has no
+    /// [`StepOptions::saved_as`], or changes are asked for before a whole state was.
+    pub fn save(&mut self, checkpoint_kind: CheckpointKind) -> Result<Saved> {
+        self.steps.check_idle()?;
+        if !self.can_save() {
+            return exec_err!("a table that cannot be read from the middle has yet to end");
+        }
         if self.queries.iter().any(|query| query.saved_as.is_none()) {
             return exec_err!("a query that is to be saved must be planned with `saved_as`");
         }
-        if extent == Extent::Changes && !self.has_saved {
+        if checkpoint_kind == CheckpointKind::Incremental && !self.has_saved {
             return exec_err!("the first state that a run saves must be whole");
         }
-        let deltas = self.states().map(|state| state.operator.save(extent));
-        let (mut deltas, mut receipts) = (deltas.collect::<Result<Vec<_>>>()?, Vec::new());
-        for driver in &mut self.tables.all {
-            let (delta, receipt) = driver.save(extent)?;
-            deltas.push(delta);
-            receipts.extend(receipt);
+        let JobNodes { layout, operators, tables } = &self.nodes;
+        let ids = layout.0.iter().map(QueryLayout::ids).collect::<Result<Vec<_>>>()?;
+        let (mut deltas, mut acknowledgements) = (Vec::new(), Vec::new());
+        for ((query, node), operator) in operators {
+            deltas.push((ids[*query][*node], operator.save(checkpoint_kind)?));
         }
-        let has_changes = self.has_stepped || deltas.iter().any(|delta| !delta.replaced.is_empty());
+        for ((query, node), driver) in tables.iter().zip(&mut self.steps.tables.all) {
+            let (delta, acknowledgement) = driver.save(checkpoint_kind)?;
+            deltas.push((ids[*query][*node], delta));
+            acknowledgements.extend(acknowledgement);
+        }
+        let has_changes = self.has_stepped || deltas.iter().any(|(_, it)| !it.replaced.is_empty());
         (self.has_saved, self.has_stepped) = (true, false);
-        deltas.iter_mut().for_each(|delta| delta.is_whole |= extent == Extent::Whole);
-        let (layout, waiting) = (self.layout(), self.waiting.clone());
-        Ok(Saved { layout, waiting, deltas, receipts, has_changes })
+        deltas
+            .iter_mut()
+            .for_each(|(_, delta)| delta.is_whole = checkpoint_kind == CheckpointKind::Full);
+        let (layout, waiting) = (layout.clone(), self.waiting.clone());
+        Ok(Saved { layout, waiting, deltas, acknowledgements, has_changes })
     }
 
     fn measure_state(&self) {
-        let state_bytes = self.states().map(|state| state.operator.size_bytes() as u64).sum();
+        let state_bytes = self.nodes.operators.iter().map(|(_, it)| it.size_bytes() as u64).sum();
         self.monitor.update(|progress| {
             progress.state_bytes = state_bytes;
             progress.peak_state_bytes = progress.peak_state_bytes.max(state_bytes);
         });
-    }
-
-    fn steppers(&self) -> impl Iterator<Item = &Stepper> {
-        self.queries.iter().filter_map(|query| query.stepper.as_ref())
-    }
-
-    fn states(&self) -> impl Iterator<Item = State> {
-        self.steppers().flat_map(|stepper| stepper.pipeline().states())
-    }
-
-    fn layout(&self) -> Layout {
-        let name = |at: &usize| self.queries[*at].saved_as.clone().unwrap_or_default();
-        let mut layout = Layout::default();
-        for (at, query) in self.queries.iter().enumerate() {
-            let mut traits = Vec::new();
-            if let Some(plan) = query.stepper.as_ref().map(Stepper::pipeline) {
-                for table in plan.tables() {
-                    let driver = self.tables.all.iter().find(|driver| driver.feeds(&table));
-                    let first = driver.and_then(|driver| driver.readers().next());
-                    traits.extend(table.traits.clone());
-                    traits.push((
-                        "first reader of the table",
-                        first.as_ref().map(name).unwrap_or_default(),
-                    ));
-                }
-                traits.push(("number of stateful operators", plan.states().len().to_string()));
-                traits.extend(plan.states().into_iter().flat_map(|state| state.traits));
-                traits.extend(change_traits(query.logical_plan(), &query.key));
-            }
-            layout.add(name(&at), traits);
-        }
-        layout
     }
 }

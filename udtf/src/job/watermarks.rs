@@ -1,7 +1,8 @@
 //! What a query promises about the rows that it has yet to give.
 
 use crate::planner::{ColumnLag, Lag, LagInputs, Lags};
-use crate::step::{Held, Pipeline};
+use crate::state::WatermarkHold;
+use crate::step::Pipeline;
 use crate::time::{Watermark, Zone};
 
 /// The watermarks of a query's result. A row that is still to come is after each of them, unless it
@@ -13,7 +14,8 @@ pub struct Watermarks {
     pub overall: Watermark,
     /// The watermark of each column that is known to follow event time.
     pub columns: Vec<Option<Watermark>>,
-    /// For a time that is computed in any other way. `None` if the tables have no watermark.
+    /// The watermark of the input rows, for a time column that `columns` has none for. `None` if
+    /// the tables have no watermark.
     pub source: Option<SourceWatermark>,
     /// Whether the query has given all its rows. Its watermarks then stand at the latest event time
     /// that it has read.
@@ -30,20 +32,21 @@ pub struct SourceWatermark {
 }
 
 impl Watermarks {
-    /// Those of a query that runs in `pipeline`, and whose last operator is at `watermark`.
+    /// The watermarks of a query that runs in `pipeline`, and whose last operator is at
+    /// `watermark`.
     pub(super) fn running(
         lags: &Lags,
         zone: Zone,
         pipeline: &Pipeline,
         watermark: Watermark,
     ) -> Self {
-        let rows = pipeline.before_held(Held::Rows);
-        let session_start = pipeline.before_held(Held::Sessions);
+        let rows = pipeline.hold_watermark(WatermarkHold::Rows);
+        let session_start = pipeline.hold_watermark(WatermarkHold::Sessions);
         let beneath_clock = pipeline.watermark_beneath_clock().min(rows);
         Self::new(lags, watermark.min(rows), &LagInputs { zone, session_start, beneath_clock })
     }
 
-    /// Those of a query that has ended, after a row at `latest`.
+    /// The watermarks of a query that has ended, and whose latest event time was `latest`.
     pub(super) fn ended(lags: &Lags, zone: Zone, latest: Watermark) -> Self {
         let inputs = LagInputs { zone, session_start: latest, beneath_clock: latest };
         Self { is_final: true, ..Self::new(lags, latest, &inputs) }

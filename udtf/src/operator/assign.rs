@@ -17,37 +17,38 @@ use datafusion::physical_plan::{
 use futures::{TryStreamExt, stream};
 
 use super::late_copies;
-use super::slicing::{NO_SLOT, Slicer, Slicing};
+use super::late_copies::NO_SLOT;
+use super::slicing::{Slicer, Slicing};
 use crate::state::take_all;
-use crate::step::{Marks, step_properties};
+use crate::stream::{ArrivalColumn, step_properties};
 use crate::time::{Bound, Slice, Watermark, WindowId};
 
 #[derive(Debug, Clone)]
 pub(crate) struct WindowAssignExec {
     input: Arc<dyn ExecutionPlan>,
     slicing: Slicing,
-    /// The input's columns before any hidden one. The bounds go after them.
-    visible_columns: usize,
-    /// Whether the hidden column is turned from watermarks into the tags of [`late_copies`].
+    /// The number of the input's columns before its system columns. The bounds go after them.
+    query_columns: usize,
+    /// Whether the arrival column's watermarks are replaced with the tags of [`late_copies`].
     tags_late_copies: bool,
     properties: Arc<PlanProperties>,
 }
 
 impl WindowAssignExec {
-    /// `bounds` has a field for each of [`Bound::ALL`]. If `slicing` names the hidden column, a row
+    /// `bounds` has a field for each of [`Bound::ALL`]. If `slicing` names an arrival column, a row
     /// gets no copy for a window that no longer takes rows.
     pub(crate) fn new(
         input: Arc<dyn ExecutionPlan>,
         slicing: Slicing,
-        visible_columns: usize,
+        query_columns: usize,
         bounds: &[FieldRef],
         tags_late_copies: bool,
     ) -> Self {
         let mut fields = input.schema().fields().to_vec();
-        fields.splice(visible_columns..visible_columns, bounds.iter().cloned());
+        fields.splice(query_columns..query_columns, bounds.iter().cloned());
         let partitions = input.output_partitioning().partition_count();
         let properties = step_properties(Arc::new(Schema::new(fields)), partitions);
-        Self { input, slicing, visible_columns, tags_late_copies, properties }
+        Self { input, slicing, query_columns, tags_late_copies, properties }
     }
 }
 
@@ -55,7 +56,7 @@ impl WindowAssignExec {
 struct Copies {
     plan: Arc<WindowAssignExec>,
     rows: RecordBatch,
-    /// The rows of the batches before it.
+    /// The number of rows in the batches before this one.
     earlier_rows: i64,
     /// For each row, the windows that it has yet to be copied for.
     remaining: Vec<Slice>,
@@ -85,9 +86,9 @@ impl Copies {
         let tags = self.plan.tags_late_copies.then(|| self.tags(&rows, windows)).transpose()?;
         let passed = &self.rows.columns()[..self.rows.num_columns() - usize::from(tags.is_some())];
         let is_each_row_once = rows.iter().copied().eq(0..self.rows.num_rows() as u32);
-        let mut columns = if is_each_row_once { passed.to_vec() } else { take_all(passed, rows)? };
+        let mut columns = if is_each_row_once { passed.to_vec() } else { take_all(passed, &rows)? };
         columns.extend(tags);
-        for (bound, position) in Bound::ALL.into_iter().zip(self.plan.visible_columns..) {
+        for (bound, position) in Bound::ALL.into_iter().zip(self.plan.query_columns..) {
             let windows = windows.iter().map(|window| (*window, 1));
             let of = schema.field(position).data_type();
             columns.insert(position, self.plan.slicing.bounds(windows, bound, of));
@@ -96,10 +97,10 @@ impl Copies {
     }
 
     fn tags(&self, rows: &[u32], windows: &[WindowId]) -> Result<ArrayRef> {
-        let marks @ Marks { watermarks, origins } =
-            Marks::of(self.rows.column(self.plan.visible_columns));
-        if marks.are_absent() {
-            return Ok(Marks::without_origins(
+        let arrival_column @ ArrivalColumn { watermarks, origins } =
+            ArrivalColumn::of(self.rows.column(self.plan.query_columns));
+        if arrival_column.are_absent() {
+            return Ok(ArrivalColumn::without_origins(
                 Int64Array::new_null(rows.len()),
                 &self.plan.slicing.monitor,
             ));
@@ -111,8 +112,8 @@ impl Copies {
                 late_copies::tag(self.earlier_rows + i64::from(*row), has_fired)
             })
         };
-        let origins = take_all(std::slice::from_ref(origins), rows.to_vec())?.remove(0);
-        Ok(Marks::column(rows.iter().zip(windows).map(tag).collect(), origins))
+        let origins = take_all(std::slice::from_ref(origins), rows)?.remove(0);
+        Ok(ArrivalColumn::column(rows.iter().zip(windows).map(tag).collect(), origins))
     }
 }
 

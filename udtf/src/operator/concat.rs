@@ -1,16 +1,14 @@
-//! The partitions of a plan one after another. DataFusion's merge gives whichever is ready first.
+//! Concatenates a plan's partitions in order. DataFusion's merge emits whichever is ready first.
 
 use std::fmt;
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
 use datafusion::common::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
-use futures::StreamExt;
 
-use crate::step::{batch, in_partition_order, step_properties};
+use crate::stream::{in_partition_order, leading_columns, step_properties};
 
 #[derive(Debug)]
 pub(crate) struct ConcatExec {
@@ -53,9 +51,8 @@ impl ExecutionPlan for ConcatExec {
     fn execute(&self, _: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
         // The inputs of a union may differ in whether a column can be NULL.
         let schema = self.schema();
-        let alike =
-            move |rows: RecordBatch| batch(&schema, rows.columns().to_vec(), rows.num_rows());
-        let rows = in_partition_order(&self.input, &context)?.map(move |rows| alike(rows?));
+        let rows =
+            in_partition_order(&self.input, &context, move |rows| leading_columns(&rows, &schema))?;
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), rows)))
     }
 }

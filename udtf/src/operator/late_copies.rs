@@ -2,12 +2,13 @@
 //!
 //! A row is late if all the copies that pass the filters are for windows that had fired. Filters
 //! stand between the copying and the aggregate, so each copy of a row that has missed a window
-//! carries a tag in the hidden column: which row it is of, and whether its own window had fired.
+//! carries a tag in the arrival column: which row it is a copy of, and whether its own window had
+//! fired.
 
-use super::slicing::NO_SLOT;
-use crate::step::{LateRow, Marks, Origin};
+use crate::metrics::{LateRow, RowOrigin};
+use crate::stream::ArrivalColumn;
 
-/// `row` tells a row from its neighbours in the same partition of a step.
+/// The tag of a copy. `row` identifies the original row within one partition of a step.
 pub(super) fn tag(row: i64, has_fired: bool) -> i64 {
     row << 1 | i64::from(has_fired)
 }
@@ -20,11 +21,11 @@ pub(super) struct LateCopies {
 }
 
 impl LateCopies {
-    /// Takes the slot from each fired copy, and adds its row to `late_rows`. The last is taken back
-    /// if an open copy of it comes, which may be in the next batch.
+    /// Sets the slot of each fired copy to [`NO_SLOT`], and adds its row to `late_rows`. The last
+    /// row is removed again if an open copy of it follows, which may be in the next batch.
     pub(super) fn drop_fired(
         &mut self,
-        tags: Marks,
+        tags: ArrivalColumn,
         slots: &mut [u32],
         late_rows: &mut Vec<LateRow>,
     ) {
@@ -35,7 +36,7 @@ impl LateCopies {
                 *slot = NO_SLOT;
                 if std::mem::replace(&mut self.counted, row) != row {
                     late_rows
-                        .push(LateRow { origin: Origin::at(tags.origins, at), times_ms: None });
+                        .push(LateRow { origin: RowOrigin::at(tags.origins, at), times_ms: None });
                 }
             } else if self.counted == row {
                 self.counted = None;
@@ -44,3 +45,6 @@ impl LateCopies {
         }
     }
 }
+
+/// The slot of a row that is in no window.
+pub(super) const NO_SLOT: u32 = u32::MAX;

@@ -1,5 +1,7 @@
-//! The physical operators. Most run once in every step, and keep their state outside the plan. The
-//! sort, the regular join and `concat` run once, above the steps.
+//! The physical operators.
+//!
+//! Those that keep state run once in every step, in the [keyed framework](keyed). The sort, the
+//! regular join and `concat` run only once, above the steps.
 
 mod aggregate;
 mod assign;
@@ -9,36 +11,35 @@ mod interleave;
 mod join;
 mod keyed;
 mod late_copies;
+mod materialize;
+mod output;
 mod over;
 mod parallel;
 mod rank;
 mod session;
 mod slicing;
 mod sort;
-mod spill;
 
-pub(crate) use aggregate::{Aggregation, WindowAggregateExec};
-pub(crate) use assign::WindowAssignExec;
-pub(crate) use concat::ConcatExec;
-pub(crate) use group::{Firing, Grouping, Trigger};
-pub(crate) use interleave::Interleave;
-pub(crate) use join::{
-    IntervalJoin, LookupJoin, LookupJoinExec, Matching, Pairing, ReadOnce, RegularJoin,
-    RegularJoinExec, Stage, WindowJoin,
+pub(crate) use self::aggregate::{
+    Aggregation, GROUP_KEYS_FROM, LocalWindowAggregateExec, PARTIALS_TABLE,
 };
-pub(crate) use keyed::{Exchange, KeyedExec, TimeColumn};
-pub(crate) use over::{Frame, Function, Over, SortedOver, Sorting, Unit};
-pub(crate) use rank::{KeepFirst, Showing, TopN};
-pub(crate) use session::{Content, Sessions};
-pub(crate) use slicing::{Membership, Slicing};
-pub(crate) use sort::{ExternalSortExec, Sort, Ties};
-
-use crate::time::Bound;
-
-/// Where a column of an aggregate's result comes from.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Hash)]
-pub(crate) enum Output {
-    Bound(Bound),
-    Key(usize),
-    Call(usize),
-}
+pub(crate) use self::assign::WindowAssignExec;
+pub(crate) use self::concat::ConcatExec;
+pub(crate) use self::group::{Firing, Grouping, Trigger};
+pub(crate) use self::interleave::Interleave;
+pub(crate) use self::join::{
+    INTERVAL_SIDE_TABLES, IntervalJoin, JoinPredicate, JoinSpec, LookupJoin, LookupJoinExec,
+    LookupStage, ReadOnce, RegularJoin, RegularJoinExec, SavedJoinRow, WINDOW_SIDE_TABLES,
+    WindowJoin,
+};
+pub(crate) use self::keyed::{
+    ColumnNames, KEYS_TABLE, KeySelector, KeyedExec, KeyedOperator, KeyedPlan, KeyedState,
+    OperatorTime, RESULTS_TABLE, ROWS_TABLE, ShardFactory, SharedKeyedState, input_table,
+};
+pub(crate) use self::materialize::{Derivation, Materialize};
+pub(crate) use self::output::Output;
+pub(crate) use self::over::{Frame, Over, OverFunction, SortedOver, Sorting, Unit, WAITING_TABLE};
+pub(crate) use self::rank::{FIRST_ROWS_TABLE, KeepFirst, TopNEmit, TopNOperator};
+pub(crate) use self::session::{SessionContent, Sessions};
+pub(crate) use self::slicing::{Membership, Slicing};
+pub(crate) use self::sort::{ExternalSortExec, Sort, Ties};

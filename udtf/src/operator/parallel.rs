@@ -10,15 +10,14 @@ use datafusion::execution::memory_pool::MemoryLimit;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 
-use crate::state::{Budget, Disk, own_bytes};
-use crate::step::Settings;
+use crate::state::{Disk, MemoryBudget, own_bytes};
+use crate::step::JobSettings;
+use crate::stream::Batches;
 
-pub(super) type Batches = BoxStream<'static, Result<RecordBatch>>;
-
-/// The bounds on the rows that one task works on. Fewer would not be worth a task or a page.
+/// The least and the most bytes of rows for one task. Less would not be worth a task or a page.
 const TASK_BYTES: [usize; 2] = [64 << 10, 32 << 20];
 
-/// What such an operator may use.
+/// The threads, memory and disk that an operator that runs once may use.
 #[derive(Clone)]
 pub(super) struct Resources {
     pub(super) threads: usize,
@@ -31,7 +30,7 @@ pub(super) struct Resources {
 
 impl Resources {
     pub(super) fn new(context: Arc<TaskContext>) -> Self {
-        let settings = Settings::of(context.session_config());
+        let settings = JobSettings::of(context.session_config());
         let limit_bytes = match context.memory_pool().memory_limit() {
             MemoryLimit::Finite(bytes) => bytes,
             MemoryLimit::Infinite | MemoryLimit::Unknown => usize::MAX,
@@ -45,8 +44,8 @@ impl Resources {
         }
     }
 
-    pub(super) fn budget(&self, operator: &str) -> Budget {
-        Budget::new(operator, self.context.memory_pool())
+    pub(super) fn budget(&self, operator: &str) -> MemoryBudget {
+        MemoryBudget::new(operator, self.context.memory_pool())
     }
 
     /// Applies `work` to several of `items` at once, and gives the results in their order.

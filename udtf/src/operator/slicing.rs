@@ -7,14 +7,12 @@ use arrow::datatypes::DataType;
 use datafusion::common::{Result, exec_err};
 use hashbrown::HashMap;
 
-use super::late_copies::LateCopies;
-use crate::step::{LateRow, Marks, Monitor};
+use super::late_copies::{LateCopies, NO_SLOT};
+use crate::metrics::{LateRow, Monitor};
+use crate::stream::ArrivalColumn;
 use crate::time::{
     Bound, Slice, Watermark, WindowId, Windows, Zone, check_range, timestamps, to_millis,
 };
-
-/// The slot of a row that is in no window.
-pub(super) const NO_SLOT: u32 = u32::MAX;
 
 /// What a row's time column says about its windows.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Hash)]
@@ -32,9 +30,9 @@ pub(crate) struct Slicing {
     pub(crate) membership: Membership,
     /// The position and the name of the time column.
     pub(crate) time: (usize, String),
-    /// The position of the hidden column, if late rows are to be dropped. It holds watermarks for
+    /// The position of the arrival column, if late rows are to be dropped. It holds watermarks for
     /// [`Membership::ByTime`], and otherwise the tags of [`LateCopies`].
-    pub(crate) hidden: Option<usize>,
+    pub(crate) arrivals: Option<usize>,
     /// The zone of the windows, if the times are instants.
     pub(crate) zone: Zone,
     /// How long past its end a window takes rows.
@@ -128,13 +126,18 @@ impl Slicer {
             slots[row..row + run].fill(slot);
             row += run;
         }
-        let marks = self.slicing.hidden.map(|column| Marks::of(rows.column(column)));
-        let Some(marks) = marks.filter(|marks| !marks.are_absent()) else {
+        let arrival_column =
+            self.slicing.arrivals.map(|column| ArrivalColumn::of(rows.column(column)));
+        let Some(arrival_column) =
+            arrival_column.filter(|arrival_column| !arrival_column.are_absent())
+        else {
             return Ok(all_have_slots);
         };
         match self.slicing.membership {
-            Membership::ByTime => self.shorten_late_rows(marks, &stored_ms, slots),
-            Membership::Assigned => self.late_copies.drop_fired(marks, slots, &mut self.late_rows),
+            Membership::ByTime => self.shorten_late_rows(arrival_column, &stored_ms, slots),
+            Membership::Assigned => {
+                self.late_copies.drop_fired(arrival_column, slots, &mut self.late_rows)
+            }
         }
         Ok(!slots.contains(&NO_SLOT))
     }
@@ -174,8 +177,14 @@ impl Slicer {
 
     /// Takes from each row the windows that had fired when it arrived, and notes the rows that
     /// are left with none.
-    fn shorten_late_rows(&mut self, marks: Marks, times_ms: &[i64], slots: &mut [u32]) {
-        for (row, (slot, watermark)) in slots.iter_mut().zip(marks.watermarks).enumerate() {
+    fn shorten_late_rows(
+        &mut self,
+        arrival_column: ArrivalColumn,
+        times_ms: &[i64],
+        slots: &mut [u32],
+    ) {
+        for (row, (slot, watermark)) in slots.iter_mut().zip(arrival_column.watermarks).enumerate()
+        {
             if let Some(watermark) = watermark
                 && *slot != NO_SLOT
             {
@@ -183,8 +192,9 @@ impl Slicer {
                 let slice = self.slices[*slot as usize];
                 if slice.first < first_open {
                     *slot = self.slot_of(slice.from(first_open));
-                    self.late_rows
-                        .extend((*slot == NO_SLOT).then(|| marks.late_row(row, times_ms[row])));
+                    self.late_rows.extend(
+                        (*slot == NO_SLOT).then(|| arrival_column.late_row(row, times_ms[row])),
+                    );
                 }
             }
         }

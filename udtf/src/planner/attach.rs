@@ -10,16 +10,15 @@ use super::conditions::{settle_conditions, without_as_of};
 use super::groups::Groups;
 use super::markers::Marker;
 use super::nodes::{Form, WindowAssign, node_of, plan_of};
-use super::role::Role;
-use super::roles::{functions, roles};
+use super::properties::{TimeRole, functions, properties};
 use super::table_function::windows_of;
-use super::tables::has_watermark;
 use super::top_n::claim_top_n;
 use crate::report::{KEEPS_TIME, refusal, unsupported};
 use crate::time::{TimeOptions, WindowKind};
 
 /// Puts a [`WindowAssign`] beneath each GROUP BY that has a group window, marks the windows that
-/// are in processing time, and finds each Top-N. One pass does all, as each gives roles to the next.
+/// are in processing time, and finds each Top-N. One pass does all, as each gives roles to the
+/// next.
 pub(super) fn attach_windows(plan: LogicalPlan, time: &TimeOptions) -> Result<LogicalPlan> {
     settle_conditions(plan)?
         .transform_up_with_subqueries(|plan| {
@@ -118,16 +117,17 @@ fn with_group_window(plan: &LogicalPlan) -> Result<Option<LogicalPlan>> {
     Ok(Some(LogicalPlan::Aggregate(Aggregate::try_new_with_schema(input, keys, calls, schema)?)))
 }
 
-/// A watermark says nothing about any column but its own, so no other can close windows.
+/// Checks that the window is over a time attribute. A watermark says nothing about any other
+/// column, so no other can close windows.
 fn checked(mut assign: WindowAssign) -> Result<WindowAssign> {
     let WindowAssign { input, time, span, .. } = &assign;
     let function = assign.windows.kind().name();
-    let role = roles(input)[input.schema().index_of_column(time)?];
-    if role.is_time_attribute() || !has_watermark(input) {
-        assign.windows.is_by_clock |= role.is_by_clock();
+    let role = properties(input).roles[input.schema().index_of_column(time)?];
+    if role.is_time_attribute() || !properties(input).has_watermark {
+        assign.windows.is_processing_time |= role.is_processing_time();
         return Ok(assign);
     }
-    if let Role::Lost(operator) = role {
+    if let TimeRole::Lost(operator) = role {
         let message = format!("{function} over {operator} of a stream is not supported");
         return Err(unsupported(message, *span, KEEPS_TIME));
     }
@@ -136,9 +136,9 @@ fn checked(mut assign: WindowAssign) -> Result<WindowAssign> {
     Err(refusal(message, *span, time_attribute_help(input, &time.name)))
 }
 
-/// What to do about `column` of `input`, which is no time attribute.
+/// The help for a window over `column` of `input`, which is not a time attribute.
 fn time_attribute_help(input: &LogicalPlan, column: &str) -> String {
-    let attribute = roles(input).iter().position(|role| role.is_time_attribute());
+    let attribute = properties(input).roles.iter().position(|role| role.is_time_attribute());
     match attribute.map(|column| input.schema().field(column).name()) {
         Some(name) => format!("use `{name}`, or declare the WATERMARK for `{column}`"),
         None => {

@@ -1,4 +1,5 @@
-//! Finding the aggregates that are ours, before the optimizer rewrites them out of recognition.
+//! Claiming aggregates: replacing DataFusion's nodes with our `WindowAggregate` and
+//! `GroupAggregate`, before the optimizer rewrites them out of recognition.
 
 use std::sync::Arc;
 
@@ -12,14 +13,12 @@ use datafusion::optimizer::AnalyzerRule;
 use super::attach::attach_windows;
 use super::fuse::fuse_sessions;
 use super::groups::Groups;
-use super::joins::Joining;
 use super::markers::Marker;
-use super::nodes::{GroupAggregate, Keeping, TopN, WindowAggregate, node_of, plan_of};
-use super::role::{Role, passed_column, window_of};
-use super::roles::{joining, key_roles};
+use super::nodes::{GroupAggregate, RankStrategy, TopN, WindowAggregate, node_of, plan_of};
+use super::properties::{
+    JoinKind, TimeRole, Updating, join_kind, key_roles, passed_column, properties, window_of,
+};
 use super::split::is_row_wise;
-use super::tables::is_unbounded;
-use super::updates::fires_again;
 use crate::operator::{Membership, Output};
 use crate::report::unsupported;
 use crate::time::{TimeOptions, WindowKind, duration_millis};
@@ -36,11 +35,10 @@ impl AnalyzerRule for ClaimAggregates {
         }
         let takes_changes = |plan: LogicalPlan| match node_of::<TopN>(&plan) {
             // Which of two equal rows ranks first depends on when each last changed.
-            Some(top) if top.ranking.keeping == Keeping::Best => {
+            Some(top) if top.ranking.strategy == RankStrategy::Best => {
                 plan.map_children(|input| claim_changes(input, &time))
             }
-            _ if time.may_update => claim_ordered(plan, &time),
-            _ => Ok(Transformed::no(plan)),
+            _ => claim_ordered(plan, &time),
         };
         plan = plan.transform_down_with_subqueries(takes_changes)?.data;
         plan.transform_up_with_subqueries(|plan| {
@@ -57,11 +55,13 @@ impl AnalyzerRule for ClaimAggregates {
 /// Makes a changelog of each GROUP BY and Top-N whose changes can reach the root. Any other
 /// operator is given only final rows.
 fn claim_changes(plan: LogicalPlan, time: &TimeOptions) -> Result<Transformed<LogicalPlan>> {
-    if is_row_wise(&plan) || (matches!(plan, LogicalPlan::Union(_)) && is_unbounded(&plan)) {
+    if is_row_wise(&plan)
+        || (matches!(plan, LogicalPlan::Union(_)) && !properties(&plan).is_bounded)
+    {
         return plan.map_children(|input| claim_changes(input, time));
     }
     if let LogicalPlan::Join(join) = &plan
-        && let Joining::Lookup { stream } = joining(join)
+        && let JoinKind::Lookup { stream } = join_kind(join)
     {
         let mut sides = 0..;
         return plan.map_children(|input| match sides.next() == Some(stream) {
@@ -69,7 +69,9 @@ fn claim_changes(plan: LogicalPlan, time: &TimeOptions) -> Result<Transformed<Lo
             false => Ok(Transformed::no(input)),
         });
     }
-    if let Some(top) = node_of::<TopN>(&plan).filter(|top| top.ranking.keeping == Keeping::Best) {
+    if let Some(top) =
+        node_of::<TopN>(&plan).filter(|top| top.ranking.strategy == RankStrategy::Best)
+    {
         let mut top = top.clone();
         top.ranking.gives_changes = true;
         return Ok(Transformed::yes(plan_of(top)));
@@ -79,7 +81,8 @@ fn claim_changes(plan: LogicalPlan, time: &TimeOptions) -> Result<Transformed<Lo
     let window = window_of(&key_roles(&groups, &input));
     let (input, ttl_ms) = match window {
         Some((windows, _))
-            if windows.kind() != WindowKind::Session && fires_again(windows, &input, time) =>
+            if windows.kind() != WindowKind::Session
+                && Updating::of_windows(windows, &properties(&input)).under(time) =>
         {
             (input, None)
         }
@@ -94,7 +97,8 @@ fn claim_changes(plan: LogicalPlan, time: &TimeOptions) -> Result<Transformed<Lo
     Ok(Transformed::yes(plan_of(node)))
 }
 
-/// Gives a GROUP BY the changes of its input, if its final rows depend on their order.
+/// Claims a GROUP BY whose final rows depend on the order of its input, if that input has changes.
+/// A job also claims any with keys, because DataFusion's aggregate loses the order when it spills.
 fn claim_ordered(plan: LogicalPlan, time: &TimeOptions) -> Result<Transformed<LogicalPlan>> {
     let is_plain = |groups: &Groups| window_of(&key_roles(groups, plan.inputs()[0])).is_none();
     let Some(groups) = Groups::of(&plan)?.filter(|it| it.needs_arrival_order() && is_plain(it))
@@ -102,8 +106,11 @@ fn claim_ordered(plan: LogicalPlan, time: &TimeOptions) -> Result<Transformed<Lo
         return Ok(Transformed::no(plan));
     };
     let keeps_keys = TimeOptions { state_ttl: None, ..time.clone() };
-    let changes = claim_changes(plan.inputs()[0].clone(), &keeps_keys)?;
-    if !changes.transformed {
+    let changes = match time.may_update {
+        true => claim_changes(plan.inputs()[0].clone(), &keeps_keys)?,
+        false => Transformed::no(plan.inputs()[0].clone()),
+    };
+    if !changes.transformed && (!time.is_job || groups.keys.is_empty()) {
         return Ok(Transformed::no(plan));
     }
     let (input, schema) = (changes.data, schema_of(&plan)?);
@@ -140,7 +147,7 @@ fn claim_window(plan: &LogicalPlan, time: &TimeOptions) -> Result<Option<Logical
     let mut keys = 0..;
     for role in roles {
         outputs.extend(match role {
-            Role::Bound(bound, _) => {
+            TimeRole::Bound(bound, _) => {
                 own.remove_key(keys.start);
                 Some(Output::Bound(bound))
             }
@@ -161,7 +168,7 @@ fn claim_window(plan: &LogicalPlan, time: &TimeOptions) -> Result<Option<Logical
     if windows.kind() != WindowKind::Session {
         return Ok(Some(plan_of(aggregate)));
     }
-    if fires_again(windows, input, time) {
+    if Updating::of_windows(windows, &properties(input)).under(time) {
         let message = "SESSION windows cannot fire early or late";
         return Err(unsupported(message, None, "RESET the settings 'table.exec.emit.…'"));
     }
@@ -178,7 +185,8 @@ fn claim_window(plan: &LogicalPlan, time: &TimeOptions) -> Result<Option<Logical
     })))
 }
 
-/// With no functional dependencies, no rule reasons about our node as it would a stock one.
+/// The schema of `plan` without its functional dependencies, so that no optimizer rule reasons
+/// about our node as it would about a stock one.
 fn schema_of(plan: &LogicalPlan) -> Result<DFSchemaRef> {
     let schema = plan.schema();
     let fields = schema.iter().map(|(table, field)| (table.cloned(), Arc::clone(field))).collect();

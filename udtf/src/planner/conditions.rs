@@ -10,9 +10,8 @@ use datafusion::logical_expr::utils::{conjunction, split_conjunction_owned};
 use datafusion::logical_expr::{Expr, Filter, Join, LogicalPlan};
 
 use super::markers::Marker;
-use super::role::Role;
-use super::roles::roles_of;
-use super::tables::{is_stream, lookup_table};
+use super::properties::{TimeRole, properties, roles_of};
+use super::tables::lookup_table;
 use crate::report::unsupported;
 
 /// Moves each part of a WHERE into the lowest join, or onto the lowest side, that can take it.
@@ -20,7 +19,7 @@ pub(super) fn settle_conditions(plan: LogicalPlan) -> Result<LogicalPlan> {
     plan.transform_down_with_subqueries(|plan| {
         let LogicalPlan::Filter(filter) = &plan else { return Ok(Transformed::no(plan)) };
         let mut join = match filter.input.as_ref() {
-            LogicalPlan::Join(join) if is_stream(&plan) => join.clone(),
+            LogicalPlan::Join(join) if properties(&plan).is_stream() => join.clone(),
             _ => return Ok(Transformed::no(plan)),
         };
         let rest = sink(split_conjunction_owned(filter.predicate.clone()), &mut join)?;
@@ -29,7 +28,7 @@ pub(super) fn settle_conditions(plan: LogicalPlan) -> Result<LogicalPlan> {
     .data()
 }
 
-/// Gives the parts that must stay above `join`.
+/// Pushes the `parts` of a filter into `join` or beneath it. Gives those that must stay above.
 fn sink(parts: Vec<Expr>, join: &mut Join) -> Result<Vec<Expr>> {
     let (mut sunk, mut rest) = ([Vec::new(), Vec::new()], Vec::new());
     for part in parts {
@@ -79,7 +78,7 @@ pub(super) fn without_as_of(join: &Join) -> Result<Option<LogicalPlan>> {
     else {
         return Ok(None);
     };
-    if !roles_of(time, &join.left).into_iter().all(Role::is_by_clock) {
+    if !roles_of(time, &join.left).into_iter().all(TimeRole::is_processing_time) {
         let span = time.first().and_then(|time| time.try_as_col()?.spans().first());
         let message = format!("a temporal join with `{}` needs processing time", table.name);
         let help = "a table's past versions are not kept: add a column `proc_time AS PROCTIME()` \

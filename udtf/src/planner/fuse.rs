@@ -12,7 +12,7 @@ use datafusion::common::{Column, Result};
 use datafusion::logical_expr::{Expr, Filter, LogicalPlan, Projection, SubqueryAlias};
 
 use super::nodes::{WindowAggregate, WindowAssign, node_of, plan_of};
-use super::role::passed_column;
+use super::properties::passed_column;
 use crate::operator::Membership;
 
 pub(crate) fn fuse_windows(plan: LogicalPlan) -> Result<LogicalPlan> {

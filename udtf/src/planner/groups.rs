@@ -15,7 +15,7 @@ use crate::aggregate::GroupingSet;
 /// The most keys in a CUBE. A row counts once for each subset of them.
 const MAX_CUBE_KEYS: usize = 12;
 
-/// DataFusion's aggregates that do not declare that the order of their rows is of no matter.
+/// DataFusion's aggregates that do not depend on the order of their rows, but do not declare that.
 const ORDER_FREE: [&str; 17] = [
     "approx_distinct",
     "avg",
@@ -36,7 +36,8 @@ const ORDER_FREE: [&str; 17] = [
     "var_samp",
 ];
 
-/// Its result has the keys, then the number of the set if there are sets, and then the calls.
+/// The keys, grouping sets and calls of a GROUP BY. Its result has the keys, then the id of the
+/// grouping set if there are sets, and then the calls.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(super) struct Groups {
     pub(super) keys: Vec<Expr>,
@@ -45,7 +46,7 @@ pub(super) struct Groups {
 }
 
 impl Groups {
-    /// Those of the stock operator at the root of `plan`, if it is one that groups.
+    /// The groups of the stock operator at the root of `plan`, if it is an aggregate or a DISTINCT.
     pub(super) fn of(plan: &LogicalPlan) -> Result<Option<Self>> {
         Ok(Some(match plan {
             LogicalPlan::Aggregate(aggregate) => {
@@ -83,7 +84,7 @@ impl Groups {
         self.keys.iter().chain(&self.calls)
     }
 
-    /// With others in place of [`Self::exprs`].
+    /// A copy with other expressions in place of [`Self::exprs`].
     pub(super) fn with_exprs(&self, mut keys: Vec<Expr>) -> Self {
         Self { calls: keys.split_off(self.keys.len()), keys, sets: self.sets.clone() }
     }
@@ -110,8 +111,8 @@ impl std::fmt::Display for Groups {
     }
 }
 
-/// `aggregate` without the total that DataFusion gives for grouping sets of no rows. Flink gives none,
-/// and neither does a changelog.
+/// `aggregate` without the total that DataFusion gives for grouping sets of no rows. Flink gives
+/// none, and neither does a changelog.
 pub(super) fn only_with_rows(aggregate: Aggregate) -> Result<LogicalPlan> {
     const ROWS: &str = "$rows";
 
@@ -131,8 +132,8 @@ pub(super) fn list(exprs: &[Expr]) -> String {
     exprs.iter().map(Expr::to_string).collect::<Vec<_>>().join(", ")
 }
 
-/// As DataFusion numbers them: a bit for each key that is left out, and above those a count of the
-/// equal sets before it.
+/// The grouping sets, with DataFusion's ids. An id has a bit for each key that is left out, and
+/// above those bits the count of equal sets before it.
 fn number_sets(sets: &logical_expr::GroupingSet, keys: &[&Expr]) -> Result<Vec<GroupingSet>> {
     use logical_expr::GroupingSet::{Cube, GroupingSets, Rollup};
     let sets: Vec<Vec<&Expr>> = match sets {

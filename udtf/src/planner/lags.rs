@@ -19,15 +19,12 @@ use datafusion::catalog::Session;
 use datafusion::common::DFSchema;
 use datafusion::logical_expr::{Expr, Join, LogicalPlan, TableScan, Union};
 
-use super::joins::{Joining, sides};
-use super::nodes::{GroupAggregate, Keeping, TopN, WindowAggregate, WindowAssign, node_of};
-use super::over::followed_time;
-use super::role::passed_column;
-use super::roles::joining;
-use super::tables::{is_stream, is_unbounded, stream_table};
+use super::nodes::{GroupAggregate, RankStrategy, TopN, WindowAggregate, WindowAssign, node_of};
+use super::properties::{JoinKind, followed_time, join_kind, passed_column, properties, sides};
+use super::tables::stream_table;
 use crate::expr::TimeExpr;
 use crate::operator::{Membership, Output};
-use crate::step::StreamTable;
+use crate::source::StreamTable;
 use crate::time::{Bound, MAX_TIME_MS, Watermark, WindowKind, Windows, Zone};
 
 /// The aggregates whose result is the value of one of their rows.
@@ -90,9 +87,10 @@ impl Lag {
 /// The lags of one column.
 #[derive(Debug, Clone)]
 pub(crate) struct ColumnLag {
-    /// Behind the watermark of its plan.
+    /// The column's lag behind the watermark of its plan.
     pub(crate) passing: Lag,
-    /// Behind any time attribute of its row. It applies once an operator holds rows back by one.
+    /// The column's lag behind a time attribute of its own row. It applies once an operator holds
+    /// rows back by that attribute.
     held: Lag,
 }
 
@@ -117,8 +115,8 @@ impl ColumnLag {
 pub(crate) struct Lags {
     /// `None` for a column that is not known to follow the watermark.
     pub(crate) columns: Vec<Option<ColumnLag>>,
-    /// The lag of the earliest event time, as an instant, among the rows of the tables that a result
-    /// is made of. `None` if a table that never ends has no watermark.
+    /// The lag of the earliest event time, as an instant, among the rows of the tables that a
+    /// result is made of. `None` if a table that never ends has no watermark.
     pub(crate) source: Option<ColumnLag>,
 }
 
@@ -137,15 +135,17 @@ impl Lags {
                 Self { columns: passed.collect(), source }
             }
             LogicalPlan::Window(window) => match followed_time(window) {
-                Some((_, role)) if role.is_by_clock() => of(&window.input).beneath_clock(),
+                Some((_, role)) if role.is_processing_time() => of(&window.input).beneath_clock(),
                 time => of(&window.input).hold(time.map(|(at, _)| at)),
             },
             LogicalPlan::Union(union) => Self::of_union(union, session),
             LogicalPlan::Join(join) => Self::of_join(join, session),
             _ if let Some(TopN { input, ranking, .. }) = node_of(plan) => {
-                match (ranking.keeping, ranking.order.first()) {
-                    (Keeping::InWindow(..), _) => of(input).hold(None),
-                    (Keeping::First, Some(by)) => of(input).hold(passed_column(&by.expr, input)),
+                match (ranking.strategy, ranking.order.first()) {
+                    (RankStrategy::InWindow(..), _) => of(input).hold(None),
+                    (RankStrategy::First, Some(by)) => {
+                        of(input).hold(passed_column(&by.expr, input))
+                    }
                     _ => of(input),
                 }
             }
@@ -190,7 +190,7 @@ impl Lags {
 
     /// An input that is no stream holds the watermark back until it has ended, and so has no lag.
     fn of_union(union: &Union, session: &dyn Session) -> Self {
-        let streams = union.inputs.iter().filter(|input| is_stream(input));
+        let streams = union.inputs.iter().filter(|input| properties(input).is_stream());
         let inputs: Vec<_> = streams.map(|input| Self::of(input, session)).collect();
         let lowest = |part: &dyn Fn(&Self) -> Option<ColumnLag>| {
             ColumnLag::lowest(inputs.iter().map(part).collect::<Option<_>>()?)
@@ -201,17 +201,17 @@ impl Lags {
     }
 
     fn of_join(join: &Join, session: &dyn Session) -> Self {
-        let (joining, mut columns, mut sources) = (joining(join), Vec::new(), Vec::new());
+        let (join_kind, mut columns, mut sources) = (join_kind(join), Vec::new(), Vec::new());
         for (side, input) in sides(join).into_iter().enumerate() {
             let lags = Self::of(input, session);
-            let mut lags = match joining {
-                Joining::Lookup { stream } if stream == side => lags,
-                Joining::Lookup { .. } => Self::default(),
-                Joining::Regular => Self { columns: Vec::new(), ..lags },
-                Joining::Window { .. } => lags.hold(None),
-                Joining::Interval { is_by_clock: true, .. } => lags.beneath_clock(),
-                // The time attribute of the other side may be a whole reach ahead.
-                Joining::Interval { times, reaches_ms: [left_ms, right_ms], .. } => {
+            let mut lags = match join_kind {
+                JoinKind::Lookup { stream } if stream == side => lags,
+                JoinKind::Lookup { .. } => Self::default(),
+                JoinKind::Regular => Self { columns: Vec::new(), ..lags },
+                JoinKind::Window { .. } => lags.hold(None),
+                JoinKind::Interval { is_processing_time: true, .. } => lags.beneath_clock(),
+                // The other side's time attribute may be ahead by the whole interval.
+                JoinKind::Interval { times, reaches_ms: [left_ms, right_ms], .. } => {
                     let reach = Lag::By(left_ms.max(right_ms).max(0));
                     let joined =
                         |_, lag: ColumnLag| ColumnLag { held: reach.then(&lag.held), ..lag };
@@ -220,7 +220,7 @@ impl Lags {
             };
             lags.columns.resize(input.schema().fields().len(), None);
             columns.extend(lags.columns);
-            if lags.source.is_some() || is_unbounded(input) {
+            if lags.source.is_some() || !properties(input).is_bounded {
                 sources.push(lags.source);
             }
         }
@@ -280,8 +280,8 @@ impl Lags {
         Self { columns, source: self.source.map(|lag| change(None, lag)) }
     }
 
-    /// After an operator that holds rows until the watermark passes their column `time`, or else
-    /// the end of their window.
+    /// The lags after an operator that holds rows until the watermark passes their column `time`.
+    /// With no `time`, it holds them until the end of their window.
     fn hold(self, time: Option<usize>) -> Self {
         self.map(|at, lag| match at.is_some() && at == time {
             true => ColumnLag { passing: Lag::None, ..lag },
@@ -289,7 +289,7 @@ impl Lags {
         })
     }
 
-    /// After an operator whose watermark is the clock.
+    /// The lags after an operator in processing time, whose watermark is the clock.
     fn beneath_clock(self) -> Self {
         self.map(|_, lag| ColumnLag::new(Lag::BeneathClock.then(&lag.passing)))
     }
@@ -297,7 +297,7 @@ impl Lags {
     /// The lags of the input's columns after a window function over its column `time`. The time
     /// attribute is then `window_time`, which may be a whole window ahead of them.
     fn assign(self, time: Option<usize>, windows: &Windows) -> Self {
-        if windows.is_by_clock {
+        if windows.is_processing_time {
             return self.beneath_clock();
         }
         let start = match windows.kind() {

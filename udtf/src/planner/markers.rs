@@ -10,7 +10,7 @@ use datafusion::logical_expr::{
     Volatility,
 };
 
-use crate::step::Marks;
+use crate::stream::ArrivalColumn;
 use crate::time::{Bound, TimeOptions, Watermark, WindowKind};
 
 /// The kinds of window that GROUP BY takes.
@@ -23,7 +23,7 @@ pub(super) enum Marker {
     Bound(WindowKind, Bound),
     /// The clock. A column of it is a time attribute.
     ProcessingTime,
-    /// A row's watermark on arrival. It is evaluated with the hidden column as a second argument.
+    /// A row's watermark on arrival. It is evaluated with the arrival column as a second argument.
     CurrentWatermark,
     /// Always true. In a WHERE, it gives the GROUP BY above a TTL of so many milliseconds.
     StateTtl,
@@ -120,7 +120,7 @@ impl ScalarUDFImpl for Function {
             (Marker::CurrentWatermark, [_, ColumnarValue::Array(marks)])
                 if marks.as_struct_opt().is_some() =>
             {
-                let marks = Marks::of(marks).watermarks;
+                let marks = ArrivalColumn::of(marks).watermarks;
                 let has_moved = |mark: Option<i64>| mark.filter(|mark| *mark > Watermark::START.0);
                 let marks: TimestampMillisecondArray = marks.iter().map(has_moved).collect();
                 Ok(ColumnarValue::Array(Arc::new(marks.with_data_type(args.return_type().clone()))))

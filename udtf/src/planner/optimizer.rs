@@ -30,7 +30,8 @@ pub fn optimizer_rules() -> Vec<Rule> {
             }
             // Without its constant key, a GROUP BY gives a row even if it gets none.
             "eliminate_group_by_constant" => Vec::new(),
-            // They give two columns one name, and serve only scans that read single fields of a row.
+            // They give two columns one name, and serve only scans that read single fields of a
+            // row.
             "extract_leaf_expressions" | "push_down_leaf_projections" => Vec::new(),
             "extract_equijoin_predicate" | "eliminate_cross_join" => vec![null_safe, rule],
             "push_down_filter" => vec![
@@ -101,7 +102,8 @@ fn is_total(plan: &LogicalPlan) -> bool {
     matches!(plan, LogicalPlan::Aggregate(aggregate) if aggregate.group_expr.is_empty())
 }
 
-/// A condition that reads no column would be moved beneath a total. None passes a LIMIT.
+/// Puts a LIMIT above an aggregate with no keys. Filter pushdown would move a condition that reads
+/// no column beneath that aggregate, but moves none past a LIMIT.
 fn limit_total(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     if !is_total(&plan) {
         return Ok(Transformed::no(plan));

@@ -2,42 +2,12 @@
 
 use datafusion::common::{Result, ScalarValue, Span, internal_err};
 use datafusion::logical_expr::expr::WindowFunction;
-use datafusion::logical_expr::{
-    Expr, Window, WindowFrame, WindowFrameBound, WindowFrameUnits, WindowFunctionDefinition,
-};
+use datafusion::logical_expr::{Expr, Window, WindowFrame, WindowFrameBound, WindowFrameUnits};
 
-use super::role::{Role, passed_column};
-use super::roles::{functions, roles};
-use super::tables::has_watermark;
-use crate::aggregate::Ranking;
+use super::properties::{TimeRole, functions, is_ranking, passed_column, properties};
 use crate::operator::{Frame, Unit};
 use crate::report::{BATCH_MODE, KEEPS_TIME, TIME_ATTRIBUTE, refusal, unsupported};
 use crate::time::{MAX_TIME_MS, interval_millis};
-
-/// The functions other than aggregates that run on a stream.
-const EDGES: [&str; 4] = ["lag", "lead", "first_value", "last_value"];
-
-/// Whether `function` is ROW_NUMBER or its like. Without a watermark, DataFusion computes those.
-pub(super) fn is_ranking(function: &WindowFunction) -> bool {
-    matches!(&function.fun, WindowFunctionDefinition::WindowUDF(f) if !EDGES.contains(&f.name()))
-}
-
-/// The position of the time attribute that `window` follows, if it is OVER on a stream.
-pub(super) fn followed_time(window: &Window) -> Option<(usize, Role)> {
-    let first = &functions(window).next()?.params;
-    let is_alike = |function: &WindowFunction| {
-        let WindowFunction { params, .. } = function;
-        (!is_ranking(function) || Ranking::named(function.fun.name()).is_some())
-            && params.order_by == first.order_by
-            && params.partition_by == first.partition_by
-    };
-    let [order] = first.order_by.as_slice() else { return None };
-    let column = passed_column(&order.expr, &window.input)?;
-    let role = roles(&window.input)[column];
-    let is_stream =
-        role.is_by_clock() || (role.is_time_attribute() && has_watermark(&window.input));
-    (is_stream && order.asc && functions(window).all(is_alike)).then_some((column, role))
-}
 
 fn span_in(expr: &Expr) -> Option<Span> {
     expr.column_refs()
@@ -67,8 +37,9 @@ pub(super) fn check_unordered(window: &Window) -> Result<()> {
             let message = "OVER on a stream needs ORDER BY one time attribute";
             return Err(refusal(message, span, BATCH_MODE));
         };
-        let role = passed_column(&order.expr, &window.input).map(|c| roles(&window.input)[c]);
-        if let Some(Role::Lost(operator)) = role {
+        let role =
+            passed_column(&order.expr, &window.input).map(|c| properties(&window.input).roles[c]);
+        if let Some(TimeRole::Lost(operator)) = role {
             let message = format!("OVER after {operator} of a stream is not supported");
             return Err(unsupported(message, span, KEEPS_TIME));
         }
@@ -89,7 +60,7 @@ pub(super) fn check_unordered(window: &Window) -> Result<()> {
     Ok(())
 }
 
-pub(super) fn frame_of(function: &WindowFunction, is_by_clock: bool) -> Result<Frame> {
+pub(super) fn frame_of(function: &WindowFunction, is_processing_time: bool) -> Result<Frame> {
     if is_ranking(function) {
         return Ok(Frame::neighbour(0));
     }
@@ -119,7 +90,9 @@ pub(super) fn frame_of(function: &WindowFunction, is_by_clock: bool) -> Result<F
     let unit = match units {
         WindowFrameUnits::Rows => Unit::Rows,
         // As in Flink, a running total in processing time does not wait for peers.
-        WindowFrameUnits::Range if is_by_clock && (start, end) == (None, Some(0)) => Unit::Rows,
+        WindowFrameUnits::Range if is_processing_time && (start, end) == (None, Some(0)) => {
+            Unit::Rows
+        }
         WindowFrameUnits::Range => Unit::Milliseconds,
         WindowFrameUnits::Groups => {
             return Err(unsupported("a GROUPS frame is not supported", span, "use ROWS or RANGE"));

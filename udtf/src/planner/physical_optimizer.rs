@@ -15,7 +15,7 @@ use crate::step::RevealSteps;
 
 type Rule = Arc<dyn PhysicalOptimizerRule + Send + Sync>;
 
-pub(super) fn rules(stock: &[Rule]) -> Vec<Rule> {
+pub(super) fn physical_rules(stock: &[Rule]) -> Vec<Rule> {
     let mended = |rule: &Rule| -> Vec<Rule> {
         match rule.name() {
             "aggregate_statistics" => vec![Arc::new(TotalsFromStatistics)],
@@ -26,7 +26,8 @@ pub(super) fn rules(stock: &[Rule]) -> Vec<Rule> {
     stock.iter().flat_map(mended).chain([Arc::new(RevealSteps) as Rule]).collect()
 }
 
-/// DataFusion's rule would answer an aggregate that has a FILTER with the result of one beneath it.
+/// DataFusion's `aggregate_statistics`, skipped where an aggregate has a FILTER. That rule would
+/// give such an aggregate the result of one beneath it.
 #[derive(Debug)]
 struct TotalsFromStatistics;
 

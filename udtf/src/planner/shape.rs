@@ -7,12 +7,9 @@ use datafusion::logical_expr::LogicalPlan;
 
 use super::attach::attach_windows;
 use super::groups::Groups;
-use super::nodes::{TopN, WindowAssign, node_of};
-use super::repeatable::is_repeatable;
-use super::role::{Role, passed_column, window_of};
-use super::roles::key_roles;
-use super::tables::{is_unbounded, longest_delay};
-use super::updates::{deletes, updates};
+use super::nodes::{WindowAssign, node_of};
+use super::properties::{TimeRole, UpsertKey, key_roles, properties, window_of};
+use super::tables::longest_delay;
 use crate::time::{Bound, Interval, TimeOptions, WindowKind};
 
 /// How the rows of a query relate to each other.
@@ -28,8 +25,8 @@ pub struct ResultShape {
     pub is_repeatable: bool,
     /// Whether it reads a table that never ends.
     pub is_unbounded: bool,
-    /// Sets of columns, by position, in each of which no two rows agree.
-    pub keys: Vec<Vec<usize>>,
+    /// The sets of columns in which no two rows agree.
+    pub keys: Vec<UpsertKey>,
     /// What is allowed, and yet is likely a mistake.
     pub warnings: Vec<String>,
 }
@@ -41,12 +38,15 @@ pub struct ResultShape {
 pub fn result_shape(plan: &LogicalPlan, config: &ConfigOptions) -> Result<ResultShape> {
     let time = TimeOptions::of(config);
     let plan = attach_windows(plan.clone(), &time)?;
+    let root = properties(&plan);
     let mut shape = ResultShape {
-        updates: updates(&plan, &time)?,
-        deletes: deletes(&plan, &time)?,
-        keys: keys(&plan)?,
-        is_repeatable: is_repeatable(&plan, &time)?,
-        is_unbounded: is_unbounded(&plan),
+        updates: root.updates.under(&time),
+        deletes: root.deletes.under(&time),
+        keys: root.upsert_keys,
+        is_repeatable: root.is_deterministic
+            && time.idle_timeout.is_none()
+            && time.state_ttl.is_none(),
+        is_unbounded: !root.is_bounded,
         ..ResultShape::default()
     };
     plan.apply_with_subqueries(|plan| {
@@ -61,7 +61,7 @@ pub fn result_shape(plan: &LogicalPlan, config: &ConfigOptions) -> Result<Result
 }
 
 /// The roles of the keys, if the root of `plan` groups.
-fn grouped_roles(plan: &LogicalPlan) -> Result<Option<Vec<Role>>> {
+fn grouped_roles(plan: &LogicalPlan) -> Result<Option<Vec<TimeRole>>> {
     Ok(Groups::of(plan)?.map(|groups| key_roles(&groups, plan.inputs()[0])))
 }
 
@@ -69,7 +69,7 @@ fn grouped_roles(plan: &LogicalPlan) -> Result<Option<Vec<Role>>> {
 fn long_delay(plan: &LogicalPlan) -> Option<String> {
     let WindowAssign { input, windows, .. } = node_of(plan)?;
     let (delay_ms, table) = longest_delay(input)?;
-    let follows_it = !windows.is_by_clock && windows.kind() != WindowKind::Session;
+    let follows_it = !windows.is_processing_time && windows.kind() != WindowKind::Session;
     (follows_it && delay_ms > windows.size_ms() / 10).then(|| {
         let (delay, size) = (Interval(delay_ms), Interval(windows.size_ms()));
         format!(
@@ -92,9 +92,9 @@ fn warning(plan: &LogicalPlan) -> Result<Option<String>> {
     let roles = grouped_roles(plan)?.filter(|roles| window_of(roles).is_none()).unwrap_or_default();
     Ok(roles.into_iter().find_map(|role| {
         let (has, lacks) = match role {
-            Role::Bound(_, origin) if origin.is_aggregated => return None,
-            Role::Bound(Bound::Start, _) => (Bound::Start.name(), Bound::End.name()),
-            Role::Bound(Bound::End, _) => (Bound::End.name(), Bound::Start.name()),
+            TimeRole::Bound(_, origin) if origin.is_aggregated => return None,
+            TimeRole::Bound(Bound::Start, _) => (Bound::Start.name(), Bound::End.name()),
+            TimeRole::Bound(Bound::End, _) => (Bound::End.name(), Bound::Start.name()),
             _ => return None,
         };
         Some(format!(
@@ -102,48 +102,4 @@ fn warning(plan: &LogicalPlan) -> Result<Option<String>> {
              none is late, and its state is never freed. Add {lacks}"
         ))
     }))
-}
-
-fn keys(plan: &LogicalPlan) -> Result<Vec<Vec<usize>>> {
-    if let Some(groups) = Groups::of(plan)? {
-        return Ok(group_keys(&groups, &key_roles(&groups, plan.inputs()[0])));
-    }
-    Ok(match plan {
-        LogicalPlan::Projection(projection) => {
-            let passed: Vec<_> =
-                projection.expr.iter().map(|expr| passed_column(expr, &projection.input)).collect();
-            let position = |column| passed.iter().position(|passed| *passed == Some(column));
-            let project = |key: Vec<usize>| key.into_iter().map(position).collect();
-            keys(&projection.input)?.into_iter().filter_map(project).collect()
-        }
-        LogicalPlan::Filter(_)
-        | LogicalPlan::SubqueryAlias(_)
-        | LogicalPlan::Sort(_)
-        | LogicalPlan::Limit(_) => keys(plan.inputs()[0])?,
-        _ if let Some(top @ TopN { input, ranking, .. }) = node_of(plan) => {
-            let keys = ranking.keys.iter().map(|key| passed_column(key, input));
-            let number = (ranking.limit > 1).then_some(Some(top.number_column()));
-            Vec::from_iter(keys.chain(number).collect::<Option<Vec<_>>>())
-        }
-        _ => Vec::new(),
-    })
-}
-
-/// All the keys. Of a window's bounds, any one that tells the windows apart is enough.
-fn group_keys(groups: &Groups, roles: &[Role]) -> Vec<Vec<usize>> {
-    let all = 0..groups.key_columns();
-    let Some((windows, _)) = window_of(roles) else { return vec![all.collect()] };
-    let bound_at = |column: usize| match roles.get(column) {
-        Some(Role::Bound(bound, _)) => Some(*bound),
-        _ => None,
-    };
-    let tells_apart = |column: &usize| match (bound_at(*column), windows.kind()) {
-        (None, _) | (Some(Bound::Start), WindowKind::Cumulate | WindowKind::Session) => false,
-        // When clocks go back, two sessions can end at one time on the wall.
-        (Some(Bound::End), WindowKind::Session) => !windows.is_zoned,
-        (Some(Bound::Time), kind) => kind == WindowKind::Session || !windows.is_zoned,
-        _ => true,
-    };
-    let others = || all.clone().filter(|column| bound_at(*column).is_none());
-    all.clone().filter(tells_apart).map(|bound| others().chain([bound]).collect()).collect()
 }

@@ -2,8 +2,7 @@
 
 use datafusion::logical_expr::LogicalPlan;
 
-use super::joins::{Joining, sides};
-use super::roles::joining;
+use super::properties::{JoinKind, join_kind, sides};
 use super::tables::stream_table;
 
 /// The [identities](crate::StreamTable::with_identity) of the tables that `plan` reads as streams.
@@ -13,7 +12,7 @@ pub(crate) fn source_identities(plan: &LogicalPlan) -> Vec<String> {
         LogicalPlan::TableScan(scan) => {
             Vec::from_iter(stream_table(scan).and_then(|table| table.identity.clone()))
         }
-        LogicalPlan::Join(join) if let Joining::Lookup { stream } = joining(join) => {
+        LogicalPlan::Join(join) if let JoinKind::Lookup { stream } = join_kind(join) => {
             source_identities(sides(join)[stream])
         }
         _ => plan.inputs().into_iter().flat_map(source_identities).collect(),

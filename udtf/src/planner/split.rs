@@ -13,25 +13,27 @@ use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 
 use super::groups::{Groups, only_with_rows};
-use super::joins::{self, Joining};
 use super::nodes::{
     GroupAggregate, InSteps, Once, TopN, WindowAggregate, WindowAssign, node_of, plan_of,
 };
-use super::over::{check_unordered, followed_time, is_ranking};
-use super::roles::{functions, joining};
-use super::tables::{has_watermark, is_unbounded, lookup_table, stream_table};
+use super::over::check_unordered;
+use super::properties::{
+    JoinKind, followed_time, functions, is_ranking, is_supported_join, join_kind, properties,
+};
+use super::tables::{lookup_table, stream_table};
 use crate::expr::{Usage, short_circuit};
 use crate::report::{refusal, unsupported};
-use crate::step::{RowOrder, Settings};
+use crate::step::JobSettings;
+use crate::stream::RowOrder;
 
 /// Whether the root of `plan` runs in steps.
 pub(super) fn runs_in_steps(plan: &LogicalPlan) -> bool {
     match plan {
         LogicalPlan::TableScan(scan) => stream_table(scan).is_some(),
         LogicalPlan::Window(window) => !has_subquery(plan) && followed_time(window).is_some(),
-        LogicalPlan::Join(join) => !has_subquery(plan) && joining(join) != Joining::Regular,
+        LogicalPlan::Join(join) => !has_subquery(plan) && join_kind(join) != JoinKind::Regular,
         // One that ends is simply read input by input, unless event time is taken from it.
-        LogicalPlan::Union(_) => is_unbounded(plan),
+        LogicalPlan::Union(_) => !properties(plan).is_bounded,
         _ if is_row_wise(plan) => runs_in_steps(plan.inputs()[0]),
         _ => {
             node_of::<WindowAssign>(plan).is_some()
@@ -61,22 +63,23 @@ fn has_subquery(plan: &LogicalPlan) -> bool {
 #[derive(Clone, Copy)]
 pub(super) struct Splitter<'a> {
     /// `None` for a query of a plain session, which keeps DataFusion's joins, sorts and unions.
-    job: Option<&'a Settings>,
+    job: Option<&'a JobSettings>,
     props: &'a ExecutionProps,
 }
 
 impl<'a> Splitter<'a> {
-    pub(super) fn new(job: Option<&'a Settings>, props: &'a ExecutionProps) -> Self {
+    pub(super) fn new(job: Option<&'a JobSettings>, props: &'a ExecutionProps) -> Self {
         Self { job, props }
     }
 
-    /// As [`runs_in_steps`], if nothing above `plan` does. A lookup holds its table in memory. Where
-    /// that table is just a query, and nothing needs steps, a regular join can spill instead.
+    /// As [`runs_in_steps`], for a `plan` above which nothing runs in steps. The exception is a
+    /// bounded lookup join that nothing needs steps for. It runs once as a regular join, which can
+    /// spill, while a lookup would hold its table in memory.
     pub(super) fn runs_in_steps(self, plan: &LogicalPlan) -> bool {
         let may_spill = match first_to_run_once(plan) {
             LogicalPlan::Join(join) if self.job.is_some_and(|job| !job.is_saved) => {
-                matches!(joining(join), Joining::Lookup { .. })
-                    && !is_unbounded(plan)
+                matches!(join_kind(join), JoinKind::Lookup { .. })
+                    && properties(plan).is_bounded
                     && !plan.exists(|it| Ok(needs_steps(it))).unwrap_or(true)
             }
             _ => false,
@@ -84,14 +87,14 @@ impl<'a> Splitter<'a> {
         runs_in_steps(plan) && !may_spill
     }
 
-    /// Wraps each largest part of `plan` that runs in steps in an [`InSteps`], and each other operator
-    /// of ours in a [`Once`]. `order` is what is asked of its rows.
+    /// Wraps each largest part of `plan` that runs in steps in an [`InSteps`], and each other
+    /// operator of ours in a [`Once`]. `order` is what is asked of its rows.
     pub(super) fn split(self, plan: LogicalPlan, order: RowOrder) -> Result<LogicalPlan> {
         if self.runs_in_steps(&plan) {
-            return Ok(plan_of(InSteps(plan)));
+            return Ok(plan_of(InSteps { plan, order }));
         }
         if let LogicalPlan::Window(window) = &plan
-            && has_watermark(&plan)
+            && properties(&plan).has_watermark
         {
             check_unordered(window)?;
         }
@@ -99,16 +102,20 @@ impl<'a> Splitter<'a> {
         let is_ours = match &plan {
             LogicalPlan::Window(window) => !functions(window).all(is_ranking),
             _ if self.job.is_none() || has_subquery(&plan) => false,
-            LogicalPlan::Join(join) => joins::is_ours(join),
+            LogicalPlan::Join(join) => is_supported_join(join),
             other => matches!(other, LogicalPlan::Sort(_) | LogicalPlan::Union(_)),
         };
         let of_inputs = match &plan {
-            LogicalPlan::Sort(_) => RowOrder::Any,
-            LogicalPlan::Limit(_) | LogicalPlan::Window(_) => RowOrder::Defined,
+            // Our sort settles ties by the other columns.
+            LogicalPlan::Sort(_) if is_ours => RowOrder::Any,
+            LogicalPlan::Sort(_) | LogicalPlan::Limit(_) | LogicalPlan::Window(_) => {
+                RowOrder::Defined
+            }
             _ => match Groups::of(&plan)? {
                 Some(groups) if groups.needs_arrival_order() => RowOrder::Defined,
-                Some(_) => RowOrder::Any,
-                None => order,
+                // Groups come in the order of their first rows.
+                Some(groups) if groups.keys.is_empty() => RowOrder::Any,
+                _ => order,
             },
         };
         let split = |order| move |input| self.split(input, order).map(Transformed::yes);
@@ -169,7 +176,11 @@ fn check_input_ends(plan: &LogicalPlan) -> Result<()> {
         LogicalPlan::Window(_) => {
             let message = "OVER on a table that never ends needs ORDER BY a time attribute";
             let help = "declare a WATERMARK for its time column, or add a column AS PROCTIME()";
-            return if is_unbounded(plan) { Err(refusal(message, None, help)) } else { Ok(()) };
+            return if !properties(plan).is_bounded {
+                Err(refusal(message, None, help))
+            } else {
+                Ok(())
+            };
         }
         LogicalPlan::Aggregate(_) => {
             "its changes can only be selected, filtered, grouped, ranked, united or enriched"
@@ -183,7 +194,7 @@ fn check_input_ends(plan: &LogicalPlan) -> Result<()> {
         _ if has_subquery(plan) => "write its rows to a table, and query that",
         _ => return Ok(()),
     };
-    if !is_unbounded(plan) {
+    if properties(plan).is_bounded {
         return Ok(());
     }
     let message =
@@ -192,6 +203,6 @@ fn check_input_ends(plan: &LogicalPlan) -> Result<()> {
 }
 
 /// The first operator beneath the root of `plan` that does more than pass rows on.
-pub(super) fn first_to_run_once(plan: &LogicalPlan) -> &LogicalPlan {
+pub(crate) fn first_to_run_once(plan: &LogicalPlan) -> &LogicalPlan {
     if is_row_wise(plan) { first_to_run_once(plan.inputs()[0]) } else { plan }
 }

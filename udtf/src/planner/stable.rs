@@ -1,7 +1,8 @@
 //! The sort for ROW_NUMBER and its like, which DataFusion computes.
 //!
-//! Its sort is not stable, so the numbers of equal values would depend on the size of the batches. It
-//! would also be moved beneath a LIMIT. Ours leaves equal rows in their order of arrival.
+//! DataFusion's sort is not stable, so the numbers of equal values would depend on the size of the
+//! batches. It would also be moved beneath a LIMIT. Ours leaves equal rows in their order of
+//! arrival.
 
 use std::sync::Arc;
 

@@ -1,13 +1,13 @@
 //! The parts of Flink's syntax that DataFusion cannot plan as they are written.
 
+use std::marker::PhantomData;
 use std::ops::ControlFlow;
 
 use arrow::compute::kernels::cast_utils::parse_interval_month_day_nano;
 use datafusion::common::{DataFusionError, Result, ScalarValue, Span};
 use datafusion::sql::sqlparser::ast::{
     Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentList, FunctionArguments,
-    GroupByExpr, Ident, ObjectName, Query, Select, Spanned, VisitMut, VisitorMut,
-    visit_expressions, visit_relations_mut,
+    GroupByExpr, Ident, ObjectName, Query, Select, SetExpr, Spanned, TableFactor, VisitorMut,
 };
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::keywords::Keyword;
@@ -70,10 +70,11 @@ fn select_all_from(table: ObjectName) -> Result<Box<Query>, ParserError> {
             Token::make_word("t", None),
         ])
         .parse_query()?;
-    let _ = visit_relations_mut(&mut query, |name| {
-        *name = table.clone();
-        ControlFlow::<()>::Continue(())
-    });
+    if let SetExpr::Select(select) = query.body.as_mut()
+        && let TableFactor::Table { name, .. } = &mut select.from[0].relation
+    {
+        *name = table;
+    }
     Ok(query)
 }
 
@@ -111,58 +112,73 @@ pub(super) fn span_of(node: &impl Spanned) -> Option<Span> {
     Span::try_from_sqlparser_span(node.span())
 }
 
-/// Prepares Flink's group windows for planning: `GROUP BY TUMBLE(ts, …)`, `HOP` and `SESSION`,
-/// with their `_START`, `_END`, `_ROWTIME` and `_PROCTIME`.
-///
-/// They become calls of functions whose names begin with `$`, which [`register`](crate::register)
-/// adds to a session.
-///
-/// # Errors
-/// If a window has the wrong arguments, or a bound is not of the window that is grouped by.
-pub fn rewrite_group_windows(query: &mut Query) -> Result<()> {
-    query.visit(&mut GroupWindows(Vec::new())).break_value().map_or(Ok(()), Err)
-}
-
 struct GroupWindow {
     kind: WindowKind,
     name: Ident,
     arguments: Vec<Expr>,
 }
 
-/// For each query that the walk is inside, the window of its latest SELECT.
-struct GroupWindows(Vec<Option<GroupWindow>>);
+/// A visitor that prepares Flink's group windows for planning: `GROUP BY TUMBLE(ts, …)`, `HOP` and
+/// `SESSION`, with their `_START`, `_END`, `_ROWTIME` and `_PROCTIME`.
+///
+/// They become calls of functions whose names begin with `$`, which [`register`](crate::register)
+/// adds to a session. The visitor breaks if a window has the wrong arguments, or a bound is not of
+/// the window that is grouped by.
+pub struct GroupWindowRewriter<E> {
+    /// For each query that the walk is inside, the window of its latest SELECT.
+    windows: Vec<Option<GroupWindow>>,
+    /// The keys of the GROUP BYs that the walk has yet to leave, by their addresses.
+    keys: Vec<*const Expr>,
+    /// How many of those keys the walk is inside.
+    key_depth: usize,
+    error: PhantomData<E>,
+}
 
-impl VisitorMut for GroupWindows {
-    type Break = DataFusionError;
+impl<E> Default for GroupWindowRewriter<E> {
+    fn default() -> Self {
+        Self { windows: Vec::new(), keys: Vec::new(), key_depth: 0, error: PhantomData }
+    }
+}
 
-    fn pre_visit_query(&mut self, _: &mut Query) -> ControlFlow<Self::Break> {
-        self.0.push(None);
+impl<E: From<DataFusionError>> VisitorMut for GroupWindowRewriter<E> {
+    type Break = E;
+
+    fn pre_visit_query(&mut self, _: &mut Query) -> ControlFlow<E> {
+        self.windows.push(None);
         ControlFlow::Continue(())
     }
 
-    fn post_visit_query(&mut self, _: &mut Query) -> ControlFlow<Self::Break> {
-        self.0.pop();
+    fn post_visit_query(&mut self, _: &mut Query) -> ControlFlow<E> {
+        self.windows.pop();
         ControlFlow::Continue(())
     }
 
-    fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Self::Break> {
-        let GroupByExpr::Expressions(keys, _) = &mut select.group_by else {
-            return ControlFlow::Continue(());
-        };
-        self.0.pop();
-        self.0.push(expand_keys(keys).map_or_else(ControlFlow::Break, ControlFlow::Continue)?);
-        ControlFlow::Continue(())
-    }
-
-    fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Self::Break> {
-        let window = self.0.last().and_then(Option::as_ref);
-        match bound_of(expr, window) {
-            Ok(Some(bound)) => *expr = bound,
-            Ok(None) => {}
-            Err(error) => return ControlFlow::Break(error),
+    fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<E> {
+        if let GroupByExpr::Expressions(keys, _) = &mut select.group_by {
+            self.windows.pop();
+            self.windows.push(or_break(expand_keys(keys))?);
+            self.keys.extend(keys.iter().rev().map(std::ptr::from_ref));
         }
         ControlFlow::Continue(())
     }
+
+    fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<E> {
+        self.key_depth += usize::from(self.keys.last() == Some(&std::ptr::from_ref(expr)));
+        or_break(if self.key_depth > 0 { check_key(expr) } else { Ok(()) })
+    }
+
+    fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<E> {
+        self.key_depth -= usize::from(self.keys.pop_if(|key| std::ptr::eq(*key, expr)).is_some());
+        let window = self.windows.last().and_then(Option::as_ref);
+        if let Some(bound) = or_break(bound_of(expr, window))? {
+            *expr = bound;
+        }
+        ControlFlow::Continue(())
+    }
+}
+
+fn or_break<T, E: From<DataFusionError>>(result: Result<T>) -> ControlFlow<E, T> {
+    result.map_or_else(|error| ControlFlow::Break(error.into()), ControlFlow::Continue)
 }
 
 fn kind_named(name: &str) -> Option<WindowKind> {
@@ -199,18 +215,22 @@ fn expand_keys(keys: &mut Vec<Expr>) -> Result<Option<GroupWindow>> {
         }
         keys.splice(*at..=*at, Bound::ALL.map(|bound| window.bound(bound, &window.name)));
     }
-    let misplaced = visit_expressions(&*keys, |key| match call_in(key) {
+    Ok(found.map(|(_, window)| window))
+}
+
+/// Refuses a window or a bound in a part of a key, once the keys are expanded.
+fn check_key(part: &Expr) -> Result<()> {
+    match call_in(part) {
         Some((name, _)) if kind_named(&name.value).is_some() => {
             let message = "a GROUP BY takes one window, as a key of its own";
-            ControlFlow::Break(unsupported(message, span_of(key), "aggregate in two SELECTs"))
+            Err(unsupported(message, span_of(part), "aggregate in two SELECTs"))
         }
         Some((name, _)) if let Some((kind, _)) = auxiliary(name) => {
             let message = format!("GROUP BY takes the window itself, not its {name}");
-            ControlFlow::Break(refusal(message, span_of(key), format!("GROUP BY {}", usage(kind))))
+            Err(refusal(message, span_of(part), format!("GROUP BY {}", usage(kind))))
         }
-        _ => ControlFlow::Continue(()),
-    });
-    misplaced.break_value().map_or(Ok(found.map(|(_, window)| window)), Err)
+        _ => Ok(()),
+    }
 }
 
 impl GroupWindow {

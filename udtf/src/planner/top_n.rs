@@ -8,11 +8,8 @@ use datafusion::logical_expr::utils::split_conjunction_owned;
 use datafusion::logical_expr::{BinaryExpr, Expr, Filter, LogicalPlan, Operator, Window};
 
 use super::conditions::filtered;
-use super::nodes::{Keeping, Ranking, TopN, WindowAssign, node_of, plan_of};
-use super::role::{Role, passed_column, window_of};
-use super::roles::{functions, roles_of};
-use super::tables::{has_watermark, is_stream};
-use super::updates::updates;
+use super::nodes::{RankStrategy, Ranking, TopN, WindowAssign, node_of, plan_of};
+use super::properties::{TimeRole, functions, passed_column, properties, roles_of, window_of};
 use crate::expr::constant;
 use crate::time::TimeOptions;
 
@@ -107,25 +104,30 @@ fn top_n(window: &Window, limit: usize, time: &TimeOptions) -> Result<Option<Top
         (function.params.partition_by.clone(), function.params.order_by.clone());
     // Deduplication keeps one row, by one time.
     let only = order.first().filter(|_| order.len() == 1 && limit == 1);
-    let role = only.map_or(Role::Plain, |it| roles_of(std::slice::from_ref(&it.expr), input)[0]);
-    let is_by_time = role.is_by_clock() || (role.is_time_attribute() && has_watermark(input));
-    let only_appends = !updates(input, time)?;
+    let role =
+        only.map_or(TimeRole::Plain, |it| roles_of(std::slice::from_ref(&it.expr), input)[0]);
+    let is_by_time =
+        role.is_processing_time() || (role.is_time_attribute() && properties(input).has_watermark);
+    let only_appends = !properties(input).updates.under(time);
     let window_of = window_of(&roles_of(&keys, input)).filter(|_| only_appends);
-    if !is_stream(input) && !is_by_time && !window_of.is_some_and(|it| it.0.is_by_clock) {
+    if !properties(input).is_stream()
+        && !is_by_time
+        && !window_of.is_some_and(|it| it.0.is_processing_time)
+    {
         return Ok(None);
     }
     let is_first = only.is_some_and(|it| it.asc);
     let is_windowed = |it: &Expr| passed_column(it, input).is_some_and(|at| is_windowed(input, at));
     let prefers_later = only.is_some_and(|it| !it.asc && (is_by_time || is_windowed(&it.expr)));
-    if role.is_by_clock() {
+    if role.is_processing_time() {
         order.clear();
     }
-    let keeping = match window_of {
-        Some((windows, end)) => Keeping::InWindow(windows, end),
-        None if is_by_time && is_first && only_appends => Keeping::First,
-        None => Keeping::Best,
+    let strategy = match window_of {
+        Some((windows, end)) => RankStrategy::InWindow(windows, end),
+        None if is_by_time && is_first && only_appends => RankStrategy::First,
+        None => RankStrategy::Best,
     };
-    let ranking = Ranking { keys, order, limit, prefers_later, keeping, gives_changes: false };
+    let ranking = Ranking { keys, order, limit, prefers_later, strategy, gives_changes: false };
     let number = Arc::clone(&window.schema.fields()[input.schema().fields().len()]);
     TopN::new(input.clone(), ranking, number).map(Some)
 }

@@ -1,59 +1,58 @@
-//! What a checkpoint holds of one operator: the part of its state that has changed.
+//! What a checkpoint holds of one operator or table: the part of its state that has changed.
 //!
-//! State is a set of numbered *entries*, such as a key or a partial. An entry has rows in some
-//! tables, or is a page. A delta names the entries that it replaces, and has the rows of those that still exist.
+//! State is a set of numbered *entries*, such as a key or a partial aggregate. An entry has rows in
+//! some [tables](super::tables), or is a page on disk. A delta names the entries that it replaces,
+//! and has the rows of those that still exist.
 //!
 //! ```text
-//!   whole       1 2 3 4
-//!   delta         2   4 5      replaces 2, 3, 4 and 5
-//!   replayed    1 2   4 5
+//!   whole state   1 2 3 4
+//!   delta           2   4 5      replaces 2, 3, 4 and 5
+//!   replayed      1 2   4 5
 //! ```
-//!
-//! No row says which thread had it. An operator that is restored deals the rows out by their keys.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
-
-use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch, UInt64Array};
+use arrow::array::{BooleanArray, RecordBatch};
 use arrow::compute::{concat_batches, filter_record_batch};
-use arrow::datatypes::UInt64Type;
 use datafusion::common::{Result, exec_datafusion_err};
 use hashbrown::{HashMap, HashSet};
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
-use super::{Disk, Page, own_bytes, pack, pack_columns, unnamed, unpack_columns};
+use super::disk::{Disk, Page};
+use super::gather::own_bytes;
+use super::packing::{pack, pack_batch, unpack_batch};
+use super::tables::{StateTables, entries_of};
 
 /// Rows are stored in batches of about this size.
 const BATCH_BYTES: usize = 8 << 20;
 
 /// How much of its state a job saves.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Extent {
+pub enum CheckpointKind {
     /// All of it.
-    Whole,
+    Full,
     /// What has changed since it was last saved.
-    Changes,
+    Incremental,
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct Delta {
-    /// What belongs to no entry. Every delta has it in full.
+pub(crate) struct StateDelta {
+    /// Small values that belong to no entry. Every delta has them in full.
     pub(crate) summaries: Vec<ByteBuf>,
     pub(crate) replaced: Vec<u64>,
-    /// About how large the entries are that it drops for good, where its maker knows. This is not stored.
+    /// The approximate size of the entries that it deletes, if known. Checkpoints omit this.
     pub(crate) obsolete_bytes: usize,
-    /// Whether it replaces all the entries before it, and so need not name them.
+    /// Whether it replaces all earlier entries, and so need not name them.
     pub(crate) is_whole: bool,
-    /// The first column of each batch is the entry of its rows.
-    tables: BTreeMap<String, Vec<RecordBatch>>,
+    /// Whether it replaces the rows of all earlier tables, but not the pages.
+    pub(crate) replaces_tables: bool,
+    pub(crate) tables: StateTables,
     pages: HashMap<u64, Page>,
 }
 
-/// A [`Delta`] is stored as a sequence of these, so that it is never copied all at once.
+/// A [`StateDelta`] is stored as a sequence of these, so that it is never copied all at once.
 #[derive(Serialize, Deserialize)]
-pub(crate) enum Item {
+pub(crate) enum DeltaItem {
+    /// Begins a delta.
     Head {
         summaries: Vec<ByteBuf>,
         replaced: Vec<u64>,
@@ -62,47 +61,17 @@ pub(crate) enum Item {
     /// The name of a table, and its next rows as an Arrow IPC stream.
     Rows(String, ByteBuf),
     Page(u64, ByteBuf),
+    /// Sets [`StateDelta::replaces_tables`].
+    ReplacesTables,
 }
 
-impl Delta {
-    /// Adds a row to `table` for each of `entries`.
-    pub(crate) fn add(
-        &mut self,
-        table: &str,
-        entries: Vec<u64>,
-        columns: Vec<ArrayRef>,
-    ) -> Result<()> {
-        let entries = Arc::new(UInt64Array::from(entries)) as _;
-        self.add_batch(table, [entries].into_iter().chain(columns).collect())
-    }
-
-    /// As [`Self::add`], with the entries as the first column.
-    pub(crate) fn add_batch(&mut self, table: &str, columns: Vec<ArrayRef>) -> Result<()> {
-        if !columns[0].is_empty() {
-            self.tables.entry(table.to_owned()).or_default().push(unnamed(columns)?);
-        }
-        Ok(())
-    }
-
-    /// The batches of `table` as [`Self::add_batch`] takes them, oldest first.
-    pub(crate) fn batches(&self, table: &str) -> impl Iterator<Item = &[ArrayRef]> {
-        self.tables.get(table).into_iter().flatten().map(RecordBatch::columns)
-    }
-
-    /// The rows of `table`, oldest first, a batch at a time: their entries and their columns.
-    pub(crate) fn rows(&self, table: &str) -> impl Iterator<Item = (&[u64], &[ArrayRef])> {
-        let batches = self.tables.get(table).into_iter().flatten();
-        batches.map(|rows| (entries_of(rows), &rows.columns()[1..]))
-    }
-
-    /// Adds a delta of other entries.
+impl StateDelta {
+    /// Appends a delta that covers other entries, such as those of another shard.
     pub(crate) fn append(&mut self, other: Self) {
         self.summaries.extend(other.summaries);
         self.replaced.extend(other.replaced);
         self.pages.extend(other.pages);
-        for (name, batches) in other.tables {
-            self.tables.entry(name).or_default().extend(batches);
-        }
+        self.tables.append(other.tables);
     }
 
     pub(crate) fn summarize(&mut self, summary: &impl Serialize) -> Result<()> {
@@ -110,15 +79,16 @@ impl Delta {
         Ok(())
     }
 
-    /// Adds those of `pages` that it must hold. One may be named several times.
+    /// Adds those of the live `pages` that earlier deltas do not have.
     pub(crate) fn add_pages<'a>(
         &mut self,
         pages: impl Iterator<Item = &'a Page>,
-        ledger: &mut Ledger,
-        extent: Extent,
+        saved: &mut SavedEntries,
+        checkpoint_kind: CheckpointKind,
     ) {
-        let pages: HashMap<_, _> = pages.map(|page| (page.entry, page)).collect();
-        for (entry, page) in ledger.unsaved(pages.into_iter(), extent, self) {
+        for (entry, page) in
+            saved.unsaved(pages.map(|page| (page.entry, page)), checkpoint_kind, self)
+        {
             self.pages.insert(entry, page.clone());
         }
     }
@@ -129,28 +99,29 @@ impl Delta {
         page.ok_or_else(|| exec_datafusion_err!("saved state is unreadable: a page is missing"))
     }
 
-    pub(crate) fn into_items(self) -> impl Iterator<Item = Result<Item>> + Send {
-        let Self { summaries, replaced, is_whole, tables, pages, .. } = self;
+    pub(crate) fn into_items(self) -> impl Iterator<Item = Result<DeltaItem>> + Send {
+        let Self { summaries, replaced, is_whole, replaces_tables, tables, pages, .. } = self;
         let replaced = if is_whole { Vec::new() } else { replaced };
-        let rows = tables.into_iter().flat_map(|(name, batches)| {
+        let head = [DeltaItem::Head { summaries, replaced, is_whole }].into_iter();
+        let head = head.chain(replaces_tables.then_some(DeltaItem::ReplacesTables));
+        let rows = tables.into_tables().flat_map(|(name, batches)| {
             in_even_batches(batches)
-                .map(move |rows| Ok(Item::Rows(name.clone(), pack_columns(rows?)?.into())))
+                .map(move |rows| Ok(DeltaItem::Rows(name.clone(), pack_batch(&rows?)?.into())))
         });
         let pages =
-            pages.into_iter().map(|(entry, page)| Ok(Item::Page(entry, page.read()?.into())));
-        [Ok(Item::Head { summaries, replaced, is_whole })].into_iter().chain(rows).chain(pages)
+            pages.into_iter().map(|(entry, page)| Ok(DeltaItem::Page(entry, page.read()?.into())));
+        head.map(Ok).chain(rows).chain(pages)
     }
 
-    /// Takes the next of what [`Self::into_items`] gave.
-    pub(crate) fn take_item(&mut self, item: Item, disk: &Disk) -> Result<()> {
+    /// Reads back the next item that [`Self::into_items`] produced. Pages are written to `disk`.
+    pub(crate) fn take_item(&mut self, item: DeltaItem, disk: &Disk) -> Result<()> {
         match item {
-            Item::Head { summaries, replaced, is_whole } => {
+            DeltaItem::Head { summaries, replaced, is_whole } => {
                 (self.summaries, self.replaced, self.is_whole) = (summaries, replaced, is_whole);
             }
-            Item::Rows(name, rows) => {
-                self.tables.entry(name).or_default().push(unnamed(unpack_columns(&rows)?)?);
-            }
-            Item::Page(entry, bytes) => drop(self.pages.insert(entry, disk.write(&bytes)?)),
+            DeltaItem::Rows(name, rows) => self.tables.add(&name, unpack_batch(&rows)?),
+            DeltaItem::Page(entry, bytes) => drop(self.pages.insert(entry, disk.write(&bytes)?)),
+            DeltaItem::ReplacesTables => self.replaces_tables = true,
         }
         Ok(())
     }
@@ -159,32 +130,29 @@ impl Delta {
     pub(crate) fn replay(chain: Vec<Self>) -> Result<Self> {
         let summaries = chain.last().map(|newest| newest.summaries.clone()).unwrap_or_default();
         let (mut state, mut replaced) = (Self { summaries, ..Self::default() }, HashSet::new());
+        let (mut newest_first, mut takes_tables) = (Vec::new(), true);
         for delta in chain.into_iter().rev() {
-            for (name, batches) in delta.tables {
-                let table = state.tables.entry(name).or_default();
+            for (name, batches) in delta.tables.into_tables().filter(|_| takes_tables) {
                 for rows in batches.into_iter().rev() {
-                    let stands = entries_of(&rows).iter().map(|entry| !replaced.contains(entry));
+                    let stands = entries_of(rows.columns()).iter().map(|it| !replaced.contains(it));
                     let stands = BooleanArray::from(stands.collect::<Vec<_>>());
-                    if stands.true_count() > 0 {
-                        table.push(filter_record_batch(&rows, &stands)?);
-                    }
+                    newest_first.push((name.clone(), filter_record_batch(&rows, &stands)?));
                 }
             }
             state.pages.extend(delta.pages.into_iter().filter(|(it, _)| !replaced.contains(it)));
             if delta.is_whole {
                 break;
             }
+            takes_tables &= !delta.replaces_tables;
             replaced.extend(delta.replaced);
         }
-        state.tables.values_mut().for_each(|batches| batches.reverse());
+        newest_first.into_iter().rev().for_each(|(name, rows)| state.tables.add(&name, rows));
         Ok(state)
     }
 }
 
-/// The columns of `batches`, with small ones joined and large ones cut. Each is let go once it is given.
-pub(crate) fn in_even_batches(
-    batches: Vec<RecordBatch>,
-) -> impl Iterator<Item = Result<Vec<ArrayRef>>> + Send {
+/// Joins small `batches` and splits large ones. Each is freed once it has been returned.
+fn in_even_batches(batches: Vec<RecordBatch>) -> impl Iterator<Item = Result<RecordBatch>> + Send {
     let mut batches = batches.into_iter().flat_map(|rows| {
         let (count, bytes) = (rows.num_rows(), own_bytes(rows.columns()));
         let parts = bytes.div_ceil(BATCH_BYTES).clamp(1, count.max(1));
@@ -199,35 +167,25 @@ pub(crate) fn in_even_batches(
             bytes += size_bytes;
             joined.push(rows);
         }
-        let rows = concat_batches(joined.first()?.schema_ref(), &joined);
-        Some(rows.map(|rows| rows.into_parts().1).map_err(Into::into))
+        Some(concat_batches(joined.first()?.schema_ref(), &joined).map_err(Into::into))
     })
 }
 
-fn entries_of(rows: &RecordBatch) -> &[u64] {
-    rows.column(0).as_primitive::<UInt64Type>().values()
-}
-
-/// The entry of something that never changes. Its highest bit sets it apart from those of slots.
-pub(crate) fn new_entry() -> u64 {
-    static NEXT: AtomicU64 = AtomicU64::new(1 << 63);
-    NEXT.fetch_add(1, Ordering::Relaxed)
-}
-
-/// Which of the entries that never change have been saved.
+/// Remembers which immutable entries the last checkpoint has.
 #[derive(Default)]
-pub(crate) struct Ledger(HashSet<u64>);
+pub(crate) struct SavedEntries(HashSet<u64>);
 
-impl Ledger {
-    /// Those of `live` that `delta` must hold. It replaces them, and those that are gone.
+impl SavedEntries {
+    /// Returns the `live` entries that `delta` must hold. It marks those, and the entries that no
+    /// longer exist, as replaced in `delta`.
     pub(crate) fn unsaved<T>(
         &mut self,
         live: impl Iterator<Item = (u64, T)>,
-        extent: Extent,
-        delta: &mut Delta,
+        checkpoint_kind: CheckpointKind,
+        delta: &mut StateDelta,
     ) -> Vec<(u64, T)> {
         let mut saved = std::mem::take(&mut self.0);
-        if extent == Extent::Whole {
+        if checkpoint_kind == CheckpointKind::Full {
             saved.clear();
         }
         let live = live.inspect(|(entry, _)| _ = self.0.insert(*entry));
@@ -239,34 +197,52 @@ impl Ledger {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use arrow::array::UInt64Array;
 
-    fn delta(ledger: &mut Ledger, live: &[u64], extent: Extent) -> Delta {
-        let mut delta = Delta::default();
-        let unsaved = ledger.unsaved(live.iter().map(|entry| (*entry, ())), extent, &mut delta);
-        delta.add("t", unsaved.into_iter().map(|(entry, ())| entry).collect(), vec![]).unwrap();
+    use super::*;
+    use crate::state::packing::unnamed;
+
+    fn delta(
+        saved: &mut SavedEntries,
+        live: &[u64],
+        checkpoint_kind: CheckpointKind,
+    ) -> StateDelta {
+        let mut delta = StateDelta::default();
+        let unsaved =
+            saved.unsaved(live.iter().map(|entry| (*entry, ())), checkpoint_kind, &mut delta);
+        let entries = UInt64Array::from_iter_values(unsaved.into_iter().map(|(entry, ())| entry));
+        delta.tables.add("t", unnamed(vec![std::sync::Arc::new(entries)]).unwrap());
         delta
     }
 
-    fn entries(chain: Vec<Delta>) -> Vec<u64> {
-        Delta::replay(chain).unwrap().rows("t").flat_map(|(entries, _)| entries.to_vec()).collect()
+    fn entries(chain: Vec<StateDelta>) -> Vec<u64> {
+        let state = StateDelta::replay(chain).unwrap();
+        state.tables.get("t").iter().flat_map(|rows| entries_of(rows.columns()).to_vec()).collect()
     }
 
     #[test]
     fn a_delta_holds_only_what_is_new_and_a_chain_all_that_is_left() {
-        let mut ledger = Ledger::default();
-        let whole = delta(&mut ledger, &[1, 2, 3], Extent::Whole);
-        let second = delta(&mut ledger, &[1, 3, 4, 5], Extent::Changes);
-        let third = delta(&mut ledger, &[3, 5, 6], Extent::Changes);
+        let mut saved = SavedEntries::default();
+        let whole = delta(&mut saved, &[1, 2, 3], CheckpointKind::Full);
+        let second = delta(&mut saved, &[1, 3, 4, 5], CheckpointKind::Incremental);
+        let third = delta(&mut saved, &[3, 5, 6], CheckpointKind::Incremental);
         assert_eq!(entries(vec![whole, second, third]), [3, 5, 6]);
-        assert_eq!(entries(vec![delta(&mut ledger, &[3, 5, 6, 7], Extent::Changes)]), [7]);
-        assert_eq!(entries(vec![delta(&mut ledger, &[3, 5, 6, 7], Extent::Whole)]), [3, 5, 6, 7]);
+        assert_eq!(
+            entries(vec![delta(&mut saved, &[3, 5, 6, 7], CheckpointKind::Incremental)]),
+            [7]
+        );
+        assert_eq!(
+            entries(vec![delta(&mut saved, &[3, 5, 6, 7], CheckpointKind::Full)]),
+            [3, 5, 6, 7]
+        );
     }
 
     #[test]
-    fn a_whole_delta_replaces_entries_that_it_does_not_name() {
-        let before = delta(&mut Ledger::default(), &[1, 2], Extent::Whole);
-        let whole = Delta { is_whole: true, ..delta(&mut Ledger::default(), &[3], Extent::Whole) };
-        assert_eq!(entries(vec![before, whole]), [3]);
+    fn a_delta_can_replace_entries_that_it_does_not_name() {
+        let only = |live: &[u64]| delta(&mut SavedEntries::default(), live, CheckpointKind::Full);
+        let whole = StateDelta { is_whole: true, ..only(&[3]) };
+        assert_eq!(entries(vec![only(&[1, 2]), whole]), [3]);
+        let of_tables = StateDelta { replaces_tables: true, ..only(&[3]) };
+        assert_eq!(entries(vec![only(&[1, 2]), of_tables, only(&[4])]), [3, 4]);
     }
 }

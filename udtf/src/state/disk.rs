@@ -1,45 +1,48 @@
 //! Pages: immutable bytes on the local disk.
 //!
-//! Many pages share a file. It has no name, so it is gone with the last of them, or with the
-//! process however that ends.
+//! Many pages share a file. The file is unlinked, so it disappears with its last page, or when the
+//! process ends for any reason.
 
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 
 use datafusion::common::{DataFusionError, Result};
 use datafusion::execution::DiskManager;
 use parking_lot::Mutex;
-use serde::{Serialize, Serializer};
-
-use super::new_entry;
 
 /// A file is full at this size, or at an eighth of the files before it, so that few are open.
 const FILE_BYTES: u64 = 64 << 20;
 
 #[derive(Debug, Clone)]
 pub(crate) struct Page {
-    /// What a checkpoint knows it by.
+    /// The id of this page in checkpoints.
     pub(crate) entry: u64,
     file: Arc<Mutex<File>>,
     offset: u64,
     pub(crate) size_bytes: usize,
 }
 
-/// As its entry, by which [`Delta::page`](super::Delta::page) finds it.
-impl Serialize for Page {
-    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
-        to.serialize_u64(self.entry)
+impl Page {
+    pub(crate) fn read(&self) -> Result<Vec<u8>> {
+        self.read_range(0..self.size_bytes)
+    }
+
+    pub(crate) fn read_range(&self, range: Range<usize>) -> Result<Vec<u8>> {
+        let (mut bytes, start) = (vec![0; range.len()], self.offset + range.start as u64);
+        let mut file = self.file.lock();
+        let read = file.seek(SeekFrom::Start(start)).and_then(|_| file.read_exact(&mut bytes));
+        read.map(|()| bytes).map_err(|error| failed("read state from", &error))
     }
 }
 
-impl Page {
-    pub(crate) fn read(&self) -> Result<Vec<u8>> {
-        let (mut file, mut bytes) = (self.file.lock(), vec![0; self.size_bytes]);
-        let read =
-            file.seek(SeekFrom::Start(self.offset)).and_then(|_| file.read_exact(&mut bytes));
-        read.map(|()| bytes).map_err(|error| failed("read state from", &error))
-    }
+/// A new checkpoint entry id for something immutable, such as a page. Its highest bit is set, so it
+/// never equals the entry of a slot.
+pub(crate) fn new_entry() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(1 << 63);
+    NEXT.fetch_add(1, Ordering::Relaxed)
 }
 
 /// Writes pages, in DataFusion's temporary folders.
@@ -52,7 +55,8 @@ pub(crate) struct Disk {
 struct Tail {
     file: Weak<Mutex<File>>,
     size_bytes: u64,
-    earlier_bytes: u64,
+    /// The files before it, with their sizes.
+    earlier: Vec<(Weak<Mutex<File>>, u64)>,
 }
 
 impl Disk {
@@ -62,15 +66,17 @@ impl Disk {
 
     pub(crate) fn write(&self, bytes: &[u8]) -> Result<Page> {
         let tail = &mut *self.tail.lock();
-        let has_room = tail.size_bytes < FILE_BYTES.max(tail.earlier_bytes / 8);
+        tail.earlier.retain(|(file, _)| file.strong_count() > 0);
+        let earlier_bytes: u64 = tail.earlier.iter().map(|(_, size_bytes)| size_bytes).sum();
+        let has_room = tail.size_bytes < FILE_BYTES.max(earlier_bytes / 8);
         let file = match tail.file.upgrade().filter(|_| has_room) {
             Some(file) => file,
             None => {
                 let named = self.manager.create_tmp_file("state beyond the memory limit")?;
                 let file = named.inner().reopen().map_err(|e| failed("write state to", &e))?;
                 let file = Arc::new(Mutex::new(file));
-                tail.earlier_bytes += std::mem::take(&mut tail.size_bytes);
-                tail.file = Arc::downgrade(&file);
+                let full = std::mem::replace(&mut tail.file, Arc::downgrade(&file));
+                tail.earlier.push((full, std::mem::take(&mut tail.size_bytes)));
                 file
             }
         };
@@ -82,8 +88,8 @@ impl Disk {
         Ok(Page { entry: new_entry(), file, offset, size_bytes: bytes.len() })
     }
 
-    /// Puts later pages in other files than the earlier ones, which may go sooner.
-    pub(crate) fn turn(&self) {
+    /// Starts a new file, so that later pages do not keep the files of earlier ones alive.
+    pub(crate) fn start_new_file(&self) {
         *self.tail.lock() = Tail::default();
     }
 }

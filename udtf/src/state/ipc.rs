@@ -1,7 +1,8 @@
 //! Reading back the Arrow IPC streams that a job has written for itself.
 //!
 //! Arrow's `StreamWriter` writes any type, but its `StreamReader` refuses a schema that is nested
-//! more than 60 deep, where a map counts twice. A checkpoint with such a type could not be restored.
+//! more than 60 deep, where a map counts twice. A checkpoint with such a type could not be
+//! restored.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -17,7 +18,7 @@ use arrow::ipc::{Message, root_as_message_with_opts};
 /// Far more than any declared type needs, even inside the state of an aggregate.
 const MAX_DEPTH: usize = 1024;
 
-/// What stands before the length of each message.
+/// The marker that precedes the length of each message.
 const CONTINUATION: [u8; 4] = [0xff; 4];
 
 /// The batches of an Arrow IPC stream that is in memory.
@@ -31,7 +32,7 @@ impl<'a> IpcStream<'a> {
     /// Reads the schema.
     ///
     /// # Errors
-    /// If `bytes` do not begin with one.
+    /// If `bytes` do not begin with a schema.
     pub fn new(mut bytes: &'a [u8]) -> Result<Self, ArrowError> {
         let schema = next_message(&mut bytes)?.and_then(|(it, _)| it.header_as_schema());
         let schema = Arc::new(fb_to_schema(schema.ok_or_else(|| malformed("it has no schema"))?));
@@ -104,7 +105,7 @@ mod tests {
     use arrow::datatypes::{Field, Int32Type};
 
     use super::*;
-    use crate::state::{pack_columns, unpack_columns};
+    use crate::state::packing::{pack_columns, unpack_columns};
 
     #[test]
     fn deep_types_and_dictionaries_come_back() {

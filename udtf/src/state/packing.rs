@@ -6,23 +6,24 @@ use arrow::array::{ArrayRef, AsArray, LargeBinaryArray, RecordBatch};
 use arrow::buffer::OffsetBuffer;
 use arrow::ipc::writer::StreamWriter;
 use datafusion::common::{DataFusionError, Result, exec_datafusion_err};
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
-use super::{IpcStream, own_bytes};
+use super::gather::own_bytes;
+use super::ipc::IpcStream;
 
 /// A value in postcard's encoding.
 pub(crate) fn pack(value: &impl Serialize) -> Result<Vec<u8>> {
     pack_onto(Vec::new(), value)
 }
 
-/// `bytes`, and after them the value.
+/// Appends the encoding of `value` to `bytes`.
 #[inline]
 pub(crate) fn pack_onto(bytes: Vec<u8>, value: &impl Serialize) -> Result<Vec<u8>> {
-    postcard::to_extend(value, bytes).map_err(|error| DataFusionError::External(error.into()))
+    postcard::to_io(value, bytes).map_err(|error| DataFusionError::External(error.into()))
 }
 
-pub(crate) fn unpack<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
+pub(crate) fn unpack<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T> {
     postcard::from_bytes(bytes).map_err(|e| exec_datafusion_err!("saved state is unreadable: {e}"))
 }
 
@@ -43,23 +44,40 @@ pub(crate) fn unpack_at<T: DeserializeOwned>(column: &ArrayRef, row: u32) -> Res
     unpack(column.as_binary::<i64>().value(row as usize))
 }
 
-/// A batch of at least one column.
+/// A batch of at least one column, whose columns have no names.
 pub(crate) fn unnamed(columns: Vec<ArrayRef>) -> Result<RecordBatch> {
-    Ok(RecordBatch::try_from_iter_with_nullable(columns.into_iter().map(|c| ("", c, true)))?)
+    named(&[], columns)
 }
 
-/// Columns with their types, as an Arrow IPC stream.
-pub(crate) fn pack_columns(columns: Vec<ArrayRef>) -> Result<Vec<u8>> {
-    let bytes = Vec::with_capacity(own_bytes(&columns) + 512 * (columns.len() + 1));
-    let rows = unnamed(columns)?;
+/// A batch of at least one column. The columns beyond `names` have none.
+pub(crate) fn named(
+    names: &[String],
+    columns: impl IntoIterator<Item = ArrayRef>,
+) -> Result<RecordBatch> {
+    let names = names.iter().map(String::as_str).chain(std::iter::repeat(""));
+    Ok(RecordBatch::try_from_iter_with_nullable(names.zip(columns).map(|(a, b)| (a, b, true)))?)
+}
+
+/// A batch with its schema, as an Arrow IPC stream.
+pub(crate) fn pack_batch(rows: &RecordBatch) -> Result<Vec<u8>> {
+    let bytes = Vec::with_capacity(own_bytes(rows.columns()) + 512 * (rows.num_columns() + 1));
     let mut writer = StreamWriter::try_new(bytes, rows.schema_ref())?;
-    writer.write(&rows)?;
+    writer.write(rows)?;
     Ok(writer.into_inner()?)
 }
 
-pub(crate) fn unpack_columns(bytes: &[u8]) -> Result<Vec<ArrayRef>> {
+pub(crate) fn unpack_batch(bytes: &[u8]) -> Result<RecordBatch> {
     let rows = IpcStream::new(bytes)?.next().transpose()?;
-    Ok(rows.map(|rows| rows.into_parts().1).unwrap_or_default())
+    rows.ok_or_else(|| exec_datafusion_err!("saved state is unreadable: a table has no rows"))
+}
+
+/// As [`pack_batch`], for columns with no names.
+pub(crate) fn pack_columns(columns: Vec<ArrayRef>) -> Result<Vec<u8>> {
+    pack_batch(&unnamed(columns)?)
+}
+
+pub(crate) fn unpack_columns(bytes: &[u8]) -> Result<Vec<ArrayRef>> {
+    Ok(unpack_batch(bytes)?.into_parts().1)
 }
 
 /// For `#[serde(with)]`: a `SmallVec` as a sequence.

@@ -1,19 +1,19 @@
 //! Numbering pairs of small numbers, such as a slice and a key.
 //!
 //! In rows that are roughly in time order, a key stays with one slice for a while. So each key
-//! remembers its last pair, and only a change of partner needs a search: round the ring of its pairs
-//! while they are few, and else in a hash table.
+//! remembers its last pair, and only a change of slice needs a search. A key's pairs form a linked
+//! ring, which is searched while it is short. Longer ones move to a hash table.
 
 use hashbrown::HashMap;
 
-use super::prefetch;
+use super::prefetch::prefetch;
 
 const NONE: u32 = u32::MAX;
 
 /// The most pairs that are searched one by one.
 const MAX_RING: u8 = 8;
 
-/// The rows whose memory is asked for together.
+/// The number of rows that are prefetched together.
 const BLOCK_ROWS: usize = 128;
 
 /// The latest pair of one `right`, in one of its ways.
@@ -25,8 +25,8 @@ struct Recent {
 
 /// Numbers pairs `(left, right)` from zero, in the order in which they first appear.
 ///
-/// A `right` remembers a pair for each of so many consecutive lefts. Two ways suit slices, since the
-/// rows near a boundary alternate between two.
+/// Like a set-associative cache, each `right` remembers a pair for each of `WAYS` consecutive
+/// lefts. Two ways suit slices, since the rows near a boundary alternate between two slices.
 #[derive(Default)]
 pub(crate) struct PairTable<const WAYS: usize = 1> {
     lefts: Vec<u32>,
@@ -34,7 +34,7 @@ pub(crate) struct PairTable<const WAYS: usize = 1> {
     recent: Vec<Recent>,
     /// For each pair, the next in its ring.
     nexts: Vec<u32>,
-    /// The pairs of each of `recent`. Once they are more than a ring may have, all are in `hashed`.
+    /// The number of pairs for each of `recent`. Above [`MAX_RING`], they are all in `hashed`.
     counts: Vec<u8>,
     hashed: HashMap<u64, u32, foldhash::fast::RandomState>,
 }

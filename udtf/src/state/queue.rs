@@ -4,17 +4,22 @@ use std::ops::Deref;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::prefetch;
+use super::prefetch::prefetch;
 
 pub(crate) struct Queue<T> {
     items: Vec<T>,
-    /// So many of them have left. They are dropped once they are the larger part.
+    /// How many of `items` have left the queue. They are dropped once they are the majority.
     gone: usize,
 }
 
 impl<T> Queue<T> {
     #[inline]
-    pub(crate) fn extend(&mut self, items: impl Iterator<Item = T>) {
+    pub(crate) fn extend(&mut self, items: impl ExactSizeIterator<Item = T>) {
+        // Powers of two, so that the next key to have this memory seldom needs more.
+        let count = self.items.len() + items.len();
+        if count > self.items.capacity() {
+            self.items.reserve_exact(count.next_power_of_two() - self.items.len());
+        }
         self.items.extend(items);
     }
 
@@ -29,27 +34,29 @@ impl<T> Queue<T> {
         }
     }
 
-    /// Asks for the memory at both its ends.
+    /// Prefetches the first item, and the place of the next one.
     #[inline]
     pub(crate) fn prefetch(&self) {
-        if let Some(last) = self.items.len().checked_sub(1) {
+        if self.items.capacity() > 0 {
             prefetch(&self.items, self.gone);
-            prefetch(&self.items, last);
+            prefetch(&self.items, self.items.len());
         }
     }
 
-    /// A short one keeps its memory, for the next key that gets its slot.
+    /// Empties the queue. A short queue keeps its memory, for the next key that gets its slot.
     #[inline]
     pub(crate) fn clear(&mut self) {
         self.drop_front(self.len());
     }
 
+    #[inline]
     pub(crate) fn size_bytes(&self) -> usize {
         self.items.capacity() * size_of::<T>()
     }
 }
 
 impl<T> Default for Queue<T> {
+    #[inline]
     fn default() -> Self {
         Self { items: Vec::new(), gone: 0 }
     }
@@ -58,6 +65,7 @@ impl<T> Default for Queue<T> {
 impl<T> Deref for Queue<T> {
     type Target = [T];
 
+    #[inline]
     fn deref(&self) -> &[T] {
         &self.items[self.gone..]
     }

@@ -8,7 +8,7 @@ use arrow::datatypes::{DataType, FieldRef};
 use arrow::row::{RowConverter, Rows, SortField};
 use datafusion::common::Result;
 
-/// Arrow's row format, which knows a map only as the list of its entries.
+/// Arrow's row format, extended to maps: a map is encoded as the list of its entries.
 pub(crate) struct RowFormat {
     types: Vec<DataType>,
     converter: RowConverter,
@@ -20,6 +20,11 @@ impl RowFormat {
         let field = |(of, options)| SortField::new_with_options(without_maps(of), options);
         let converter = RowConverter::new(types.iter().zip(options).map(field).collect())?;
         Ok(Self { types, converter })
+    }
+
+    /// The format of one column, in ascending order.
+    pub(crate) fn of(column: &DataType) -> Result<Self> {
+        Self::new([(column.clone(), SortOptions::default())])
     }
 
     pub(crate) fn encode(&self, columns: &[ArrayRef]) -> Result<Rows> {
@@ -50,7 +55,7 @@ fn without_maps(of: &DataType) -> DataType {
     }
 }
 
-/// The same buffers as a type with the same layout.
+/// Reinterprets `column` as the type `to`, which has the same layout. No buffer is copied.
 fn retype(column: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     fn data(from: &ArrayData, to: &DataType) -> Result<ArrayData> {
         let fields = match to {

@@ -6,14 +6,17 @@ use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
 use datafusion::common::Result;
 
-use super::{Extent, KeyTable, prefetch};
+use super::delta::CheckpointKind;
+use super::gather::MAX_CHUNK_BYTES;
+use super::keys::KeyTable;
+use super::prefetch::{prefetch, prefetch_all};
 
 const NONE: u32 = u32::MAX;
 
 /// A slot's number also indexes any other vectors that its operator keeps.
 ///
-/// A key has one current slot. It may be given a fresh one while the old is still in use, which
-/// lets an operator forget a key at the exact row, and clear up later.
+/// A key has one current slot. It may get a fresh slot while the old one is still in use. That lets
+/// an operator expire a key at an exact row, and free the old slot in a later sweep.
 pub(crate) struct Slots<T> {
     types: Vec<DataType>,
     keys: KeyTable,
@@ -23,10 +26,10 @@ pub(crate) struct Slots<T> {
     owners: Vec<u32>,
     values: Vec<T>,
     free: Vec<u32>,
-    /// The work that is still to be done before the next sweep.
-    debt: usize,
-    /// For each slot, whether it has changed since it was saved. Empty until then, and a slot that
-    /// is past its end counts as changed.
+    /// How many more rows must be processed before the next sweep is worth its cost.
+    rows_until_sweep: usize,
+    /// For each slot, whether it has changed since it was saved. It is empty before the first save.
+    /// A slot past its end counts as changed.
     is_changed: Vec<bool>,
 }
 
@@ -39,7 +42,7 @@ impl<T: Default> Slots<T> {
             owners: Vec::new(),
             values: Vec::new(),
             free: Vec::new(),
-            debt: 0,
+            rows_until_sweep: 0,
             is_changed: Vec::new(),
         })
     }
@@ -49,17 +52,19 @@ impl<T: Default> Slots<T> {
         self.values.len()
     }
 
-    /// The number of each row's key, which holds until [`Self::forget_keys`].
+    /// The number of each row's key, which is valid until [`Self::forget_keys`].
     pub(crate) fn intern(&mut self, columns: &[ArrayRef], rows: usize) -> Result<Vec<usize>> {
+        self.keys.prefetch(columns);
         let keys = self.keys.intern(columns, rows)?;
         self.current.resize(self.keys.len(), NONE);
-        self.debt = self.debt.saturating_sub(rows);
+        self.rows_until_sweep = self.rows_until_sweep.saturating_sub(rows);
         let (current, values) = (self.current.as_slice(), self.values.as_slice());
         if values.len() <= rows {
-            (0..values.len()).for_each(|slot| prefetch(values, slot));
+            prefetch_all(values);
         } else {
-            // A key with no slot asks for the last: an address that is not mapped is slow to skip.
+            // A key with no slot prefetches the last one, since an unmapped address is slow.
             let last = values.len() - 1;
+            keys.iter().for_each(|key| prefetch(current, *key));
             keys.iter().for_each(|key| prefetch(values, last.min(current[*key] as usize)));
         }
         Ok(keys)
@@ -70,21 +75,31 @@ impl<T: Default> Slots<T> {
         Some(self.current[key]).filter(|slot| *slot != NONE)
     }
 
+    #[inline]
+    pub(crate) fn prefetch(&self, slot: u32) {
+        prefetch(&self.values, slot as usize);
+    }
+
     /// Gives `key` a fresh slot.
+    #[inline]
     pub(crate) fn open(&mut self, key: usize) -> u32 {
-        let slot = self.open_aside(key);
+        let slot = self.open_non_current(key);
         self.touch(self.current[key]);
         self.current[key] = slot;
         slot
     }
 
     /// A fresh slot of `key`, which does not become its current one.
-    pub(crate) fn open_aside(&mut self, key: usize) -> u32 {
+    #[inline]
+    pub(crate) fn open_non_current(&mut self, key: usize) -> u32 {
         let slot = self.free.pop().unwrap_or_else(|| {
             self.owners.push(NONE);
             self.values.push(T::default());
             self.values.len() as u32 - 1
         });
+        if let Some(later) = self.free.iter().nth_back(4) {
+            self.prefetch(*later);
+        }
         self.owners[slot as usize] = key as u32;
         self.touch(slot);
         slot
@@ -98,11 +113,13 @@ impl<T: Default> Slots<T> {
         }
     }
 
-    /// The slots that are to be saved, with those that have been closed.
-    pub(crate) fn take_changed(&mut self, extent: Extent) -> Vec<u32> {
+    /// The slots that a checkpoint must cover, closed ones included. Resets the change flags.
+    pub(crate) fn take_changed(&mut self, checkpoint_kind: CheckpointKind) -> Vec<u32> {
         let before = std::mem::replace(&mut self.is_changed, vec![false; self.values.len()]);
         let is_changed = |slot: &u32| before.get(*slot as usize) != Some(&false);
-        (0..self.capacity() as u32).filter(|s| extent == Extent::Whole || is_changed(s)).collect()
+        (0..self.capacity() as u32)
+            .filter(|s| checkpoint_kind == CheckpointKind::Full || is_changed(s))
+            .collect()
     }
 
     /// Whether a slot is the current one of its key. `None` if it is free.
@@ -110,6 +127,7 @@ impl<T: Default> Slots<T> {
         self.current.get(self.owners[slot as usize] as usize).map(|current| *current == slot)
     }
 
+    #[inline]
     pub(crate) fn close(&mut self, slot: u32) -> T {
         let key = std::mem::replace(&mut self.owners[slot as usize], NONE) as usize;
         if self.current[key] == slot {
@@ -126,7 +144,7 @@ impl<T: Default> Slots<T> {
         slots.filter(|(_, key)| **key != NONE).map(|(slot, _)| slot)
     }
 
-    /// For changes that a checkpoint need not know of.
+    /// The slots in use, for changes that a checkpoint need not know of. None is marked changed.
     pub(crate) fn iter_mut(&mut self) -> impl Iterator<Item = (u32, &mut T)> {
         let slots = (0..).zip(&mut self.values).zip(&self.owners);
         slots.filter(|(_, key)| **key != NONE).map(|(slot, _)| slot)
@@ -137,26 +155,35 @@ impl<T: Default> Slots<T> {
         self.keys.take(slots.map(|slot| self.owners[slot as usize]).collect())
     }
 
-    /// Whether the rows and steps since the last sweep have paid for a look at every slot. Call
-    /// it once in a step.
+    /// Divides `slots` into runs whose keys can be [copied](Self::keys) at once.
+    pub(crate) fn chunks<'a>(&self, slots: &'a [u32]) -> std::slice::Chunks<'a, u32> {
+        let key_bytes = self.keys.size_bytes().div_ceil(self.keys.len().max(1));
+        slots.chunks((MAX_CHUNK_BYTES / key_bytes.max(1)).max(1))
+    }
+
+    /// Whether enough rows and steps have passed to amortize a sweep, which is a scan of every
+    /// slot. Call it once in each step.
     pub(crate) fn is_sweep_due(&mut self) -> bool {
-        /// A step costs at least as much as a look at so many slots.
+        /// A step costs at least as much as a look at this many slots.
         const STEP_CREDIT: usize = 1024;
 
-        let is_due = self.debt <= STEP_CREDIT;
-        self.debt = if is_due { self.capacity() } else { self.debt - STEP_CREDIT };
+        let is_due = self.rows_until_sweep <= STEP_CREDIT;
+        self.rows_until_sweep =
+            if is_due { self.capacity() } else { self.rows_until_sweep - STEP_CREDIT };
         is_due
     }
 
-    /// Drops the keys that have no slot, if they are most of all. It is part of a sweep.
+    /// Drops the keys that have no slot, if they are the majority. Call it during a sweep.
     pub(crate) fn forget_keys(&mut self) -> Result<()> {
         if self.types.is_empty() || self.keys.len() <= 2 * (self.capacity() - self.free.len()) {
             return Ok(());
         }
         let slots: Vec<_> = self.iter().map(|(slot, _)| slot).collect();
-        let columns = self.keys(slots.iter().copied())?;
-        self.keys = KeyTable::new(&self.types)?;
-        let keys = self.keys.intern(&columns, slots.len())?;
+        let (mut table, mut keys) = (KeyTable::new(&self.types)?, Vec::new());
+        for chunk in self.chunks(&slots) {
+            keys.extend(table.intern(&self.keys(chunk.iter().copied())?, chunk.len())?);
+        }
+        self.keys = table;
         let before = std::mem::replace(&mut self.current, vec![NONE; self.keys.len()]);
         for (slot, key) in slots.into_iter().zip(keys) {
             let old_key = std::mem::replace(&mut self.owners[slot as usize], key as u32);
@@ -167,7 +194,7 @@ impl<T: Default> Slots<T> {
         Ok(())
     }
 
-    /// Without what the values own.
+    /// The size in memory, excluding heap memory that the values own.
     pub(crate) fn size_bytes(&self) -> usize {
         let slots = self.capacity() * (size_of::<T>() + 8);
         self.keys.size_bytes() + size_of_val(self.current.as_slice()) + slots
@@ -177,12 +204,14 @@ impl<T: Default> Slots<T> {
 impl<T> Index<u32> for Slots<T> {
     type Output = T;
 
+    #[inline]
     fn index(&self, slot: u32) -> &T {
         &self.values[slot as usize]
     }
 }
 
 impl<T: Default> IndexMut<u32> for Slots<T> {
+    #[inline]
     fn index_mut(&mut self, slot: u32) -> &mut T {
         self.touch(slot);
         &mut self.values[slot as usize]

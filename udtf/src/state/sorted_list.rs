@@ -31,7 +31,7 @@ struct Chunks<T> {
     len: usize,
 }
 
-/// Where an item is, or the end of the list. It holds until the list changes.
+/// Where an item is, or the end of the list. It is valid until the list changes.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Position {
     chunk: usize,
@@ -174,7 +174,7 @@ impl<A: Array> SortedList<A> {
         }
     }
 
-    /// `None` at the end of the list.
+    /// Removes the item at `position`. Returns `None` at the end of the list.
     #[inline]
     pub(crate) fn remove(&mut self, position: Position) -> Option<A::Item> {
         match &mut self.0 {
@@ -200,7 +200,7 @@ impl<A: Array> SortedList<A> {
         self.remove(Position { at: end.at.checked_sub(1)?, ..end })
     }
 
-    /// An estimate, beside its own size and what its items own.
+    /// An estimate of its heap memory, excluding what the items own.
     pub(crate) fn size_bytes(&self) -> usize {
         let capacity = match &self.0 {
             Items::Short(items) if items.spilled() => items.capacity(),

@@ -1,114 +1,121 @@
-//! Rows that wait for the watermark, and then leave in order.
+//! Rows that wait for the watermark, and then leave in the order of their ranks.
+//!
+//! A *rank* is a row's sort key: three BIGINT columns at the end of a batch. The first is the
+//! watermark at which the row is due, and the other two settle ties. A row is sorted once when it
+//! comes and once when it leaves, however many steps it waits.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use arrow::array::{AsArray, RecordBatch, UInt32Array};
-use arrow::compute::{concat_batches, take_record_batch};
+use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch, UInt32Array};
+use arrow::compute::take_record_batch;
 use arrow::datatypes::Int64Type;
 use datafusion::common::Result;
 
-use super::{Delta, Extent, Ledger, new_entry};
+use super::delta::{CheckpointKind, SavedEntries, StateDelta};
+use super::disk::new_entry;
+use super::gather::Selection;
+use super::packing::unnamed;
 use crate::time::Watermark;
 
-/// The number of BIGINT columns, the last of a batch, that order its rows. The first of them is the
-/// watermark at which a row is due, and the last is different in every row.
-pub(crate) const ORDER_COLUMNS: usize = 3;
+pub(crate) const RANK_COLUMNS: usize = 3;
 
-/// Each row is sorted once when it comes and once when it leaves, however many steps it waits.
+/// No two rows of an operator have the same rank.
+pub(crate) type Rank = [i64; RANK_COLUMNS];
+
 #[derive(Default)]
 pub(crate) struct Sorter {
-    /// By their first row.
-    runs: BTreeMap<[i64; ORDER_COLUMNS], Run>,
+    /// Keyed by the rank of each run's first row, and then by the run's entry in checkpoints.
+    runs: BTreeMap<(Rank, u64), SortedRun>,
     size_bytes: usize,
-    ledger: Ledger,
+    saved: SavedEntries,
 }
 
 /// Rows in order.
-struct Run {
+struct SortedRun {
     rows: RecordBatch,
-    /// The number of rows that its buffers hold.
+    /// The number of rows that its buffers keep alive. `rows` may be a slice of them.
     held_rows: usize,
-    entry: u64,
 }
 
 impl Sorter {
-    /// Adds `batches`, and takes all the rows that are due at `watermark`.
+    /// Adds `new` rows, and takes all the rows that are due at `watermark`, in order.
     pub(crate) fn advance(
-        &mut self,
-        batches: Vec<RecordBatch>,
-        watermark: Watermark,
-    ) -> Result<Option<RecordBatch>> {
-        let Some((rows, mut due)) = self.take_due(batches, watermark)? else { return Ok(None) };
-        sort_rows(order_columns(&rows), &mut due);
-        take(&rows, due).map(Some)
-    }
-
-    /// As [`Self::advance`], but gives some rows and which of them are due, in no order.
-    pub(crate) fn take_due(
         &mut self,
         new: Vec<RecordBatch>,
         watermark: Watermark,
-    ) -> Result<Option<(RecordBatch, Vec<u32>)>> {
+    ) -> Result<Vec<RecordBatch>> {
+        let (mut all, mut ranks) = (Selection::default(), [const { Vec::new() }; RANK_COLUMNS]);
+        for rows in self.take_due(watermark)?.into_iter().chain(new) {
+            all.push(rows.columns().into(), 0..rows.num_rows() as u32);
+            ranks.iter_mut().zip(rank_columns(&rows)).for_each(|(to, part)| to.extend(part));
+        }
+        let ranks = ranks.each_ref().map(Vec::as_slice);
+        let (mut due, mut later): (Vec<_>, Vec<_>) =
+            (0..all.rows.len() as u32).partition(|row| ranks[0][*row as usize] <= watermark.0);
+        let sorted = |rows: &mut [u32]| -> Result<Vec<_>> {
+            sort_rows(ranks, rows);
+            let rows = rows.iter().map(|row| all.rows[*row as usize]).collect();
+            Selection { blocks: all.blocks.clone(), rows }.chunks().map(|it| unnamed(it?)).collect()
+        };
+        sorted(&mut later)?.into_iter().for_each(|run| self.hold_sorted(run));
+        sorted(&mut due)
+    }
+
+    /// Takes the rows that are due at `watermark`. Each batch is in order by itself.
+    pub(crate) fn take_due(&mut self, watermark: Watermark) -> Result<Vec<RecordBatch>> {
         let mut batches = Vec::new();
-        while let Some(entry) = self.runs.first_entry().filter(|e| e.key()[0] <= watermark.0) {
-            let Run { rows: run, held_rows, .. } = entry.remove();
+        while let Some(entry) = self.runs.first_entry().filter(|it| it.key().0[0] <= watermark.0) {
+            let SortedRun { rows: run, held_rows } = entry.remove();
             self.size_bytes -= run.get_array_memory_size();
-            let due = order_columns(&run)[0].partition_point(|due| *due <= watermark.0);
+            let due = rank_columns(&run)[0].partition_point(|due| *due <= watermark.0);
             batches.push(run.slice(0, due));
             match run.num_rows() - due {
                 0 => {}
                 // A few rows from the far future must not keep a whole batch alive.
                 left if 2 * left < held_rows => {
-                    self.hold(take(&run, (due as u32..).take(left))?, left)
+                    let rest = UInt32Array::from_iter_values(due as u32..run.num_rows() as u32);
+                    self.hold_sorted(take_record_batch(&run, &rest)?);
                 }
                 left => self.hold(run.slice(due, left), held_rows),
             }
         }
-        batches.extend(new);
-        let Some(first) = batches.first() else { return Ok(None) };
-        let rows = concat_batches(first.schema_ref(), &batches)?;
-        drop(batches);
-        let keys = order_columns(&rows);
-        // Most rows are due, and nearly all the others are among the last.
-        let dues_ms = keys[0];
-        let first_later = dues_ms.iter().position(|ms| *ms > watermark.0).unwrap_or(dues_ms.len());
-        let (mut due, mut later) = (Vec::with_capacity(dues_ms.len()), Vec::new());
-        due.extend(0..first_later as u32);
-        for (row, due_ms) in (first_later as u32..).zip(&dues_ms[first_later..]) {
-            if *due_ms <= watermark.0 { &mut due } else { &mut later }.push(row);
-        }
-        if !later.is_empty() {
-            sort_rows(keys, &mut later);
-            self.hold(take(&rows, later.iter().copied())?, later.len());
-        }
-        Ok((!due.is_empty()).then_some((rows, due)))
+        Ok(batches)
+    }
+
+    /// Adds rows that are in order already. There must be at least one.
+    pub(crate) fn hold_sorted(&mut self, run: RecordBatch) {
+        let rows = run.num_rows();
+        self.hold(run, rows);
     }
 
     fn hold(&mut self, run: RecordBatch, held_rows: usize) {
         self.size_bytes += run.get_array_memory_size();
-        let first = order_columns(&run).map(|column| column[0]);
-        self.runs.insert(first, Run { rows: run, held_rows, entry: new_entry() });
+        let first = rank_columns(&run).map(|column| column[0]);
+        self.runs.insert((first, new_entry()), SortedRun { rows: run, held_rows });
     }
 
     /// The watermark at which the next row leaves.
     pub(crate) fn first_due_ms(&self) -> Option<i64> {
-        self.runs.first_key_value().map(|(first, _)| first[0])
+        self.runs.first_key_value().map(|((first, _), _)| first[0])
     }
 
-    /// The runs that `delta` must hold, each with an entry for each row.
+    /// The runs that `delta` must hold, each with its entry.
     pub(crate) fn unsaved(
         &mut self,
-        extent: Extent,
-        delta: &mut Delta,
-    ) -> impl Iterator<Item = (Vec<u64>, &RecordBatch)> + use<'_> {
-        let runs = self.runs.values().map(|run| (run.entry, &run.rows));
-        let unsaved = self.ledger.unsaved(runs, extent, delta).into_iter();
-        unsaved.map(|(entry, rows)| (vec![entry; rows.num_rows()], rows))
+        checkpoint_kind: CheckpointKind,
+        delta: &mut StateDelta,
+    ) -> Vec<(u64, &RecordBatch)> {
+        let runs = self.runs.iter().map(|((_, entry), run)| (*entry, &run.rows));
+        self.saved.unsaved(runs, checkpoint_kind, delta)
     }
 
-    /// Takes back rows that were waiting.
+    /// Restores rows that were waiting when the state was saved.
     pub(crate) fn restore(&mut self, rows: RecordBatch) -> Result<()> {
-        self.advance(vec![rows], Watermark::START).map(drop)
+        let mut order = Vec::from_iter(0..rows.num_rows() as u32);
+        sort_rows(rank_columns(&rows), &mut order);
+        self.hold_sorted(take_record_batch(&rows, &UInt32Array::from(order))?);
+        Ok(())
     }
 
     pub(crate) fn size_bytes(&self) -> usize {
@@ -116,18 +123,21 @@ impl Sorter {
     }
 }
 
-pub(crate) fn order_columns(rows: &RecordBatch) -> [&[i64]; ORDER_COLUMNS] {
-    let first = rows.num_columns() - ORDER_COLUMNS;
+pub(crate) fn rank_columns(rows: &RecordBatch) -> [&[i64]; RANK_COLUMNS] {
+    let first = rows.num_columns() - RANK_COLUMNS;
     std::array::from_fn(|at| rows.column(first + at).as_primitive::<Int64Type>().values().as_ref())
 }
 
-fn take(rows: &RecordBatch, order: impl IntoIterator<Item = u32>) -> Result<RecordBatch> {
-    Ok(take_record_batch(rows, &UInt32Array::from(Vec::from_iter(order)))?)
+/// A batch of `columns`, with the columns of their ranks after them.
+pub(crate) fn ranked(mut columns: Vec<ArrayRef>, ranks: &[Rank]) -> Result<RecordBatch> {
+    let part = |at| Arc::new(Int64Array::from_iter_values(ranks.iter().map(|it| it[at]))) as _;
+    columns.extend((0..RANK_COLUMNS).map(|at: usize| part(at)));
+    unnamed(columns)
 }
 
 /// Puts `rows` in the order of their keys.
 #[inline]
-pub(crate) fn sort_rows(keys: [&[i64]; ORDER_COLUMNS], rows: &mut [u32]) {
+pub(crate) fn sort_rows(keys: [&[i64]; RANK_COLUMNS], rows: &mut [u32]) {
     const FEW_ROWS: usize = 32;
 
     if rows.len() <= FEW_ROWS {
@@ -140,9 +150,9 @@ pub(crate) fn sort_rows(keys: [&[i64]; ORDER_COLUMNS], rows: &mut [u32]) {
     ties.filter(|ties| ties.len() > 1).for_each(|ties| sort_by_all(keys, ties));
 }
 
-/// For a few rows, most of which are in order.
+/// An insertion sort, for a few rows that are mostly in order.
 #[inline]
-fn insert_each([first, second, third]: [&[i64]; ORDER_COLUMNS], rows: &mut [u32]) {
+fn insert_each([first, second, third]: [&[i64]; RANK_COLUMNS], rows: &mut [u32]) {
     for from in 1..rows.len() {
         let (row, mut to) = (rows[from] as usize, from);
         let (key, rest) = (first[row], |row: usize| (second[row], third[row]));
@@ -157,15 +167,15 @@ fn insert_each([first, second, third]: [&[i64]; ORDER_COLUMNS], rows: &mut [u32]
     }
 }
 
-fn sort_by_all([first, second, third]: [&[i64]; ORDER_COLUMNS], rows: &mut [u32]) {
+fn sort_by_all([first, second, third]: [&[i64]; RANK_COLUMNS], rows: &mut [u32]) {
     rows.sort_unstable_by(|a, b| {
         let by = |key: &[i64]| key[*a as usize].cmp(&key[*b as usize]);
         by(first).then_with(|| by(second)).then_with(|| by(third))
     });
 }
 
-/// One word for a key and its row sorts several times as fast as an index. False if the keys are
-/// too far apart for that.
+/// Sorts by the first key only. It packs each key and its row into one word, which sorts several
+/// times as fast as an index. Returns false if the keys are too far apart for that.
 fn sort_by_first(keys: &[i64], rows: &mut [u32]) -> bool {
     let keys = rows.iter().map(|row| keys[*row as usize]);
     let (lowest, highest) =

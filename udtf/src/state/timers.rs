@@ -3,8 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-/// A time, the number of a row, and the slot of its key. The number orders
-/// timers with one time.
+/// A time, a row's sequence number that breaks ties, and the slot of the row's key.
 pub(crate) type Timer = (i64, i64, u32);
 
 #[derive(Default)]

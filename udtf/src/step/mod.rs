@@ -1,73 +1,37 @@
-//! Partition watermarks, and running a plan one step at a time.
+//! Running a plan one step at a time.
 //!
 //! ```text
-//! Source ─▶ Reader ─▶ Cursor ─▶ Feed ─────▶ Driver ─────▶ ChunkExec ─▶ … ─▶ StepsExec
-//!           decodes   one       merges by   one table's   one step's         loops over
-//!           ahead     watermark watermark   plans         rows               the steps
+//! SplitSet ─▶ SourceReader ──▶ SourceDriver ─────▶ ChunkExec ─▶ … operators …
+//!             merges splits    hands a chunk to    the leaf of
+//!             into chunks      each of its plans   a plan
 //! ```
+//!
+//! [`StepLoop`] chooses the table, and runs the plans. [`StepsExec`] makes that loop look like an
+//! ordinary operator.
 
-mod account;
-mod assemble;
-mod board;
-mod change;
+mod boundaries;
 mod chunk;
-mod cursor;
-mod cut;
-mod dimension;
-mod disorder;
+mod column_set;
 mod driver;
 mod drivers;
-mod dropped;
-mod feed;
-mod filter;
-mod finished;
-mod follow;
-mod inbox;
-mod leads;
-mod marks;
-mod open;
 mod pipeline;
-mod plan_source;
-mod positions;
-mod progress;
-mod reader;
-mod rejections;
-mod roster;
+mod provider;
+mod scan;
 mod settings;
-mod shape;
-mod source;
-mod stateful;
+mod source_reader;
 mod step_clock;
+mod step_loop;
 mod steps_exec;
-mod table;
-mod timing;
-mod writers;
 
-pub use board::{Activity, PartitionStatus, TableStatus};
-pub use change::Change;
-pub(crate) use chunk::{ChunkExec, StepInput};
-pub(crate) use cut::{Cut, Cuts, Dealer};
-pub use dimension::{Dimension, Finder, Lookup, LookupTable};
-pub use disorder::Disorder;
-pub(crate) use driver::{Driver, Receipt};
-pub(crate) use drivers::Drivers;
-pub use dropped::RecordWriter;
-pub(crate) use dropped::{LateRow, Origin};
-pub use follow::{Bookmark, Follower};
-pub(crate) use inbox::{Inbox, InboxExec, Postmark};
-pub(crate) use marks::Marks;
-pub(crate) use open::{Lateness, Request, SharedScans};
-pub(crate) use pipeline::{Pipeline, StepPlan};
-pub(crate) use plan_source::{PlanSource, ends};
-pub(crate) use positions::Positions;
-pub use progress::{Monitor, Progress};
-pub use settings::RowOrder;
-pub(crate) use settings::Settings;
-pub use source::{Decoded, Partition, Piece, Rejection, Scan, Source};
-pub(crate) use stateful::{Held, State, Stateful, Traits};
-pub(crate) use steps_exec::{
-    RevealSteps, Stepper, StepsExec, in_batches, in_partition_order, step_properties,
-};
-pub use table::StreamTable;
-pub(crate) use timing::batch;
-pub use writers::{EventTime, Writer, WriterWatermark};
+#[cfg(feature = "distributed")]
+pub(crate) use self::boundaries::StageBoundaries;
+#[cfg(feature = "distributed")]
+pub(crate) use self::chunk::{ChunkExec, StepInput};
+pub(crate) use self::column_set::ColumnSet;
+pub(crate) use self::driver::{Acknowledgement, SourceDriver};
+pub(crate) use self::drivers::SourceDrivers;
+pub(crate) use self::pipeline::{NodeState, Pipeline, StateNode};
+pub(crate) use self::scan::{ScanRequest, SharedScans};
+pub(crate) use self::settings::JobSettings;
+pub(crate) use self::step_loop::{StepLoop, StepPlan};
+pub(crate) use self::steps_exec::{RevealSteps, StepsExec};

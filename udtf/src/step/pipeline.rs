@@ -5,48 +5,55 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
 
 use datafusion::execution::runtime_env::RuntimeEnv;
-use datafusion::physical_plan::ExecutionPlan;
 use parking_lot::Mutex;
 
+use super::chunk::{ChunkExec, StepInput};
 use super::step_clock::StepTime;
-use super::{ChunkExec, Cuts, Dealer, Held, RowOrder, State, Stateful, StepInput, Traits};
-use crate::state::{Budget, Disk};
+use crate::source::SourceRecovery;
+use crate::state::{Disk, MemoryBudget, StateSignature, StatefulOperator, WatermarkHold};
+use crate::stream::Stream;
 use crate::time::{Watermark, WatermarkCell};
 
-/// A part of the plan that runs in each step.
-#[derive(Debug, Clone)]
-pub(crate) struct StepPlan {
-    pub(crate) step: Arc<dyn ExecutionPlan>,
-    pub(crate) pipeline: Arc<Pipeline>,
-    /// That of its rows.
-    pub(crate) watermark: WatermarkCell,
+/// A table or an operator, as something that has state in a checkpoint.
+#[derive(Clone)]
+pub(crate) struct StateNode {
+    /// Its name in a physical plan, such as `ChunkExec`.
+    pub(crate) kind: &'static str,
+    pub(crate) signature: StateSignature,
+    /// The [lineage](Stream::lineage) of its inputs.
+    pub(crate) inputs: Vec<usize>,
+    /// Whether a job may go on without its saved state, or with state that it no longer needs.
+    pub(crate) is_optional: bool,
+    pub(crate) state: NodeState,
 }
 
-impl StepPlan {
-    /// Whether the plan that it is part of runs in stages.
-    pub(crate) fn is_cut(&self) -> bool {
-        self.pipeline.cuts.is_some()
-    }
-
-    /// Its rows beyond a cut, if the plan has cuts. `order` is what is asked of their taker.
-    pub(crate) fn dealt(self, dealer: Arc<dyn Dealer>, order: RowOrder) -> Self {
-        match self.pipeline.cuts.clone() {
-            Some(cuts) => cuts.beneath(self, dealer, order),
-            None => self,
-        }
-    }
+#[derive(Clone)]
+pub(crate) enum NodeState {
+    Table(Arc<StepInput>),
+    Operator(Arc<dyn StatefulOperator>),
 }
 
-/// It is filled while the plan is made, from the leaves up and from left to right.
+/// Tables whose watermarks one operator waits for, so that the one that is furthest behind is read.
+#[derive(Clone)]
+pub(crate) struct AlignmentGroup<T = Arc<StepInput>> {
+    pub(crate) tables: Vec<T>,
+    /// Whether a table that is ahead is read too while the others have no rows. It is if the
+    /// operator can give results for those rows at once.
+    pub(crate) reads_ahead: bool,
+}
+
+/// The tables and stateful operators of one plan, and its clock. Planning fills it from the leaves
+/// up, and from left to right.
 pub(crate) struct Pipeline {
     threads: usize,
     runtime: Arc<RuntimeEnv>,
-    cuts: Option<Arc<Cuts>>,
+    nodes: Mutex<Vec<StateNode>>,
     tables: Mutex<Vec<Arc<StepInput>>>,
-    /// Sets of tables whose watermarks one operator waits for.
-    pools: Mutex<Vec<Vec<Arc<StepInput>>>>,
-    states: Mutex<Vec<State>>,
-    /// The time of the current step, and the same as a watermark that the last step ends.
+    alignment_groups: Mutex<Vec<AlignmentGroup>>,
+    /// Whether the last chunk had all the rows that its table had ready.
+    is_caught_up: AtomicBool,
+    /// The processing time of the current step. `clock` has it as a watermark, which the last step
+    /// sets to [`Watermark::END`].
     now_ms: AtomicI64,
     clock: WatermarkCell,
     timer_ms: AtomicI64,
@@ -57,21 +64,13 @@ pub(crate) struct Pipeline {
 
 impl Pipeline {
     pub(crate) fn new(threads: usize, runtime: &Arc<RuntimeEnv>) -> Arc<Self> {
-        Self::with_cuts(threads, runtime, None)
-    }
-
-    pub(crate) fn with_cuts(
-        threads: usize,
-        runtime: &Arc<RuntimeEnv>,
-        cuts: Option<Arc<Cuts>>,
-    ) -> Arc<Self> {
         Arc::new(Self {
             threads,
             runtime: Arc::clone(runtime),
-            cuts,
+            nodes: Mutex::default(),
             tables: Mutex::default(),
-            pools: Mutex::default(),
-            states: Mutex::default(),
+            alignment_groups: Mutex::default(),
+            is_caught_up: AtomicBool::new(false),
             now_ms: AtomicI64::new(i64::MIN),
             clock: WatermarkCell::new(Watermark::START),
             timer_ms: AtomicI64::new(i64::MIN),
@@ -80,38 +79,61 @@ impl Pipeline {
         })
     }
 
-    pub(crate) fn add_table(self: &Arc<Self>, leaf: ChunkExec) -> StepPlan {
-        self.tables.lock().push(Arc::clone(&leaf.input));
-        let watermark = leaf.input.watermark.clone();
-        StepPlan { step: Arc::new(leaf), pipeline: Arc::clone(self), watermark }
+    pub(crate) fn add_table(&self, leaf: ChunkExec) -> Stream {
+        let (table, layout) = (Arc::clone(&leaf.input), leaf.layout);
+        self.tables.lock().push(Arc::clone(&table));
+        let (watermark, signature) = (table.watermark.clone(), StateSignature::default());
+        let state = NodeState::Table(table);
+        let node = StateNode {
+            kind: "ChunkExec",
+            signature,
+            inputs: Vec::new(),
+            is_optional: false,
+            state,
+        };
+        Stream { plan: Arc::new(leaf), layout, watermark, lineage: vec![self.add_node(node)] }
     }
 
     pub(crate) fn tables(&self) -> Vec<Arc<StepInput>> {
         self.tables.lock().clone()
     }
 
-    /// Has the tables from the position `first` on read in step, lowest watermark first.
-    pub(crate) fn pool_tables(&self, first: usize) {
-        let timed = self.tables().into_iter().skip(first).filter(|table| table.is_timed);
-        self.pools.lock().push(timed.collect());
+    /// Makes an [`AlignmentGroup`] of the tables from the position `first` on.
+    pub(crate) fn align_tables(&self, first: usize, reads_ahead: bool) {
+        let tables = self.tables().into_iter().skip(first).filter(|table| table.is_timed).collect();
+        self.alignment_groups.lock().push(AlignmentGroup { tables, reads_ahead });
     }
 
-    pub(super) fn pools(&self) -> Vec<Vec<Arc<StepInput>>> {
-        self.pools.lock().clone()
+    pub(crate) fn alignment_groups(&self) -> Vec<AlignmentGroup> {
+        self.alignment_groups.lock().clone()
     }
 
-    pub(crate) fn add_state(&self, operator: Arc<dyn Stateful>, traits: Traits) {
-        self.states.lock().push(State { operator, traits });
+    /// Adds a node, and gives its position.
+    pub(crate) fn add_node(&self, node: StateNode) -> usize {
+        let mut nodes = self.nodes.lock();
+        nodes.push(node);
+        nodes.len() - 1
     }
 
-    pub(crate) fn states(&self) -> Vec<State> {
-        self.states.lock().clone()
+    pub(crate) fn nodes(&self) -> Vec<StateNode> {
+        self.nodes.lock().clone()
     }
 
-    /// A watermark that is before all that its operators hold of this kind.
-    pub(crate) fn before_held(&self, kind: Held) -> Watermark {
-        let states = self.states().into_iter();
-        states.map(|state| state.operator.before_held(kind)).min().unwrap_or(Watermark::END)
+    pub(crate) fn operators(&self) -> Vec<Arc<dyn StatefulOperator>> {
+        let operator = |node: &StateNode| match &node.state {
+            NodeState::Operator(operator) => Some(Arc::clone(operator)),
+            NodeState::Table(_) => None,
+        };
+        self.nodes.lock().iter().filter_map(operator).collect()
+    }
+
+    /// A watermark before the earliest item of this `kind` that any of the operators holds.
+    pub(crate) fn hold_watermark(&self, kind: WatermarkHold) -> Watermark {
+        self.operators()
+            .iter()
+            .map(|operator| operator.hold_watermark(kind))
+            .min()
+            .unwrap_or(Watermark::END)
     }
 
     pub(crate) fn add_watermark_beneath_clock(&self, watermark: WatermarkCell) {
@@ -131,25 +153,40 @@ impl Pipeline {
         self.threads
     }
 
-    pub(crate) fn budget(&self, operator: &str) -> Budget {
-        Budget::new(operator, &self.runtime.memory_pool)
+    pub(crate) fn budget(&self, operator: &str) -> MemoryBudget {
+        MemoryBudget::new(operator, &self.runtime.memory_pool)
     }
 
     pub(crate) fn disk(&self) -> Disk {
         Disk::new(&self.runtime.disk_manager)
     }
 
-    pub(super) fn has_backlog(&self) -> bool {
-        self.states.lock().iter().any(|state| state.operator.has_backlog())
+    pub(crate) fn has_backlog(&self) -> bool {
+        self.operators().iter().any(|operator| operator.has_backlog())
+    }
+
+    /// Whether the current step has all the rows that its table had ready.
+    pub(crate) fn is_caught_up(&self) -> bool {
+        self.is_caught_up.load(Ordering::Acquire)
     }
 
     pub(crate) fn is_bounded(&self) -> bool {
         self.tables.lock().iter().all(|table| table.is_bounded)
     }
 
-    /// Whether it can go on from the middle.
-    pub(crate) fn is_resumable(&self) -> bool {
-        self.tables.lock().iter().all(|table| table.is_resumable)
+    /// Whether its state can be saved between steps.
+    ///
+    /// A table that cannot be read from the middle is read whole between two checkpoints. That
+    /// only pays if the plan goes on after it, or shares a table with one of the `others`.
+    pub(crate) fn can_be_saved<'a>(&self, others: impl Iterator<Item = &'a Arc<Self>>) -> bool {
+        let tables = self.tables();
+        let is_shared = |other: Arc<StepInput>| tables.iter().any(|it| it.shares_reader(&other));
+        let must_step = !self.is_bounded() || others.flat_map(|it| it.tables()).any(is_shared);
+        tables.iter().all(|table| match table.recovery {
+            SourceRecovery::FromPosition => true,
+            SourceRecovery::FromStartOrEnd => table.is_bounded && must_step,
+            SourceRecovery::Impossible => false,
+        })
     }
 
     /// The processing time of every row of the current step. It never goes back.
@@ -162,7 +199,7 @@ impl Pipeline {
         self.timer_ms.load(Ordering::Acquire)
     }
 
-    /// [`Self::now_ms`] as a watermark. From now on, steps also run while no row comes.
+    /// [`Self::now_ms`] as a watermark. Once this is called, steps also run while no row comes.
     pub(crate) fn follow_clock(&self) -> WatermarkCell {
         self.follows_clock.store(true, Ordering::Release);
         self.clock.clone()
@@ -173,7 +210,8 @@ impl Pipeline {
     }
 
     /// Sets the time of a step whose chunk has been put.
-    pub(super) fn tick(&self, StepTime { processing_ms, timer_ms }: StepTime) {
+    pub(crate) fn tick(&self, StepTime { processing_ms, timer_ms }: StepTime, is_caught_up: bool) {
+        self.is_caught_up.store(is_caught_up, Ordering::Release);
         let now_ms = self.now_ms.fetch_max(processing_ms, Ordering::AcqRel).max(processing_ms);
         self.timer_ms.fetch_max(timer_ms, Ordering::AcqRel);
         let is_last = self.tables.lock().iter().all(|it| it.watermark.get() == Watermark::END);

@@ -8,25 +8,24 @@
 use std::sync::Arc;
 
 use datafusion::common::Result;
-use serde_bytes::ByteBuf;
 
-use crate::state::{Delta, unpack};
+use crate::state::{StateDelta, unpack};
 use crate::time::{Clock, Interval};
 
 /// A clock that is set back by less than this is not worth a warning.
 const NOTABLE_SETBACK_MS: i64 = 5_000;
 
-/// Both are in milliseconds since 1970, and neither goes back.
+/// The two times of a step. Both are in milliseconds since 1970, and neither goes back.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct StepTime {
-    pub(super) processing_ms: i64,
-    pub(super) timer_ms: i64,
+pub(crate) struct StepTime {
+    pub(crate) processing_ms: i64,
+    pub(crate) timer_ms: i64,
 }
 
-pub(super) struct StepClock {
+pub(crate) struct StepClock {
     clock: Arc<dyn Clock>,
     /// The time of the last step.
-    pub(super) time: StepTime,
+    pub(crate) time: StepTime,
     /// Timer time less [`Clock::monotonic_ms`].
     offset_ms: i64,
     /// Whether processing time was standing still at the last step.
@@ -34,28 +33,28 @@ pub(super) struct StepClock {
 }
 
 impl StepClock {
-    pub(super) fn new(clock: Arc<dyn Clock>) -> Self {
+    pub(crate) fn new(clock: Arc<dyn Clock>) -> Self {
         let now_ms = clock.now_ms();
         let time = StepTime { processing_ms: now_ms, timer_ms: now_ms };
         Self { offset_ms: now_ms - clock.monotonic_ms(), clock, time, is_set_back: false }
     }
 
-    pub(super) fn monotonic_ms(&self) -> i64 {
+    pub(crate) fn monotonic_ms(&self) -> i64 {
         self.clock.monotonic_ms()
     }
 
     /// The time of day at which [`Self::monotonic_ms`] was `past_ms`.
-    pub(super) fn time_of_day_at(&self, past_ms: i64) -> i64 {
+    pub(crate) fn time_of_day_at(&self, past_ms: i64) -> i64 {
         self.clock.now_ms() - (self.monotonic_ms() - past_ms)
     }
 
     /// The [`Self::monotonic_ms`] of the last step.
-    pub(super) fn last_step_ms(&self) -> i64 {
+    pub(crate) fn last_step_ms(&self) -> i64 {
         self.time.timer_ms - self.offset_ms
     }
 
     /// Takes the time of a new step.
-    pub(super) fn advance(&mut self) -> StepTime {
+    pub(crate) fn advance(&mut self) -> StepTime {
         let now_ms = self.clock.now_ms();
         let setback_ms = self.time.processing_ms - now_ms;
         if setback_ms >= NOTABLE_SETBACK_MS && !self.is_set_back {
@@ -74,15 +73,14 @@ impl StepClock {
     }
 
     /// Adds a summary to `delta`: timer time, and the time of day that goes with it.
-    pub(super) fn save(&self, delta: &mut Delta) -> Result<()> {
+    pub(crate) fn save(&self, delta: &mut StateDelta) -> Result<()> {
         let timer_ms = self.time.timer_ms.max(self.monotonic_ms() + self.offset_ms);
         delta.summarize(&(timer_ms, self.clock.now_ms()))
     }
 
-    /// Goes on from a checkpoint. If that has no `summary`, its timers counted in processing time.
-    pub(super) fn restore(&mut self, processing_ms: i64, summary: Option<&ByteBuf>) -> Result<()> {
-        let saved = summary.map(|summary| unpack(summary)).transpose()?;
-        let (timer_ms, saved_at_ms) = saved.unwrap_or((processing_ms, processing_ms));
+    /// Goes on from the `summary` that [`Self::save`] added to a checkpoint.
+    pub(crate) fn restore(&mut self, processing_ms: i64, summary: &[u8]) -> Result<()> {
+        let (timer_ms, saved_at_ms): (i64, i64) = unpack(summary)?;
         let now_ms = self.clock.now_ms();
         let timer_ms = timer_ms + (now_ms - saved_at_ms).max(0);
         self.time = StepTime { processing_ms: processing_ms.max(now_ms), timer_ms };

@@ -1,13 +1,14 @@
 //! The clock behind processing time, and behind every interval of a job.
 
 use std::fmt::Debug;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
-use super::duration_millis;
+use super::millis::duration_millis;
+use super::zone::Zone;
 
 /// The time of day, and a monotonic time that measures intervals. A test gives its own clock in
 /// [`TimeOptions`](crate::TimeOptions), and so never sleeps.
@@ -33,7 +34,7 @@ impl Clock for SystemClock {
         chrono::Utc::now().timestamp_millis()
     }
 
-    /// It starts at the time of day, so that a clock that wraps this one may have the default.
+    /// It starts at the time of day, so a clock that wraps this one can keep the default method.
     fn monotonic_ms(&self) -> i64 {
         static START: LazyLock<(i64, Instant)> =
             LazyLock::new(|| (SystemClock.now_ms(), Instant::now()));
@@ -48,5 +49,22 @@ impl Clock for SystemClock {
             }
         }
         .boxed()
+    }
+}
+
+/// How a table's event times relate to the clock.
+#[derive(Debug, Clone)]
+pub(crate) struct TableClock {
+    pub(crate) clock: Arc<dyn Clock>,
+    /// The session's time zone.
+    pub(crate) zone: Zone,
+    /// Whether the event times are instants. If not, they are wall-clock times in `zone`.
+    pub(crate) is_zoned: bool,
+}
+
+impl TableClock {
+    /// The event time of a row that happens at an instant.
+    pub(crate) fn at(&self, instant_ms: i64) -> i64 {
+        if self.is_zoned { instant_ms } else { self.zone.wall(instant_ms) }
     }
 }

@@ -1,6 +1,7 @@
 //! Arrow's timestamps and intervals as milliseconds.
 
 use std::fmt;
+use std::time::Duration;
 
 use arrow::array::{Array, AsArray};
 use arrow::buffer::ScalarBuffer;
@@ -99,4 +100,9 @@ impl fmt::Display for Timestamp {
             None => write!(f, "{} ms from 1970", self.0),
         }
     }
+}
+
+/// A duration in milliseconds, cut to a length that can be added to any event time.
+pub(crate) fn duration_millis(duration: Duration) -> i64 {
+    duration.as_millis().min(MAX_TIME_MS as u128) as i64
 }

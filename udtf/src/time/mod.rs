@@ -7,13 +7,14 @@ mod watermark;
 mod windows;
 mod zone;
 
-pub use clock::Clock;
-pub(crate) use millis::{
-    Interval, MAX_TIME_MS, Timestamp, check_range, event_times, interval_millis, to_millis,
+pub use self::clock::Clock;
+pub(crate) use self::clock::TableClock;
+pub(crate) use self::millis::{
+    Interval, MAX_TIME_MS, Timestamp, check_range, duration_millis, event_times, interval_millis,
+    to_millis,
 };
-pub use options::TimeOptions;
-pub(crate) use options::duration_millis;
-pub use watermark::Watermark;
-pub(crate) use watermark::WatermarkCell;
-pub(crate) use windows::{Bound, InvalidWindows, Slice, WindowId, WindowKind, Windows};
-pub(crate) use zone::{Zone, timestamps};
+pub use self::options::TimeOptions;
+pub use self::watermark::Watermark;
+pub(crate) use self::watermark::WatermarkCell;
+pub(crate) use self::windows::{Bound, InvalidWindows, Slice, WindowId, WindowKind, Windows};
+pub(crate) use self::zone::{Zone, timestamps};

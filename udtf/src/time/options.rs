@@ -7,7 +7,6 @@ use std::time::Duration;
 use datafusion::common::{Result, config_err};
 use datafusion::config::{ConfigEntry, ConfigExtension, ConfigOptions, ExtensionOptions};
 
-use super::MAX_TIME_MS;
 use super::clock::{Clock, SystemClock};
 
 /// When windows give their results, and how long idle state is kept. Put it in a session with
@@ -15,7 +14,7 @@ use super::clock::{Clock, SystemClock};
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct TimeOptions {
-    /// The system's, by default.
+    /// The clock for processing time, timers and TTL. By default it is the system's.
     pub clock: Arc<dyn Clock>,
     /// How long past its end, in event time, a window still takes rows. None by default.
     pub allowed_lateness: Duration,
@@ -27,13 +26,16 @@ pub struct TimeOptions {
     pub state_ttl: Option<Duration>,
     /// If set, the watermark does not wait for a partition that has had no row for this long.
     pub idle_timeout: Option<Duration>,
-    /// How far an event time may be ahead of [`Decoded::written_ms`](crate::Decoded::written_ms)
-    /// or the clock, and still move the watermark of a live table at once. An hour by default.
+    /// How far an event time may be ahead of
+    /// [`DecodedBatch::written_ms`](crate::DecodedBatch::written_ms) or the clock, and still move
+    /// the watermark of a live table at once. An hour by default.
     pub max_clock_lead: Duration,
     /// Whether the query being planned is to give a changelog. Analyzer rules see no other setting.
     pub(crate) wants_changes: bool,
-    /// Whether its final rows must be those that its changes would leave.
+    /// Whether the query's final rows must equal the rows that its changelog would leave.
     pub(crate) may_update: bool,
+    /// Whether the query is planned as a job, and not by a plain session.
+    pub(crate) is_job: bool,
 }
 
 impl Default for TimeOptions {
@@ -48,20 +50,16 @@ impl Default for TimeOptions {
             max_clock_lead: Duration::from_secs(3600),
             wants_changes: false,
             may_update: false,
+            is_job: false,
         }
     }
 }
 
 impl TimeOptions {
-    /// Those in `config`, or the defaults.
+    /// The time options in `config`, or the defaults.
     pub fn of(config: &ConfigOptions) -> Self {
         config.extensions.get::<Self>().cloned().unwrap_or_default()
     }
-}
-
-/// A duration in milliseconds, cut to a length that can be added to any event time.
-pub(crate) fn duration_millis(duration: Duration) -> i64 {
-    duration.as_millis().min(MAX_TIME_MS as u128) as i64
 }
 
 impl ConfigExtension for TimeOptions {

@@ -8,9 +8,9 @@ use arrow::compute::cast;
 use arrow::datatypes::{DataType, TimeUnit};
 use serde::{Deserialize, Serialize};
 
-use super::{MAX_TIME_MS, to_millis};
+use super::millis::{MAX_TIME_MS, to_millis};
 
-/// Clocks change on a quarter of an hour, and by at most this many quarters.
+/// A zone's offset changes on a quarter of an hour, and by at most `MAX_CHANGE_QUARTERS` of them.
 const QUARTER_MS: i64 = 900_000;
 const MAX_CHANGE_QUARTERS: i64 = 8;
 
@@ -24,13 +24,14 @@ impl Watermark {
     /// After the last row of a bounded input.
     pub(crate) const END: Self = Self(i64::MAX);
 
-    /// So much earlier. Nothing delays the end.
+    /// This watermark moved back by `lag_ms`. [`Self::END`] stays as it is.
     pub(crate) fn less(self, lag_ms: i64) -> Self {
         if self == Self::END { self } else { Self(self.0.saturating_sub(lag_ms)) }
     }
 
-    /// The watermark of the timestamps that `compute` makes of those of the type `of`. They must
-    /// rise with them, except where a change of clocks sets them back. `None` if it gives none.
+    /// Translates this watermark, of a column of type `of`, to a column that `compute` derives from
+    /// it. The derived times must rise with the original ones, except where a zone's clocks go
+    /// back. `None` if `compute` gives no value.
     pub fn through(
         self,
         of: &DataType,
@@ -52,8 +53,8 @@ impl Watermark {
     }
 }
 
-/// The watermark of a stream of rows after those of the current step. Whoever makes the rows sets
-/// it before their stream ends, and whoever takes them reads it after.
+/// The watermark of a stream after the rows of the current step. The producer sets it before its
+/// batches end, and the consumer reads it after they have.
 #[derive(Debug, Clone)]
 pub(crate) struct WatermarkCell {
     /// Times, each with a lag. The watermark is the lowest.
@@ -76,7 +77,7 @@ impl WatermarkCell {
         parts.min().unwrap_or(Watermark::END)
     }
 
-    /// Only for a cell that is no view.
+    /// Only for a cell from [`Self::new`], and not for a view of other cells.
     pub(crate) fn set(&self, watermark: Watermark) {
         self.parts[0].0.store(watermark.0, Ordering::Release);
     }

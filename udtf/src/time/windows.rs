@@ -18,7 +18,8 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Interval, MAX_TIME_MS, Watermark};
+use super::millis::{Interval, MAX_TIME_MS};
+use super::watermark::Watermark;
 
 /// The most windows that one row may belong to. Each is a row of output.
 const MAX_OVERLAP: i64 = 10_000_000;
@@ -52,7 +53,7 @@ impl Slice {
         self.first > self.last
     }
 
-    /// Without the windows before `first`.
+    /// This slice without the windows before `first`.
     pub(crate) fn from(self, first: WindowId) -> Self {
         Self { first: self.first.max(first), last: self.last }
     }
@@ -135,7 +136,7 @@ pub(crate) struct Windows {
     /// Whether the times are instants, whose windows follow the session's time zone.
     pub(crate) is_zoned: bool,
     /// Whether they are processing times, whose windows close by the clock.
-    pub(crate) is_by_clock: bool,
+    pub(crate) is_processing_time: bool,
 }
 
 impl Windows {
@@ -157,7 +158,14 @@ impl Windows {
         } else if size_ms / step_ms > MAX_OVERLAP {
             Err(InvalidWindows::TooManyWindows)
         } else {
-            Ok(Self { kind, step_ms, size_ms, offset_ms, is_zoned: false, is_by_clock: false })
+            Ok(Self {
+                kind,
+                step_ms,
+                size_ms,
+                offset_ms,
+                is_zoned: false,
+                is_processing_time: false,
+            })
         }
     }
 

@@ -19,14 +19,15 @@ use chrono::{DateTime, LocalResult, Offset, TimeZone};
 use datafusion::common::Result;
 use datafusion::config::ConfigOptions;
 
-use super::{MAX_TIME_MS, Watermark};
+use super::millis::MAX_TIME_MS;
+use super::watermark::Watermark;
 
 /// No zone changes its offset twice within this time.
 const STEADY_MS: i64 = 3_600_000;
 
 const DAY_MS: i64 = 86_400_000;
 
-/// `None` is UTC, and stands also for timestamps that have no zone.
+/// A time zone. `None` is UTC, and also serves timestamps that have no zone.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Zone(Option<Tz>);
 
@@ -53,7 +54,7 @@ impl Zone {
         instant_ms.saturating_add(self.offset_ms(instant_ms))
     }
 
-    /// [`Self::wall`] of each. Instants that lie close together share one look-up.
+    /// [`Self::wall`] of each instant. Instants that lie close together share one look-up.
     pub(crate) fn walls(self, instants_ms: ScalarBuffer<i64>) -> ScalarBuffer<i64> {
         if self.0.is_none() {
             return instants_ms;
@@ -113,7 +114,14 @@ impl Zone {
         Watermark(self.wall(after_ms) - 1)
     }
 
-    /// An instant that is before all those at which the clock shows a time after `watermark`.
+    /// The instant for a timer that waits for the wall-clock time `wall_ms`. A watermark reaches
+    /// this instant no later than its [`Self::wall_watermark`] reaches `wall_ms`.
+    pub(crate) fn deadline_ms(self, wall_ms: i64) -> i64 {
+        self.instant_watermark(Watermark(wall_ms)).0
+    }
+
+    /// Turns a wall-clock watermark into an instant. The result is before every instant at which
+    /// the clock shows a time after `watermark`.
     pub(crate) fn instant_watermark(self, watermark: Watermark) -> Watermark {
         let next_ms = self.instant(watermark.0 + 1);
         // A time that the clock skips is moved on, past some that it shows.

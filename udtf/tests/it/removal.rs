@@ -13,8 +13,8 @@ use futures::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 use tokio::time::timeout;
 use windrow_udtf::{
-    Bookmark, Decoded, Extent, Follower, Partition, Piece, Scan, Source, StepOptions, StepSet,
-    StreamTable,
+    CheckpointKind, DecodedBatch, Piece, Scan, Source, Split, SplitEnumerator, SplitPosition,
+    StepOptions, StepSet, StreamTable,
 };
 
 use crate::tables::{Row, batch, lines, register_delayed, session};
@@ -22,7 +22,7 @@ use crate::tables::{Row, batch, lines, register_delayed, session};
 /// Only there to end a test that hangs.
 const PATIENCE: Duration = Duration::from_secs(60);
 
-type Partitions = Vec<Arc<dyn Partition>>;
+type Partitions = Vec<Arc<dyn Split>>;
 
 /// The files that are there, by name.
 #[derive(Debug, Clone, Default)]
@@ -38,11 +38,11 @@ impl Source for Folder {
         false
     }
 
-    async fn partitions(&self, _: &Scan, _: &dyn Session) -> Result<Partitions> {
+    async fn splits(&self, _: &Scan, _: &dyn Session) -> Result<Partitions> {
         Ok(Vec::new())
     }
 
-    fn follower(&self, scan: &Scan, _: &dyn Session) -> Result<Option<Arc<dyn Follower>>> {
+    fn enumerator(&self, scan: &Scan, _: &dyn Session) -> Result<Option<Arc<dyn SplitEnumerator>>> {
         let known = Mutex::default();
         Ok(Some(Arc::new(Search { folder: self.clone(), scan: scan.clone(), known })))
     }
@@ -55,8 +55,8 @@ struct Search {
     known: Mutex<Vec<String>>,
 }
 
-impl Follower for Search {
-    fn partitions(&self, saved: Option<Vec<Bookmark>>) -> BoxStream<'static, Result<Partitions>> {
+impl SplitEnumerator for Search {
+    fn splits(&self, saved: Option<Vec<SplitPosition>>) -> BoxStream<'static, Result<Partitions>> {
         let (saved, files) = (saved.unwrap_or_default(), self.folder.0.lock());
         let lost = saved.iter().find(|it| !it.is_finished && !files.contains_key(&it.name));
         assert_eq!(lost, None, "the checkpoint needs a file whose rows were all counted");
@@ -90,7 +90,7 @@ struct File {
     name: String,
 }
 
-impl Partition for File {
+impl Split for File {
     fn name(&self) -> &str {
         &self.name
     }
@@ -105,7 +105,7 @@ impl Partition for File {
             return stream::iter([exec_err!("{} is gone", self.name)]).boxed();
         };
         let piece = |rows: &[Row]| {
-            let decoded = Decoded::from(batch(rows).project(&self.scan.columns).unwrap());
+            let decoded = DecodedBatch::from(batch(rows).project(&self.scan.columns).unwrap());
             Ok(stream::iter([Ok(decoded)]).boxed())
         };
         stream::iter(rows.chunks(2).chain([&[][..]]).map(piece).collect::<Vec<_>>()).boxed()
@@ -143,7 +143,8 @@ async fn a_file_may_go_as_soon_as_its_rows_are_counted() {
         let mut unread: BTreeMap<_, _> = files.iter().map(|(k, v)| (k.clone(), v.len())).collect();
         while rows.len() < expected.len() {
             let mut steps = start(&folder, sql, &parts).await;
-            parts = steps.save(Extent::Whole).unwrap().encode().0.map(Result::unwrap).collect();
+            parts =
+                steps.save(CheckpointKind::Full).unwrap().encode().0.map(Result::unwrap).collect();
             let unread_at_start = unread.clone();
             for _ in 0..steps_in_a_run {
                 let step = timeout(PATIENCE, steps.next_step()).await;
@@ -155,7 +156,9 @@ async fn a_file_may_go_as_soon_as_its_rows_are_counted() {
                     unread.insert(file.name, left);
                 }
                 folder.0.lock().retain(|name, _| unread[name] > 0);
-                parts.extend(steps.save(Extent::Changes).unwrap().encode().0.map(Result::unwrap));
+                parts.extend(
+                    steps.save(CheckpointKind::Incremental).unwrap().encode().0.map(Result::unwrap),
+                );
                 if rows.len() == expected.len() {
                     break;
                 }

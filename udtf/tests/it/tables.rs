@@ -13,7 +13,7 @@ use datafusion::prelude::*;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use windrow_udtf::{
-    Decoded, Partition, Piece, Progress, Scan, Source, StepOptions, Steps, StreamTable,
+    DecodedBatch, Piece, Progress, Scan, Source, Split, StepOptions, Steps, StreamTable,
 };
 
 /// A time in seconds, a key and a value.
@@ -122,7 +122,7 @@ impl Source for Stored {
         true
     }
 
-    async fn partitions(&self, scan: &Scan, _: &dyn Session) -> Result<Vec<Arc<dyn Partition>>> {
+    async fn splits(&self, scan: &Scan, _: &dyn Session) -> Result<Vec<Arc<dyn Split>>> {
         let partition = |rows: &Vec<Row>| {
             let pieces = rows.chunks(16).map(|rows| batch(rows).project(&scan.columns).unwrap());
             let readers = Arc::clone(&self.readers);
@@ -138,7 +138,7 @@ struct StoredPartition {
     readers: Arc<Readers>,
 }
 
-impl Partition for StoredPartition {
+impl Split for StoredPartition {
     fn name(&self) -> &str {
         "stored"
     }
@@ -156,7 +156,7 @@ impl Partition for StoredPartition {
             let decode = async move {
                 let keys = rows.column_by_name("k").map(|k| array_value_to_string(k, 0).unwrap());
                 assert_ne!(keys.as_deref(), Some("panic"), "the decoder is broken");
-                Ok(Decoded::from(rows))
+                Ok(DecodedBatch::from(rows))
             };
             Ok(stream::once(decode).boxed())
         };

@@ -13,7 +13,9 @@ use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData};
 use parquet::schema::types::{ColumnDescriptor, SchemaDescriptor, Type};
 
 /// The file's schema, with INT64 for the columns that [`Widened`] can read.
-pub(super) fn widened_schema(file: &ParquetMetaData) -> Result<SchemaDescriptor> {
+pub(in crate::connector::filesystem) fn widened_schema(
+    file: &ParquetMetaData,
+) -> Result<SchemaDescriptor> {
     let schema = file.file_metadata().schema_descr();
     let mut roots = schema.root_schema().get_fields().to_vec();
     for (leaf, column) in schema.columns().iter().enumerate() {

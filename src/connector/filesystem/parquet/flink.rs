@@ -43,7 +43,10 @@ pub(in crate::connector::filesystem) fn encode(
 }
 
 /// The values that a Flink in `zone` had. That of a `TIMESTAMP_LTZ` is its time in UTC.
-pub(super) fn decode(stored: &RecordBatch, zone: Zone) -> Result<RecordBatch> {
+pub(in crate::connector::filesystem) fn decode(
+    stored: &RecordBatch,
+    zone: Zone,
+) -> Result<RecordBatch> {
     convert(stored, decoded_fields(stored.schema_ref().fields()), zone)
 }
 

@@ -17,13 +17,16 @@ use crate::error::{Error, Result};
 use crate::format::uuid::mark_as_uuid;
 use crate::types::UTC;
 
-pub(super) const FORMAT: &str = "Parquet";
+pub(in crate::connector::filesystem) const FORMAT: &str = "Parquet";
 
 /// How much of a file's end is fetched in the hope that it holds all the metadata.
 const FOOTER_BYTES: usize = 64 << 10;
 
 /// The file's metadata. Its statistics and page indexes make up most of it.
-pub(super) async fn footer(file: &DataFile, with_statistics: bool) -> Result<ArrowReaderMetadata> {
+pub(in crate::connector::filesystem) async fn footer(
+    file: &DataFile,
+    with_statistics: bool,
+) -> Result<ArrowReaderMetadata> {
     let options =
         ArrowReaderOptions::new().with_size_stats_policy(ParquetStatisticsPolicy::SkipAll);
     let options = match with_statistics {
@@ -41,7 +44,7 @@ pub(super) async fn footer(file: &DataFile, with_statistics: bool) -> Result<Arr
 }
 
 /// Runs a part of the `parquet` crate that trusts the file.
-pub(super) fn parsing<T>(
+pub(in crate::connector::filesystem) fn parsing<T>(
     file: &DataFile,
     parse: impl FnOnce() -> Result<T, ParquetError>,
 ) -> Result<T> {
@@ -60,15 +63,15 @@ fn fault(file: &DataFile, error: ParquetError) -> Error {
 
 /// How INT96 is read, which states neither its unit nor that it is an instant.
 #[derive(Clone, Copy)]
-pub(super) struct Int96 {
+pub(in crate::connector::filesystem) struct Int96 {
     /// It is read in the wanted unit, but in none finer than this.
-    pub(super) finest: TimeUnit,
+    pub(in crate::connector::filesystem) finest: TimeUnit,
     /// False if it is wanted as a time in UTC, which is the same number.
-    pub(super) is_instant: bool,
+    pub(in crate::connector::filesystem) is_instant: bool,
 }
 
 /// The metadata, set to produce types close to those that `wanted` gives for each column.
-pub(super) fn reading_as<'a>(
+pub(in crate::connector::filesystem) fn reading_as<'a>(
     file: &DataFile,
     footer: &ArrowReaderMetadata,
     int96: Int96,

@@ -21,14 +21,14 @@ pub(super) fn ranges(group: &RowGroupMetaData, leaves: &[usize]) -> Vec<Range<u6
     places.map(|(start, length)| start..start + length).collect()
 }
 
-pub(super) struct Fetched<'a> {
-    pub(super) file: &'a ParquetMetaData,
-    pub(super) group: &'a RowGroupMetaData,
+pub(in crate::connector::filesystem) struct Fetched<'a> {
+    pub(in crate::connector::filesystem) file: &'a ParquetMetaData,
+    pub(in crate::connector::filesystem) group: &'a RowGroupMetaData,
     /// The schema that it is read as.
-    pub(super) widened: &'a SchemaDescriptor,
+    pub(in crate::connector::filesystem) widened: &'a SchemaDescriptor,
     /// Some of its columns in order, and the bytes of each.
-    pub(super) leaves: &'a [usize],
-    pub(super) chunks: &'a [Bytes],
+    pub(in crate::connector::filesystem) leaves: &'a [usize],
+    pub(in crate::connector::filesystem) chunks: &'a [Bytes],
 }
 
 impl RowGroups for Fetched<'_> {

@@ -20,7 +20,9 @@ pub(super) fn is_int96(schema: &SchemaDescriptor, leaf: usize) -> bool {
 }
 
 /// The first of the fetched columns that has a value between two microseconds.
-pub(super) fn leaf_with_nanos(fetched: &Fetched) -> Result<Option<usize>> {
+pub(in crate::connector::filesystem) fn leaf_with_nanos(
+    fetched: &Fetched,
+) -> Result<Option<usize>> {
     let has_nanos = |value: &Int96| {
         let nanos_of_day = i64::from(value.data()[1]) << 32 | i64::from(value.data()[0]);
         nanos_of_day % 1000 != 0

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Float64Array, UInt64Array};
 use arrow::compute::{cast, nullif};
-use arrow::datatypes::{DataType, Field, Float64Type, SchemaRef};
+use arrow::datatypes::{DataType, Field, Fields, Float64Type, SchemaRef};
 use datafusion::common::pruning::PruningStatistics;
 use datafusion::common::{Column, ScalarValue};
 use datafusion::physical_expr::utils::collect_columns;
@@ -19,8 +19,8 @@ use parquet::errors::Result as ParquetResult;
 
 use super::writers;
 use crate::connector::filesystem::prune::Filter;
-use crate::connector::filesystem::scan::FileScan;
-use crate::format::convert::{Converter, Origin, position_of};
+use crate::format::convert::{Converter, StoredAs, position_of};
+use crate::types::zone::Zone;
 
 /// A query's filter, as tests of statistics.
 pub(in crate::connector::filesystem) struct Statistics {
@@ -62,13 +62,15 @@ impl Statistics {
         Some(Self { whole: test(Arc::clone(filter))?, by_column, unordered })
     }
 
-    /// For each row group, the ranges of its rows that may pass.
-    pub(super) fn rows_to_read(
+    /// For each row group, the ranges of its rows that may pass. The file's columns are read as
+    /// `declared`, and its timestamps in `zone`.
+    pub(in crate::connector::filesystem) fn rows_to_read(
         &self,
-        scan: &FileScan,
+        declared: &Fields,
+        zone: Zone,
         footer: &ArrowReaderMetadata,
     ) -> Vec<Vec<Range<usize>>> {
-        let of_file = Bounds { statistics: self, scan, footer, pages: None };
+        let of_file = Bounds { statistics: self, declared, zone, footer, pages: None };
         let groups = footer.metadata().row_groups();
         let may_pass = self.whole.prune(&of_file).unwrap_or_else(|_| vec![true; groups.len()]);
         let of_group = |(group, may_pass): (usize, bool)| {
@@ -107,7 +109,8 @@ fn intersection(
 #[derive(Clone, Copy)]
 struct Bounds<'a> {
     statistics: &'a Statistics,
-    scan: &'a FileScan,
+    declared: &'a Fields,
+    zone: Zone,
     footer: &'a ArrowReaderMetadata,
     pages: Option<(usize, &'a [Range<usize>])>,
 }
@@ -115,7 +118,7 @@ struct Bounds<'a> {
 impl<'a> Bounds<'a> {
     /// What reads the statistics of a column, and its declared type, if they tell of its values.
     fn column(self, name: &str) -> Option<(StatisticsConverter<'a>, &'a DataType)> {
-        let declared = self.scan.declared.find(name)?.1.data_type();
+        let declared = self.declared.find(name)?.1.data_type();
         let (schema, file) = (self.footer.schema(), self.footer.metadata());
         let stored = schema.field(position_of(name, schema.fields())?);
         let reader =
@@ -134,7 +137,7 @@ impl<'a> Bounds<'a> {
             // Old writers compared every value as a signed number.
             _ => !is_bytes && column.sort_order() == SortOrder::SIGNED,
         };
-        let is_shifted = !self.scan.table.settings.zone.is_utc();
+        let is_shifted = !self.zone.is_utc();
         let keeps_order = match (plain(stored.data_type()), declared) {
             (DataType::Timestamp(_, stored), DataType::Timestamp(_, declared)) => {
                 !is_shifted || (stored.is_some() == declared.is_some() && !writers::is_flinks(file))
@@ -182,7 +185,7 @@ impl<'a> Bounds<'a> {
                 BooleanArray::from_unary(doubles.as_primitive::<Float64Type>(), f64::is_nan);
             values = nullif(&values, &is_nan).ok()?;
         }
-        let values = Converter::new(Origin::Typed).convert(&values, declared).ok();
+        let values = Converter::new(StoredAs::Typed).convert(&values, declared).ok();
         values.filter(|values| values.len() == self.num_containers())
     }
 }

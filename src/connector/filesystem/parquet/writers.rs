@@ -4,7 +4,7 @@ use parquet::file::metadata::ParquetMetaData;
 
 use super::flink;
 
-pub(super) fn is_flinks(file: &ParquetMetaData) -> bool {
+pub(in crate::connector::filesystem) fn is_flinks(file: &ParquetMetaData) -> bool {
     file.file_metadata().schema().name() == flink::SCHEMA_NAME
 }
 

@@ -9,7 +9,7 @@ use arrow::array::RecordBatch;
 use datafusion::prelude::SessionContext;
 use futures::TryStreamExt;
 use tempfile::TempDir;
-use windrow_udtf::{Decoded, Partition, Scan};
+use windrow_udtf::{DecodedBatch, Scan, Split};
 
 use super::*;
 use crate::connector::{StoredColumn, TableSpec};
@@ -55,11 +55,11 @@ fn whole(table: &TableSpec) -> Scan {
     Scan::new((0..table.columns.len()).collect(), table.schema(), 1024)
 }
 
-async fn partitions(table: &TableSpec, scan: &Scan) -> Result<Vec<Arc<dyn Partition>>> {
-    Ok(source(table.clone())?.partitions(scan, &SessionContext::new().state()).await?)
+async fn partitions(table: &TableSpec, scan: &Scan) -> Result<Vec<Arc<dyn Split>>> {
+    Ok(source(table.clone())?.splits(scan, &SessionContext::new().state()).await?)
 }
 
-async fn decode(table: &TableSpec, scan: &Scan) -> Result<Vec<Decoded>> {
+async fn decode(table: &TableSpec, scan: &Scan) -> Result<Vec<DecodedBatch>> {
     let mut batches = Vec::new();
     for partition in partitions(table, scan).await? {
         batches.extend(partition.read().try_flatten().try_collect::<Vec<_>>().await?);

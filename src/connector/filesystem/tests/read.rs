@@ -275,7 +275,7 @@ async fn damage_to_a_byte_gives_rows_or_names_the_file() {
             let mut bytes = bytes.clone();
             bytes[position] ^= 0x7F;
             fs::write(folder.path().join("damaged"), bytes).unwrap();
-            let file = &source.partitions(&whole(&table), &state).await.unwrap()[0];
+            let file = &source.splits(&whole(&table), &state).await.unwrap()[0];
             if let Err(error) = file.read().try_flatten().try_collect::<Vec<_>>().await {
                 assert_says(error.into(), "damaged");
             }

@@ -1,5 +1,6 @@
 //! One connection to a server, whichever kind it is.
 
+mod connect;
 mod mysql;
 mod postgres;
 
@@ -10,11 +11,11 @@ use std::time::Duration;
 use async_trait::async_trait;
 use futures::stream::BoxStream;
 
-use super::address::{Address, Flavor};
+pub(super) use self::connect::connect;
 use super::cell::Row;
 use super::dialect::Statement;
 use super::server_table::ServerTable;
-use super::settings::Settings;
+use super::settings::JdbcSettings;
 use crate::error::Error;
 
 /// The silence after which TCP asks whether the server is still there.
@@ -22,7 +23,7 @@ const KEEPALIVE: Duration = Duration::from_secs(30);
 
 /// Why an attempt failed.
 #[derive(Debug)]
-pub(super) enum Setback {
+pub(super) enum JobFailure {
     /// Another attempt may work, on a new connection.
     Passing(String),
     /// The server does not take a row because of what it holds. The connection is still of use.
@@ -32,7 +33,7 @@ pub(super) enum Setback {
     Lasting(Error),
 }
 
-pub(super) type Attempt<T> = Result<T, Setback>;
+pub(super) type Attempt<T> = Result<T, JobFailure>;
 
 #[async_trait]
 pub(super) trait Client: Send {
@@ -56,36 +57,16 @@ pub(super) trait Client: Send {
     async fn agree_on_zone(&mut self, session: &str) -> Attempt<String>;
 
     /// Fails unless the server would take the table's upserts, and treat them as such.
-    async fn check_writable(&mut self, settings: &Settings, upsert: &Statement) -> Attempt<()>;
+    async fn check_writable(&mut self, settings: &JdbcSettings, upsert: &Statement) -> Attempt<()>;
 }
 
-pub(super) async fn connect(settings: &Settings) -> Attempt<Box<dyn Client>> {
-    let Settings { address, connect_timeout, .. } = settings;
-    let connect = async {
-        let issuers = issuers(address).await?;
-        match address.flavor {
-            Flavor::MySql => mysql::connect(address, issuers).await,
-            Flavor::Postgres => postgres::connect(address, issuers).await,
-        }
-    };
-    let silent = |_| Setback::Passing(format!("no answer in {} s", connect_timeout.as_secs()));
-    tokio::time::timeout(*connect_timeout, connect).await.map_err(silent)?
-}
-
-/// The PEM text of the certificates to trust.
-async fn issuers(address: &Address) -> Attempt<Option<Vec<u8>>> {
-    let Some(path) = &address.issuers else { return Ok(None) };
-    let unreadable = |error| Error::io(error).context(format!("cannot read {}", path.display()));
-    Ok(Some(tokio::fs::read(path).await.map_err(unreadable)?))
-}
-
-fn no_unique_key(settings: &Settings) -> Error {
+fn no_unique_key(settings: &JdbcSettings) -> Error {
     let key = settings.key_names().join(", ");
     Error::script(format!("the table has no primary or unique key on ({key}) to upsert by"))
         .with_help("add that key in the database, or declare the one that it has")
 }
 
-impl Setback {
+impl JobFailure {
     /// For a failure that is no answer of the server. It passes if the connection broke.
     fn of_transport(error: &(dyn StdError + 'static)) -> Self {
         let causes = || successors(Some(error), |error| (*error).source());
@@ -117,19 +98,19 @@ impl Setback {
     }
 }
 
-impl From<Error> for Setback {
+impl From<Error> for JobFailure {
     fn from(error: Error) -> Self {
         Self::Lasting(error)
     }
 }
 
-impl From<Setback> for Error {
-    fn from(setback: Setback) -> Self {
+impl From<JobFailure> for Error {
+    fn from(setback: JobFailure) -> Self {
         match setback {
-            Setback::Passing(cause) => Self::io(cause),
-            Setback::Refused(reason) => Self::data(reason),
-            Setback::OtherKey => Self::data("the row would replace one that has another key"),
-            Setback::Lasting(error) => error,
+            JobFailure::Passing(cause) => Self::io(cause),
+            JobFailure::Refused(reason) => Self::data(reason),
+            JobFailure::OtherKey => Self::data("the row would replace one that has another key"),
+            JobFailure::Lasting(error) => error,
         }
     }
 }

@@ -8,12 +8,12 @@ use futures::{StreamExt, TryStreamExt};
 use mysql_async::prelude::Queryable;
 use mysql_async::{Conn, DriverError, IoError, OptsBuilder, SslOpts, Value};
 
-use super::{Attempt, Client, KEEPALIVE, Setback, no_unique_key};
+use super::{Attempt, Client, JobFailure, KEEPALIVE, no_unique_key};
 use crate::connector::jdbc::address::{Address, Flavor, Tls};
 use crate::connector::jdbc::cell::{Cell, Row};
 use crate::connector::jdbc::dialect::{OTHER_KEY_MARK, Statement, name_parts, quoted_table};
 use crate::connector::jdbc::server_table::{ServerColumn, ServerTable};
-use crate::connector::jdbc::settings::Settings;
+use crate::connector::jdbc::settings::JdbcSettings;
 use crate::connector::jdbc::zone::ConnectionZone;
 use crate::error::Error;
 use crate::types::zone::Zone;
@@ -106,7 +106,7 @@ impl Client for MySql {
     async fn execute(&mut self, statement: &Statement) -> Attempt<()> {
         let sizes = statement.values.iter().map(|cell| cell.size_bytes() + VALUE_OVERHEAD_BYTES);
         if sizes.sum::<usize>() > self.max_packet_bytes {
-            return Err(Setback::Refused(format!(
+            return Err(JobFailure::Refused(format!(
                 "the row is larger than the server's max_allowed_packet of {} bytes",
                 self.max_packet_bytes
             )));
@@ -153,7 +153,7 @@ impl Client for MySql {
     }
 
     /// With no such key, MySQL would add each update as another row.
-    async fn check_writable(&mut self, settings: &Settings, upsert: &Statement) -> Attempt<()> {
+    async fn check_writable(&mut self, settings: &JdbcSettings, upsert: &Statement) -> Attempt<()> {
         self.connection.prep(upsert.sql.as_str()).await?;
         let mut parts = name_parts(&settings.table);
         let (table, database) = (parts.pop(), parts.pop());
@@ -224,7 +224,7 @@ fn text(value: Value, nulls_zero_dates: bool) -> Option<Vec<u8>> {
     Some(text.into_bytes())
 }
 
-impl From<mysql_async::Error> for Setback {
+impl From<mysql_async::Error> for JobFailure {
     fn from(error: mysql_async::Error) -> Self {
         use mysql_async::Error::{Driver, Io, Server};
         match error {

@@ -14,12 +14,12 @@ use tokio_postgres::config::SslMode;
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::{Format, FromSql, IsNull, ToSql, Type, to_sql_checked};
 
-use super::{Attempt, Client, KEEPALIVE, Setback, no_unique_key};
+use super::{Attempt, Client, JobFailure, KEEPALIVE, no_unique_key};
 use crate::connector::jdbc::address::{Address, Flavor, Tls};
 use crate::connector::jdbc::cell::{Cell, Row};
 use crate::connector::jdbc::dialect::{Statement, quoted_table};
 use crate::connector::jdbc::server_table::{ServerColumn, ServerTable};
-use crate::connector::jdbc::settings::Settings;
+use crate::connector::jdbc::settings::JdbcSettings;
 use crate::error::Error;
 
 /// Dates as ISO has them, and floats with all their digits.
@@ -146,7 +146,7 @@ impl Client for Postgres {
         Ok(session.to_owned())
     }
 
-    async fn check_writable(&mut self, settings: &Settings, upsert: &Statement) -> Attempt<()> {
+    async fn check_writable(&mut self, settings: &JdbcSettings, upsert: &Statement) -> Attempt<()> {
         let plan = format!("EXPLAIN {}", upsert.sql);
         match self.client.execute_raw(plan.as_str(), &upsert.values).await {
             Err(error) if error.code() == Some(&SqlState::INVALID_COLUMN_REFERENCE) => {
@@ -196,7 +196,7 @@ impl ToSql for Cell {
     to_sql_checked!();
 }
 
-impl From<tokio_postgres::Error> for Setback {
+impl From<tokio_postgres::Error> for JobFailure {
     fn from(error: tokio_postgres::Error) -> Self {
         let Some(answer) = error.as_db_error() else {
             return match error.is_closed() {

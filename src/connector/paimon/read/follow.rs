@@ -17,7 +17,7 @@ use futures::{StreamExt, TryStreamExt};
 use paimon::spec::{CommitKind, Snapshot};
 use tokio::sync::{Mutex, watch};
 use uuid::Uuid;
-use windrow_udtf::{Bookmark, Decoded, Follower, Partition, Piece, Scan, Writer};
+use windrow_udtf::{DecodedBatch, Piece, Scan, Split, SplitEnumerator, SplitPosition, Writer};
 
 use super::writers::Writers;
 use crate::connector::OwnWriter;
@@ -41,7 +41,7 @@ pub(super) enum Start {
 }
 
 #[derive(Debug, Clone)]
-pub(super) struct Settings {
+pub(super) struct FollowSettings {
     pub(super) start: Start,
     pub(super) interval: Duration,
     pub(super) consumer: Option<String>,
@@ -97,7 +97,7 @@ struct Shared {
     handle: Handle,
     name: String,
     scan: Scan,
-    settings: Settings,
+    settings: FollowSettings,
     is_finishing: watch::Sender<bool>,
     is_caught_up: AtomicBool,
     /// What the watermark waits for, in words for a log.
@@ -110,7 +110,7 @@ struct Shared {
 pub(super) struct SnapshotFollower(Arc<Shared>);
 
 impl SnapshotFollower {
-    pub(super) fn new(handle: Handle, scan: Scan, settings: Settings) -> Self {
+    pub(super) fn new(handle: Handle, scan: Scan, settings: FollowSettings) -> Self {
         Self(Arc::new(Shared {
             name: handle.name().to_string(),
             handle,
@@ -125,17 +125,17 @@ impl SnapshotFollower {
 }
 
 #[async_trait]
-impl Follower for SnapshotFollower {
-    fn partitions(
+impl SplitEnumerator for SnapshotFollower {
+    fn splits(
         &self,
-        bookmarks: Option<Vec<Bookmark>>,
-    ) -> BoxStream<'static, DataFusionResult<Vec<Arc<dyn Partition>>>> {
-        let (shared, bookmark) = (self.0.clone(), bookmarks.into_iter().flatten().next());
+        positions: Option<Vec<SplitPosition>>,
+    ) -> BoxStream<'static, DataFusionResult<Vec<Arc<dyn Split>>>> {
+        let (shared, position) = (self.0.clone(), positions.into_iter().flatten().next());
         let open = async move {
-            if bookmark.as_ref().is_some_and(|bookmark| bookmark.is_finished) {
+            if position.as_ref().is_some_and(|position| position.is_finished) {
                 return Ok(Vec::new());
             }
-            let opened = Snapshots::open(shared.clone(), bookmark).await;
+            let opened = Snapshots::open(shared.clone(), position).await;
             Ok(vec![Arc::new(opened.map_err(|error| shared.failed(error))?) as _])
         };
         stream::once(open).boxed()
@@ -145,9 +145,9 @@ impl Follower for SnapshotFollower {
         self.0.is_finishing.send_replace(true);
     }
 
-    async fn acknowledge(&self, bookmarks: Vec<Bookmark>) {
-        for bookmark in bookmarks {
-            if let Err(error) = self.0.pin_at(&bookmark).await {
+    async fn acknowledge(&self, positions: Vec<SplitPosition>) {
+        for position in positions {
+            if let Err(error) = self.0.pin_at(&position).await {
                 tracing::warn!(
                     "snapshots of `{}` may expire before they are read: {error}",
                     self.0.name
@@ -158,15 +158,15 @@ impl Follower for SnapshotFollower {
 }
 
 impl Shared {
-    async fn pin_at(&self, bookmark: &Bookmark) -> Result<()> {
-        let own = || own_consumer(bookmark.note.split(' ').next_back().unwrap_or_default());
+    async fn pin_at(&self, position: &SplitPosition) -> Result<()> {
+        let own = || own_consumer(position.note.split(' ').next_back().unwrap_or_default());
         let id = self.settings.consumer.clone().unwrap_or_else(own);
         let mut pin = self.pin.lock().await;
-        if bookmark.is_finished && self.settings.consumer.is_none() {
+        if position.is_finished && self.settings.consumer.is_none() {
             *pin = None;
             return self.handle.remove_consumer(&id).await;
         }
-        let Place { snapshot, is_whole } = Place::at(bookmark.offset);
+        let Place { snapshot, is_whole } = Place::at(position.offset);
         let consumer =
             Consumer { next_snapshot: snapshot, reads_whole: is_whole, ..Consumer::default() };
         if pin.as_ref().is_none_or(|(_, known, _)| *known != consumer) {
@@ -311,7 +311,7 @@ impl Shared {
             let Some((mut batches, shared, writers)) = state else { return Result::<_>::Ok(None) };
             let rows = batches.try_next().await.map_err(|error| shared.failed(error))?;
             let is_last = rows.is_none() || batches.as_mut().peek().await.is_none();
-            let mut decoded = Decoded::from(match rows {
+            let mut decoded = DecodedBatch::from(match rows {
                 Some(rows) => types::convert(&rows, &shared.scan.schema)?,
                 None => RecordBatch::new_empty(shared.scan.schema.clone()),
             });
@@ -341,9 +341,9 @@ struct Snapshots {
 }
 
 impl Snapshots {
-    async fn open(shared: Arc<Shared>, bookmark: Option<Bookmark>) -> Result<Self> {
+    async fn open(shared: Arc<Shared>, position: Option<SplitPosition>) -> Result<Self> {
         let created = format!("{} ", shared.handle.created_ms().await?);
-        let Some(Bookmark { offset, note, .. }) = bookmark else {
+        let Some(SplitPosition { offset, note, .. }) = position else {
             let (start, note) =
                 (shared.first_place().await?, format!("{created}{}", Uuid::new_v4()));
             return Ok(Self { shared, start, note });
@@ -357,7 +357,7 @@ impl Snapshots {
 }
 
 #[async_trait]
-impl Partition for Snapshots {
+impl Split for Snapshots {
     fn name(&self) -> &str {
         &self.shared.name
     }

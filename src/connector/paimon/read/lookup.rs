@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use datafusion::catalog::TableProvider;
 use datafusion::execution::SessionState;
 
-use super::scan::rows;
+use super::snapshot::rows;
 use super::source::{leave_stream_options, take_interval};
 use crate::connector::lookup::{Versions, WholeTable};
 use crate::connector::paimon::handle::Handle;

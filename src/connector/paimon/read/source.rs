@@ -8,10 +8,10 @@ use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use datafusion::catalog::Session;
 use datafusion::error::Result as DataFusionResult;
-use windrow_udtf::{Follower, Partition, Scan, Source};
+use windrow_udtf::{Scan, Source, Split, SplitEnumerator};
 
-use super::follow::{Settings, SnapshotFollower, Start};
-use super::scan::TIME_TRAVEL;
+use super::follow::{FollowSettings, SnapshotFollower, Start};
+use super::travel::TIME_TRAVEL;
 use crate::connector::loss::{self, OnLoss};
 use crate::connector::paimon::handle::Handle;
 use crate::connector::paimon::{definition, options};
@@ -92,7 +92,7 @@ pub(crate) fn source(
         return Err(cannot_follow(name, &format!("with '{key}' its rows change")));
     }
     let is_safe = |id: &str| id.chars().all(|c| c.is_alphanumeric() || "-_.".contains(c));
-    let settings = Settings {
+    let settings = FollowSettings {
         start: start(&mut options)?,
         interval: take_interval(handle, &mut options)?,
         consumer: options.take_parsed(
@@ -148,7 +148,7 @@ fn start(options: &mut Options) -> Result<Start> {
 struct PaimonSource {
     handle: Handle,
     schema: SchemaRef,
-    settings: Settings,
+    settings: FollowSettings,
 }
 
 #[async_trait]
@@ -161,19 +161,15 @@ impl Source for PaimonSource {
         false
     }
 
-    async fn partitions(
-        &self,
-        _: &Scan,
-        _: &dyn Session,
-    ) -> DataFusionResult<Vec<Arc<dyn Partition>>> {
+    async fn splits(&self, _: &Scan, _: &dyn Session) -> DataFusionResult<Vec<Arc<dyn Split>>> {
         Ok(Vec::new())
     }
 
-    fn follower(
+    fn enumerator(
         &self,
         scan: &Scan,
         _: &dyn Session,
-    ) -> DataFusionResult<Option<Arc<dyn Follower>>> {
+    ) -> DataFusionResult<Option<Arc<dyn SplitEnumerator>>> {
         let (handle, settings) = (self.handle.clone(), self.settings.clone());
         Ok(Some(Arc::new(SnapshotFollower::new(handle, scan.clone(), settings))))
     }

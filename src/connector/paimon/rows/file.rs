@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use arrow::array::{AsArray, RecordBatch};
 use futures::{StreamExt, TryStreamExt};
-use paimon::spec::{DataField, DataFileMeta};
+use paimon::spec::{DataField, DataFileMeta, TableSchema};
 use paimon::table::AuditLogTable;
 use paimon::{DataSplit, DataSplitBuilder, Table};
 
@@ -12,10 +12,10 @@ use super::records::{Batches, ROW_KINDS, Records};
 use crate::connector::paimon::evolution::{evolve_rows, needs_cast};
 use crate::error::{Error, Result};
 
-pub(crate) const BATCH_ROWS: usize = 8192;
+const BATCH_ROWS: usize = 8192;
 
 /// The `fields` of the rows in the file at position `at`, in a table with no primary key.
-pub(crate) async fn read_appended(
+pub(super) async fn read_appended(
     table: &Table,
     split: &DataSplit,
     at: usize,
@@ -41,8 +41,14 @@ pub(super) async fn read_records(
     at: usize,
 ) -> Result<Batches<Records>> {
     let fields = table.schema().fields().to_vec();
-    let Some(old) = as_written(table, &split.data_files()[at], &fields).await? else {
+    let file = &split.data_files()[at];
+    if file.schema_id == table.schema().id() {
         return audit_log(table, one_file(split, at)?);
+    }
+    // In any other schema than a file's own, the crate loses the kinds of its records.
+    let old = match as_written(table, file, &fields).await? {
+        Some(old) => old,
+        None => in_schema(table, &*table.schema_manager().schema(file.schema_id).await?),
     };
     let records = audit_log(&old, one_file(split, at)?)?.map(move |records| {
         let records = records?;
@@ -68,8 +74,26 @@ pub(super) async fn as_written(
         let message = format!("the type of `{}` has changed since the job began", field.name());
         return Err(Error::unsupported(message).with_help("run the job again"));
     }
+    Ok(Some(in_schema(table, &written)))
+}
+
+fn in_schema(table: &Table, schema: &TableSchema) -> Table {
     let (name, location) = (table.identifier().clone(), table.location().to_owned());
-    Ok(Some(Table::new(table.file_io().clone(), name, location, (*written).clone(), None)))
+    Table::new(table.file_io().clone(), name, location, schema.clone(), None)
+}
+
+/// `split`, in a form in which the crate's audit log finds the kind of each record. The crate
+/// finds those of a file of another schema only while it merges.
+pub(super) fn for_audit_log(table: &Table, split: DataSplit) -> Result<DataSplit> {
+    let (schema, files) = (table.schema(), split.data_files());
+    if schema.primary_keys().is_empty() || files.iter().all(|file| file.schema_id == schema.id()) {
+        return Ok(split);
+    }
+    let mut builder = beside(&split).with_raw_convertible(false).with_data_files(files.to_vec());
+    if let Some(deletions) = split.data_deletion_files() {
+        builder = builder.with_data_deletion_files(deletions.to_vec());
+    }
+    Ok(builder.build()?)
 }
 
 /// The beginning of another split in the same bucket.
@@ -100,7 +124,8 @@ pub(super) fn audit_log(table: &Table, split: DataSplit) -> Result<Batches<Recor
     Ok(log.new_read()?.to_arrow(&[split])?.map(|batch| records(batch?)).boxed())
 }
 
-fn batch_size() -> HashMap<String, String> {
+/// The option that makes the crate give batches of our size.
+pub(super) fn batch_size() -> HashMap<String, String> {
     HashMap::from([("read.batch-size".into(), BATCH_ROWS.to_string())])
 }
 

@@ -3,26 +3,18 @@
 mod file;
 mod merge;
 mod records;
+mod split;
 mod staging;
 
 use arrow::array::RecordBatch;
+use paimon::DataSplit;
 use paimon::spec::{BinaryRow, DataFileMeta};
-use paimon::{DataSplit, Table};
 
-pub(super) use self::file::{BATCH_ROWS, read_appended};
-pub(super) use self::records::{Batches, ROW_KINDS, Records, is_retraction};
-pub(super) use self::staging::{holds_totals, needs_staging};
+pub(super) use self::records::{Batches, Records, is_retraction};
+pub(super) use self::split::{SplitReader, TableView};
+use self::staging::read_merged;
 use super::handle::{Bucket, Handle};
 use crate::error::Result;
-
-/// One record for each key in the files of `split`: what the merge engine makes of its records.
-/// A key whose row is deleted, or that has only a retraction, keeps that record.
-pub(super) async fn read_merged(table: &Table, split: &DataSplit) -> Result<Batches<Records>> {
-    match needs_staging(table, split, table.schema().fields()).await? {
-        true => staging::merged(table, split).await,
-        false => merge::merged(table, split),
-    }
-}
 
 impl Handle {
     /// The rows of one file of an append table, with the named columns or all.
@@ -35,7 +27,8 @@ impl Handle {
         let all = self.schema().fields();
         let field = |name: &String| all.iter().find(|field| field.name() == name).cloned();
         let fields = columns.map_or(all.to_vec(), |it| it.iter().filter_map(field).collect());
-        read_appended(&self.table, &self.split(bucket, vec![file.clone()]).await?, 0, fields).await
+        let split = self.split(bucket, vec![file.clone()]).await?;
+        Ok(SplitReader::new(&self.table, TableView::Rows, fields)?.read(split))
     }
 
     /// As [`read_merged`], in the order of the keys.

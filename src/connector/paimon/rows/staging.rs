@@ -24,7 +24,7 @@ use crate::connector::paimon::{layout, options};
 use crate::error::{Error, Result};
 
 /// Whether a record above level 0 includes the older records of its key, which still lie there.
-pub(crate) fn holds_totals(schema: &TableSchema) -> bool {
+fn holds_totals(schema: &TableSchema) -> bool {
     let looks_up = options::is(schema, "changelog-producer", "lookup")
         || options::is_on(schema, "force-lookup");
     looks_up
@@ -33,7 +33,7 @@ pub(crate) fn holds_totals(schema: &TableSchema) -> bool {
 }
 
 /// Whether the crate would misread one of `fields` in the files of `split`.
-pub(crate) async fn needs_staging(
+pub(super) async fn needs_staging(
     table: &Table,
     split: &DataSplit,
     fields: &[DataField],
@@ -47,8 +47,17 @@ pub(crate) async fn needs_staging(
     Ok(holds_totals(table.schema()) && levels.collect::<HashSet<_>>().len() > 1)
 }
 
-/// One record for each key.
-pub(super) async fn merged(table: &Table, split: &DataSplit) -> Result<Batches<Records>> {
+/// One record for each key in the files of `split`: what the merge engine makes of its records.
+/// A key whose row is deleted, or that has only a retraction, keeps that record.
+pub(super) async fn read_merged(table: &Table, split: &DataSplit) -> Result<Batches<Records>> {
+    match needs_staging(table, split, table.schema().fields()).await? {
+        true => merged_from_stage(table, split).await,
+        false => merge::merged(table, split),
+    }
+}
+
+/// One record for each key, from corrected copies of the files.
+async fn merged_from_stage(table: &Table, split: &DataSplit) -> Result<Batches<Records>> {
     let stage = Stage::new(table, split)?;
     let has_sequence_field = !table.schema().core_options().sequence_fields().is_empty();
     let (mut files, mut totals) = (Vec::new(), Vec::new());

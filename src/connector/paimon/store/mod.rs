@@ -3,9 +3,9 @@
 //! The `paimon` crate reads and writes data files and manifests, whose names are unique. The files
 //! that processes contend for, such as snapshots and schemas, are written here.
 
+mod dry_run;
 mod file_io;
 mod open_files;
-mod rehearsal;
 mod removal;
 
 use std::path::{Component, PathBuf};
@@ -15,8 +15,8 @@ use opendal_core::ErrorKind;
 use paimon::io::{FileIO, FileStatus};
 use url::Url;
 
+pub(crate) use self::dry_run::DryRunTables;
 use self::open_files::OpenFileLimit;
-pub(crate) use self::rehearsal::Rehearsal;
 use crate::error::{Error, Result};
 pub(super) use crate::storage::{Access, Lock};
 use crate::storage::{Folder, S3Settings};
@@ -29,7 +29,7 @@ pub(crate) struct Store {
     root: Folder,
     files: FileIO,
     /// If set, tables are created, altered and dropped only there.
-    pub(super) rehearsal: Option<Rehearsal>,
+    pub(super) dry_run: Option<DryRunTables>,
 }
 
 impl Store {
@@ -37,16 +37,16 @@ impl Store {
     pub(super) fn open(location: &str, settings: &S3Settings) -> Result<Self> {
         let open = || {
             let root = Folder::open(&resolve(location)?, settings)?;
-            Ok(Self { files: file_io::of(&root, None)?, root, rehearsal: None })
+            Ok(Self { files: file_io::of(&root, None)?, root, dry_run: None })
         };
         open().map_err(|error: Error| error.context(format!("cannot keep tables in '{location}'")))
     }
 
-    /// With a `rehearsal`, the store writes nothing, and one on S3 looks empty.
-    pub(super) fn rehearsed(mut self, rehearsal: Option<&Rehearsal>) -> Result<Self> {
-        self.rehearsal = rehearsal.cloned();
+    /// With a `dry_run`, the store writes nothing, and one on S3 looks empty.
+    pub(super) fn for_dry_run(mut self, dry_run: Option<&DryRunTables>) -> Result<Self> {
+        self.dry_run = dry_run.cloned();
         if self.is_out_of_sight() {
-            self.files = rehearsal::no_files()?;
+            self.files = dry_run::no_files()?;
         }
         Ok(self)
     }
@@ -56,18 +56,18 @@ impl Store {
         Ok(Self { files: file_io::of(&self.root, Some(OpenFileLimit::new(max)))?, ..self.clone() })
     }
 
-    /// Whether it may have tables that a rehearsal cannot see.
+    /// Whether it may have tables that a dry run cannot see.
     pub(super) fn is_out_of_sight(&self) -> bool {
-        self.rehearsal.is_some() && self.root.local_path().is_none()
+        self.dry_run.is_some() && self.root.local_path().is_none()
     }
 
     pub(super) async fn has_folder(&self, path: &str) -> Result<bool> {
-        let is_rehearsed = self.rehearsal.as_ref().is_some_and(|it| it.has_table_in(path));
-        Ok(is_rehearsed || self.is_out_of_sight() || self.files.exists_dir(path).await?)
+        let is_dry_run = self.dry_run.as_ref().is_some_and(|it| it.has_table_in(path));
+        Ok(is_dry_run || self.is_out_of_sight() || self.files.exists_dir(path).await?)
     }
 
     pub(super) async fn create_folder(&self, path: &str) -> Result<()> {
-        if self.rehearsal.is_none() {
+        if self.dry_run.is_none() {
             self.files.mkdirs(path).await?;
         }
         Ok(())
@@ -78,7 +78,7 @@ impl Store {
         self.root.location()
     }
 
-    /// The folder at `path`. It is the real one, even in a rehearsal.
+    /// The folder at `path`. It is the real one, even in a dry run.
     pub(super) fn folder(&self, path: &str) -> Folder {
         self.root.join(path)
     }
@@ -142,8 +142,8 @@ impl Store {
 
     /// Removes a table's or a database's folder, so that a crash leaves no part of the rows.
     pub(super) async fn remove_folder(&self, path: &str) -> Result<()> {
-        if let Some(rehearsal) = &self.rehearsal {
-            rehearsal.set(path, None);
+        if let Some(dry_run) = &self.dry_run {
+            dry_run.set(path, None);
             return Ok(());
         }
         let removed = removal::remove_folder(&self.root, path).await;
@@ -161,7 +161,7 @@ impl Store {
         access: Access,
         on_wait: impl FnOnce(),
     ) -> Result<Lock> {
-        if self.rehearsal.is_some() {
+        if self.dry_run.is_some() {
             return Ok(Lock::default());
         }
         let folder = self.folder(folder);

@@ -5,8 +5,10 @@ mod concurrency;
 mod definitions;
 mod expiry;
 mod model;
+mod pruning;
 mod reading;
 mod recovery;
+mod system_tables;
 mod writing;
 
 use std::path::{Path, PathBuf};
@@ -119,9 +121,7 @@ impl Fixture {
         sql: &str,
     ) -> Result<Vec<RecordBatch>> {
         let provider = match table.split_once('$') {
-            Some((_, system)) => {
-                self.table().await.system_table(system, to_options(options)).await?
-            }
+            Some((_, system)) => self.table().await.system_table(system, to_options(options))?,
             None => self.table().await.rows(to_options(options), None).await?,
         };
         let context = SessionContext::new();

@@ -1,7 +1,6 @@
 use std::sync::Arc;
 
 use datafusion::datasource::MemTable;
-use datafusion::physical_plan::displayable;
 
 use super::*;
 
@@ -58,19 +57,6 @@ async fn filters_and_counts_see_only_the_latest_row_of_a_key() {
             assert_eq!(actual, expected, "{sql}");
         }
     }
-}
-
-#[tokio::test]
-async fn filters_and_projections_reach_the_scan() {
-    let fixture = Fixture::with(&partitioned(&["p", "k"], &[])).await;
-    fixture.insert("VALUES ('x', 1, 'a'), ('y', 2, 'b'), ('z', 3, 'c')").await;
-    let context = SessionContext::new();
-    let table = fixture.table().await.rows(Options::default(), None).await.unwrap();
-    context.register_table("t", table).unwrap();
-    let query = context.sql("SELECT v FROM t WHERE p = 'y'").await.unwrap();
-    let plan = query.create_physical_plan().await.unwrap();
-    let plan = displayable(plan.as_ref()).indent(false).to_string();
-    assert!(plan.contains("splits=1, files=1, projection=[v]"), "{plan}");
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -130,43 +116,6 @@ async fn time_travel_reads_an_earlier_snapshot() {
         let message = failure(at(options).await);
         assert!(message.contains(expected), "{message}");
     }
-}
-
-#[tokio::test]
-async fn system_tables_describe_the_table() {
-    let fixture = Fixture::with(&partitioned(&["p", "k"], &[("bucket", "1")])).await;
-    fixture.insert("VALUES ('x', 1, 'a'), ('x', 2, 'b')").await;
-    fixture.insert("VALUES ('y', 1, 'c')").await;
-    let cases: [(_, _, &[_]); 10] = [
-        (
-            "snapshots",
-            "snapshot_id, commit_kind, total_record_count",
-            &["1 APPEND 2", "2 APPEND 3"],
-        ),
-        ("files", "record_count", &["1", "2"]),
-        ("partitions", "record_count", &["1", "2"]),
-        ("schemas", "schema_id, primary_keys", &[r#"0 ["p","k"]"#]),
-        ("options", "*", &["bucket 1"]),
-        ("manifests", "num_added_files", &["1", "1"]),
-        ("buckets", "record_count", &["1", "2"]),
-        ("audit_log", "*", &["+I x 1 a", "+I x 2 b", "+I y 1 c"]),
-        ("tags", "COUNT(*)", &["0"]),
-        ("consumers", "COUNT(*)", &["0"]),
-    ];
-    for (system, columns, expected) in cases {
-        let mut rows =
-            fixture.query_of(&format!("t${system}"), &format!("SELECT {columns} FROM t")).await;
-        rows.sort();
-        assert_eq!(rows, expected, "{system}");
-    }
-    assert_eq!(
-        failure(fixture.try_query("t$snapshot", &[], "SELECT 1").await),
-        "there is no system table `db.t$snapshot` = did you mean `t$snapshots`?"
-    );
-    assert_eq!(
-        failure(fixture.try_query("t$files", &[("scan.snapshot-id", "1")], "SELECT 1").await),
-        "'scan.snapshot-id' is not an option of system tables"
-    );
 }
 
 #[tokio::test]

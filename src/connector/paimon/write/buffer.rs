@@ -22,7 +22,7 @@ use datafusion::common::hash_utils::{RandomState, create_hashes};
 use paimon::spec::VALUE_KIND_FIELD_NAME;
 use windrow_udtf::Change;
 
-use super::router;
+use super::partitioner;
 use crate::connector::SinkMemory;
 use crate::connector::buffer::{PartitionBuffer, PartitionRows};
 use crate::connector::paimon::handle::Handle;
@@ -166,7 +166,9 @@ impl WriteBuffer {
     fn groups(&self, rows: &RecordBatch) -> Result<Vec<u64>> {
         match self.buckets_per_group() {
             Some(_) => hashes(rows, self.handle.schema().partition_keys()),
-            None => Ok(router::hashes(&self.handle, rows)?.into_iter().map(u64::from).collect()),
+            None => {
+                Ok(partitioner::hashes(&self.handle, rows)?.into_iter().map(u64::from).collect())
+            }
         }
     }
 

@@ -6,9 +6,9 @@
 
 mod buffer;
 mod commit;
+mod partitioner;
 mod prepared;
 mod recovery;
-mod router;
 mod sink;
 mod writer;
 

@@ -4,12 +4,12 @@ use arrow::array::{Int8Array, RecordBatch};
 use async_trait::async_trait;
 use paimon::spec::Snapshot;
 use uuid::Uuid;
-use windrow_udtf::{Router, Watermarks};
+use windrow_udtf::{Partitioner, Watermarks};
 
 use super::commit::{Committer, Overwrite};
+use super::partitioner::partitioner;
 use super::prepared::{Prepared, bucket_of};
 use super::recovery::{self, Pin};
-use super::router::router;
 use super::writer::{Writer, Written};
 use crate::connector::paimon::handle::Handle;
 use crate::connector::paimon::log::{Failure, Ledger, StoredWatermarks, WriterFile};
@@ -292,8 +292,8 @@ impl Sink for PaimonSink {
         self.write_rows(&rows, Some(changes)).await.map_err(|error| failed(&self.handle, error))
     }
 
-    fn router(&self) -> Option<Router> {
-        Some(router(&self.handle))
+    fn partitioner(&self) -> Option<Partitioner> {
+        Some(partitioner(&self.handle))
     }
 
     async fn adopt(&mut self, pending: PendingCommit) -> Result<()> {

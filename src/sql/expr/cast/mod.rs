@@ -2,6 +2,7 @@
 
 mod nested;
 mod number;
+mod on_misfit;
 mod text;
 
 use std::sync::Arc;
@@ -12,23 +13,17 @@ use arrow::datatypes::DataType;
 use chrono::{NaiveDate, NaiveDateTime, Timelike};
 
 pub(super) use self::number::parse_float;
+pub(super) use self::on_misfit::OnMisfit;
 pub(super) use self::text::render;
 use super::call::{Call, Typed, sql_name};
 use super::decimal::Shape;
 use super::interval;
-use super::rows::{Cell, Miss, Row, Rows};
+use super::rows::{ArgumentRows, Cell, Miss, Row};
 use super::site::{Site, shortened};
 use super::time::{self, Parts, Zone};
 use crate::error::{Error, Result};
-use crate::sql::parse::parse_type_text;
+use crate::sql::syntax::parse_type_text;
 use crate::types::SqlType;
-
-/// What becomes of a value that the new type cannot hold.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum OnMisfit {
-    Fail,
-    Null,
-}
 
 /// Binds `CAST(value AS type)` and `TRY_CAST`.
 pub(super) fn explicit(call: Call) -> Result<Typed> {
@@ -160,12 +155,14 @@ pub(super) fn convert(
         return Ok(Arc::clone(values));
     }
     let values = [arrow_cast(values, &from.to_arrow())?];
-    let rows = Rows::new(&values, values[0].len(), zone);
+    let rows = ArgumentRows::new(&values, values[0].len(), zone);
     let [values] = &values;
     // Each conversion gives NULL for a value that does not fit.
     let converted = match to {
         SqlType::Array(_) | SqlType::Map(..) | SqlType::Row(_) => {
-            return nested::convert(values, to, on_misfit, zone);
+            let part =
+                |part: &ArrayRef, to: &SqlType, on_misfit| convert(part, to, on_misfit, zone);
+            return nested::convert(values, to, on_misfit, &part);
         }
         SqlType::Char(_) | SqlType::Varchar(_) => text::fit(render(values, zone)?, to)?,
         SqlType::Binary(length) => bytes(values, *length as usize, true)?,

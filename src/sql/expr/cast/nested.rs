@@ -9,11 +9,10 @@ use arrow::buffer::{BooleanBuffer, NullBuffer, OffsetBuffer};
 use arrow::compute::{cast, is_not_null, is_null, nullif, take};
 use arrow::datatypes::{DataType, FieldRef};
 
-use super::OnMisfit;
+use super::on_misfit::OnMisfit;
 use crate::error::{Error, ErrorKind, Result};
 use crate::sql::expr::call::{Call, Typed, sql_name};
 use crate::sql::expr::site::Site;
-use crate::sql::expr::time::Zone;
 use crate::types::SqlType;
 
 /// Gives a type to each part of `value` that is a bare NULL, as in `ROW(1, NULL)`: the type of that
@@ -47,19 +46,24 @@ pub(super) fn type_nulls(value: Typed, to: &DataType, site: &Site) -> Result<Typ
         .kernel(of.clone(), move |rows| Ok(cast(&rows.column(0)?, &of)?))
 }
 
-/// For TRY_CAST, a value is NULL as a whole if any of its parts does not fit.
+/// Converts the items, keys, values or fields of nested values, whatever their type.
+type ConvertPart<'a> = &'a dyn Fn(&ArrayRef, &SqlType, OnMisfit) -> Result<ArrayRef>;
+
+/// Converts nested values. For TRY_CAST, a value is NULL as a whole if any of its parts does not fit.
 pub(super) fn convert(
     values: &ArrayRef,
     to: &SqlType,
     on_misfit: OnMisfit,
-    zone: Zone,
+    convert_part: ConvertPart,
 ) -> Result<ArrayRef> {
     let values = match on_misfit {
         OnMisfit::Fail => Arc::clone(values),
-        OnMisfit::Null => nullif(values, &BooleanArray::new(misfits(values, to, zone)?, None))?,
+        OnMisfit::Null => {
+            nullif(values, &BooleanArray::new(misfits(values, to, convert_part)?, None))?
+        }
     };
     let values = &values;
-    let part = |values: &ArrayRef, to| super::convert(values, to, OnMisfit::Fail, zone);
+    let part = |values: &ArrayRef, to| convert_part(values, to, OnMisfit::Fail);
     let nulls = values.nulls().cloned();
     Ok(match (to, to.to_arrow()) {
         (SqlType::Array(of), DataType::List(field)) => {
@@ -89,7 +93,7 @@ pub(super) fn convert(
 }
 
 /// Which of `values` have a part that does not fit its part of `to`.
-fn misfits(values: &ArrayRef, to: &SqlType, zone: Zone) -> Result<BooleanBuffer> {
+fn misfits(values: &ArrayRef, to: &SqlType, convert_part: ConvertPart) -> Result<BooleanBuffer> {
     let any_item = |offsets: &[i32], items: BooleanBuffer| {
         BooleanBuffer::collect_bool(values.len(), |row| {
             (offsets[row]..offsets[row + 1]).any(|item| items.value(item as usize))
@@ -98,21 +102,22 @@ fn misfits(values: &ArrayRef, to: &SqlType, zone: Zone) -> Result<BooleanBuffer>
     let found = match to {
         SqlType::Array(of) => {
             let lists = values.as_list::<i32>();
-            any_item(lists.offsets(), misfits(lists.values(), of, zone)?)
+            any_item(lists.offsets(), misfits(lists.values(), of, convert_part)?)
         }
         SqlType::Map(key, value) => {
             let maps = values.as_map();
-            let entries = &misfits(maps.keys(), key, zone)? | &misfits(maps.values(), value, zone)?;
+            let entries = &misfits(maps.keys(), key, convert_part)?
+                | &misfits(maps.values(), value, convert_part)?;
             any_item(maps.offsets(), entries)
         }
         SqlType::Row(types) => {
             let mut found = BooleanBuffer::new_unset(values.len());
             for (column, (_, of)) in values.as_struct().columns().iter().zip(types) {
-                found = &found | &misfits(column, of, zone)?;
+                found = &found | &misfits(column, of, convert_part)?;
             }
             found
         }
-        _ => is_null(&super::convert(values, to, OnMisfit::Null, zone)?)?.into_parts().0,
+        _ => is_null(&convert_part(values, to, OnMisfit::Null)?)?.into_parts().0,
     };
     Ok(&found & is_not_null(values)?.values())
 }

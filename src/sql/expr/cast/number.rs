@@ -9,12 +9,12 @@ use arrow::datatypes::{DataType, Decimal128Type, Float32Type, Float64Type, Int64
 
 use crate::error::Result;
 use crate::sql::expr::decimal::{self, Rounding, Shape};
-use crate::sql::expr::rows::{Cell, Miss, Row, Rows};
+use crate::sql::expr::rows::{ArgumentRows, Cell, Miss, Row};
 
-pub(super) fn convert(rows: &Rows, to: &DataType) -> Result<ArrayRef> {
+pub(super) fn convert(rows: &ArgumentRows, to: &DataType) -> Result<ArrayRef> {
     use DataType as T;
     let values = rows.array(0);
-    let via = |step: ArrayRef| convert(&Rows::new(&[step], rows.len(), rows.zone), to);
+    let via = |step: ArrayRef| convert(&ArgumentRows::new(&[step], rows.len(), rows.zone), to);
     Ok(match (values.data_type(), to) {
         (T::Utf8, T::Boolean) => rows.booleans(|row| parse_boolean(row.text(0)?))?,
         (T::Utf8, T::Float32) => {
@@ -51,7 +51,7 @@ pub(super) fn convert(rows: &Rows, to: &DataType) -> Result<ArrayRef> {
 }
 
 fn decimals(
-    rows: &Rows,
+    rows: &ArgumentRows,
     to: &DataType,
     each: impl Fn(Row) -> Cell<Option<i128>>,
 ) -> Result<ArrayRef> {

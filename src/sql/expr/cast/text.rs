@@ -9,13 +9,13 @@ use arrow::datatypes::{DataType, Float32Type};
 use chrono::{Datelike, Timelike};
 
 use crate::error::Result;
-use crate::sql::expr::rows::Rows;
+use crate::sql::expr::rows::ArgumentRows;
 use crate::sql::expr::time::Zone;
 use crate::types::{MAX_LENGTH, SqlType, precision_of};
 
 /// Each value as `CAST(value AS STRING)` spells it.
 pub(in crate::sql::expr) fn render(values: &ArrayRef, zone: Zone) -> Result<ArrayRef> {
-    let rows = Rows::new(std::slice::from_ref(values), values.len(), zone);
+    let rows = ArgumentRows::new(std::slice::from_ref(values), values.len(), zone);
     match values.data_type() {
         DataType::Utf8 => Ok(Arc::clone(values)),
         DataType::Boolean => rows.texts(|row, out| {
@@ -127,7 +127,7 @@ pub(super) fn fit(texts: ArrayRef, to: &SqlType) -> Result<ArrayRef> {
         SqlType::Varchar(length) if length < MAX_LENGTH => (length as usize, false),
         _ => return Ok(texts),
     };
-    Rows::new(std::slice::from_ref(&texts), texts.len(), Zone::UTC).texts(|row, out| {
+    ArgumentRows::new(std::slice::from_ref(&texts), texts.len(), Zone::UTC).texts(|row, out| {
         let padding = std::iter::repeat_n(' ', if pad { length } else { 0 });
         out.extend(row.text(0)?.chars().chain(padding).take(length));
         Ok(())

@@ -1,13 +1,14 @@
 //! Between strings and bytes.
 
-use super::Table;
 use super::prepared::Prepared;
+use super::table::FunctionTable;
 use crate::error::{Error, Result};
 use crate::sql::expr::call::Param::{Bytes, Text};
 use crate::sql::expr::call::{Call, Typed};
 use crate::sql::expr::rows::Miss;
 
-pub(super) const FUNCTIONS: Table = &[("ENCODE", encode), ("DECODE", decode), ("UNHEX", unhex)];
+pub(super) const FUNCTIONS: FunctionTable =
+    &[("ENCODE", encode), ("DECODE", decode), ("UNHEX", unhex)];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Charset {

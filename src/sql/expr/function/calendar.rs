@@ -5,7 +5,7 @@ use chrono::{Datelike, NaiveDate, NaiveDateTime, NaiveTime, Timelike};
 use datafusion::common::ScalarValue;
 use datafusion::prelude::lit;
 
-use super::Table;
+use super::table::FunctionTable;
 use crate::error::{Error, Result};
 use crate::sql::expr::call::Param::{Any, Integer, Temporal, Text};
 use crate::sql::expr::call::{Call, Typed, sql_name};
@@ -13,7 +13,7 @@ use crate::sql::expr::decimal::overflow;
 use crate::sql::expr::interval;
 use crate::sql::expr::time::{self, NANOS_PER_DAY, NANOS_PER_SECOND};
 
-pub(super) const FUNCTIONS: Table = &[
+pub(super) const FUNCTIONS: FunctionTable = &[
     ("extract", extract),
     ("YEAR", |call| shorthand(call, "YEAR")),
     ("QUARTER", |call| shorthand(call, "QUARTER")),

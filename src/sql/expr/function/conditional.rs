@@ -6,7 +6,7 @@ use arrow::compute::{is_not_null, is_null, nullif, or};
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{Case, Expr, Operator};
 
-use super::Table;
+use super::table::FunctionTable;
 use crate::error::{Error, Result};
 use crate::sql::expr::call::{Call, Param, Typed, sql_name};
 use crate::sql::expr::common_type::unify;
@@ -14,7 +14,7 @@ use crate::sql::expr::compare::compare;
 use crate::sql::expr::site::Site;
 use crate::sql::expr::size;
 
-pub(super) const FUNCTIONS: Table = &[
+pub(super) const FUNCTIONS: FunctionTable = &[
     ("case", case),
     ("case_of", case_of),
     ("IF", |call| case(call.takes(&[Param::Boolean, Param::Any, Param::Any])?)),

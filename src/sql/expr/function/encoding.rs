@@ -9,14 +9,14 @@ use base64::engine::general_purpose::{STANDARD, STANDARD_NO_PAD};
 use sha2::Digest;
 use uuid::Uuid;
 
-use super::Table;
+use super::table::FunctionTable;
 use crate::error::{Error, Result};
 use crate::sql::expr::call::Param::{Bytes, Integer, Text};
 use crate::sql::expr::call::{Call, Typed, sql_name};
 use crate::sql::expr::rows::{Cell, Miss, Row};
 use crate::sql::expr::site::shortened;
 
-pub(super) const FUNCTIONS: Table = &[
+pub(super) const FUNCTIONS: FunctionTable = &[
     ("MD5", digest::<md5::Md5>),
     ("SHA1", digest::<sha1::Sha1>),
     ("SHA224", digest::<sha2::Sha224>),

@@ -5,8 +5,8 @@ use std::fmt::Write;
 use arrow::array::{ArrayRef, AsArray};
 use arrow::datatypes::DataType;
 
-use super::Table;
 use super::prepared::Prepared;
+use super::table::FunctionTable;
 use crate::error::{Error, Result};
 use crate::sql::expr::call::Param::{Any, Text};
 use crate::sql::expr::call::{Call, Typed, sql_name};
@@ -14,7 +14,7 @@ use crate::sql::expr::cast::render;
 use crate::sql::expr::rows::{Cell, Miss};
 use crate::sql::expr::time::take_digits;
 
-pub(super) const FUNCTIONS: Table = &[("PRINTF", printf)];
+pub(super) const FUNCTIONS: FunctionTable = &[("PRINTF", printf)];
 
 /// The most that a width or a precision can be.
 const MAX_WIDTH: usize = 10_000;

@@ -5,14 +5,14 @@ use std::f64::consts::{E, PI};
 use arrow::datatypes::{DataType, Float64Type, Int32Type, Int64Type};
 use datafusion::functions::math::random;
 
-use super::Table;
+use super::table::FunctionTable;
 use crate::error::{Error, Result};
 use crate::sql::expr::call::Param::{Double, Integer, Number};
 use crate::sql::expr::call::{Call, Typed};
 use crate::sql::expr::decimal::{self, MAX_PRECISION, Rounding, Shape, overflow};
 use crate::sql::expr::rows::{Cell, Row};
 
-pub(super) const FUNCTIONS: Table = &[
+pub(super) const FUNCTIONS: FunctionTable = &[
     ("ABS", abs),
     ("SIGN", sign),
     ("ROUND", |call| round(call, Rounding::HalfUp)),

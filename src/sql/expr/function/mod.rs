@@ -16,21 +16,17 @@ mod missing;
 mod prepared;
 mod regexp;
 mod string;
+mod table;
 mod temporal;
 mod url;
 mod user;
 
 pub(super) use self::aggregate::{pass_fractions, split_aggregate};
+use self::table::{Binder, FunctionTable};
 pub(crate) use self::user::{Body, Functions, UserFunction};
-use super::call::{Call, Typed};
 use super::{arithmetic, cast, compare, literal};
 use crate::error::{Error, Result};
 use crate::options::nearest;
-
-/// Checks a call's arguments and gives the expression that computes it.
-type Binder = fn(Call) -> Result<Typed>;
-
-type Table = &'static [(&'static str, Binder)];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Kind {
@@ -41,7 +37,7 @@ pub(super) enum Kind {
     Over,
 }
 
-const TABLES: &[(Kind, Table)] = &[
+const TABLES: &[(Kind, FunctionTable)] = &[
     (Kind::Scalar, OPERATORS),
     (Kind::Scalar, binary::FUNCTIONS),
     (Kind::Scalar, calendar::FUNCTIONS),
@@ -62,7 +58,7 @@ const TABLES: &[(Kind, Table)] = &[
     (Kind::Over, aggregate::OVER_FUNCTIONS),
 ];
 
-const OPERATORS: Table = &[
+const OPERATORS: FunctionTable = &[
     ("number", literal::number),
     ("date_literal", literal::temporal),
     ("time_literal", literal::temporal),

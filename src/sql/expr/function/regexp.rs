@@ -8,15 +8,15 @@ use arrow::array::{MapBuilder, MapFieldNames, StringBuilder};
 use arrow::datatypes::{DataType, Int32Type};
 use regex::Regex;
 
-use super::Table;
 use super::prepared::Prepared;
+use super::table::FunctionTable;
 use crate::error::{Error, Result};
 use crate::sql::expr::call::Param::{Integer, Text};
 use crate::sql::expr::call::{Call, Typed};
 use crate::sql::expr::rows::{Cell, Miss, Row, append_text, settle};
 use crate::types::SqlType;
 
-pub(super) const FUNCTIONS: Table = &[
+pub(super) const FUNCTIONS: FunctionTable = &[
     ("REGEXP", |call| {
         let (call, regex) = prepare(call.takes(&[Text, Text])?)?;
         call.predicate(move |row| regex.with(row, |regex| Ok(regex.is_match(row.text(0)?))))

@@ -5,13 +5,13 @@ use std::fmt::Write;
 use arrow::datatypes::{DataType, Int32Type};
 use datafusion::functions::string::{lower, upper};
 
-use super::Table;
+use super::table::FunctionTable;
 use crate::error::{Error, Result};
 use crate::sql::expr::call::Param::{Any, Bytes, Integer, Text};
 use crate::sql::expr::call::{Call, Typed};
 use crate::sql::expr::rows::{Cell, MAX_TEXT_BYTES, Miss, Row, too_much_text};
 
-pub(super) const FUNCTIONS: Table = &[
+pub(super) const FUNCTIONS: FunctionTable = &[
     ("CHAR_LENGTH", char_length),
     ("CHARACTER_LENGTH", char_length),
     ("UPPER", |call| call.takes(&[Text])?.stock(upper(), DataType::Utf8)),

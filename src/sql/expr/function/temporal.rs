@@ -6,8 +6,8 @@ use arrow::array::Int64Array;
 use arrow::datatypes::{DataType, Int64Type, TimeUnit};
 use chrono::{NaiveDateTime, TimeDelta, Utc};
 
-use super::Table;
 use super::prepared::Prepared;
+use super::table::FunctionTable;
 use crate::error::{Error, Result};
 use crate::sql::expr::call::Param::{Integer, Number, Text, Timestamp};
 use crate::sql::expr::call::{Call, Typed};
@@ -22,7 +22,7 @@ const DEFAULT_PATTERN: &str = "yyyy-MM-dd HH:mm:ss";
 /// The seconds of 0000-01-01 to 9999-12-31, outside of which TO_TIMESTAMP_LTZ gives NULL.
 const EPOCH_SECONDS: std::ops::RangeInclusive<i64> = -62_167_219_200..=253_402_300_799;
 
-pub(super) const FUNCTIONS: Table = &[
+pub(super) const FUNCTIONS: FunctionTable = &[
     ("CURRENT_TIMESTAMP", |call| clock(call, SqlType::TimestampLtz(3))),
     ("CURRENT_ROW_TIMESTAMP", |call| clock(call, SqlType::TimestampLtz(3))),
     ("NOW", |call| clock(call, SqlType::TimestampLtz(3))),

@@ -3,7 +3,7 @@
 use percent_encoding::percent_decode_str;
 use url::form_urlencoded::byte_serialize;
 
-use super::Table;
+use super::table::FunctionTable;
 use crate::error::Result;
 use crate::sql::expr::call::Param::Text;
 use crate::sql::expr::call::{Call, Typed};
@@ -12,7 +12,7 @@ use crate::sql::expr::rows::Miss;
 /// The schemes that Java's URL class knows. A URL with another has no parts.
 const SCHEMES: [&str; 6] = ["http", "https", "ftp", "file", "mailto", "jar"];
 
-pub(super) const FUNCTIONS: Table = &[
+pub(super) const FUNCTIONS: FunctionTable = &[
     ("PARSE_URL", parse_url),
     ("URL_ENCODE", |call| {
         let call = call.takes(&[Text])?;

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, Int64Array};
 use datafusion::common::Result;
 
-use crate::aggregate::{Call, DistinctSets, Reduce, reduce_values};
+use crate::aggregate::{Call, DistinctResult, DistinctSets, reduce_values};
 use crate::state::{KeyTable, PairTable, prefetch};
 use crate::time::WindowId;
 
@@ -18,7 +18,7 @@ use crate::time::WindowId;
 const GONE: WindowId = WindowId::MIN;
 
 pub(super) struct LiveValues {
-    reduce: Reduce,
+    reduce: DistinctResult,
     values: KeyTable,
     /// Pairs of a key and a value.
     pairs: PairTable,
@@ -34,7 +34,7 @@ pub(super) struct LiveValues {
 impl LiveValues {
     pub(super) fn new(call: &Call) -> Result<Self> {
         Ok(Self {
-            reduce: call.distinct.clone().unwrap_or(Reduce::Count),
+            reduce: call.distinct.clone().unwrap_or(DistinctResult::Count),
             values: KeyTable::new(&call.argument_types)?,
             pairs: PairTable::default(),
             until: Vec::new(),
@@ -44,7 +44,7 @@ impl LiveValues {
         })
     }
 
-    /// Adds a slice's sets, a row of `state` for each of `keys`, until the window `last`.
+    /// Adds a slice whose last window is `last`. `state` has a set of values for each of `keys`.
     pub(super) fn add(
         &mut self,
         state: &[ArrayRef],
@@ -91,7 +91,7 @@ impl LiveValues {
         keys: &[u32],
         row_of_key: &[usize],
     ) -> Result<ArrayRef> {
-        let Reduce::With(new_accumulator) = &self.reduce else {
+        let DistinctResult::With(new_accumulator) = &self.reduce else {
             let counts = keys.iter().map(|key| self.counts[*key as usize]);
             return Ok(Arc::new(Int64Array::from_iter_values(counts)));
         };
@@ -103,7 +103,7 @@ impl LiveValues {
         reduce_values(new_accumulator()?, &self.values.take(values)?, &rows, keys.len())
     }
 
-    /// All the values that it has had, as the sets of so many `rows`.
+    /// Every value so far, as the DISTINCT state of this many `rows`.
     pub(super) fn state(&self, row_of_key: &[u32], rows: usize) -> Result<Vec<ArrayRef>> {
         let owners: Vec<_> = self.pairs.lefts().iter().map(|k| row_of_key[*k as usize]).collect();
         DistinctSets::lists(&owners, self.pairs.rights(), rows, |values| self.values.take(values))

@@ -17,17 +17,17 @@ pub(super) struct Partial {
     pub(super) states: States,
     pub(super) rows: usize,
     pub(super) size_bytes: usize,
-    /// What a checkpoint knows it by.
+    /// The id of this partial in checkpoints.
     pub(super) entry: u64,
 }
 
 impl Partial {
     pub(super) fn new(keys: Vec<ArrayRef>, states: States, rows: usize) -> Self {
-        let size_bytes = size_bytes(&keys) + states.iter().map(|s| size_bytes(s)).sum::<usize>();
+        let size_bytes = size_bytes(&keys) + size_bytes(&states);
         Self { keys, states, rows, size_bytes, entry: new_entry() }
     }
 
-    /// Adds itself to a slice's partials, which stay few.
+    /// Adds this to a slice's `partials`, and combines some of them if they are too many.
     pub(super) fn join(self, partials: &mut Vec<Self>, aggregation: &Aggregation) -> Result<()> {
         partials.push(self);
         if let Some(from) = first_to_combine(partials, |partial| partial.size_bytes) {
@@ -37,13 +37,20 @@ impl Partial {
         Ok(())
     }
 
-    /// One partial in place of several. Order-sensitive calls see them in their order.
+    /// Combines several partials into one. Order-sensitive calls see them in the order given.
     pub(super) fn combine(mut partials: Vec<Self>, aggregation: &Aggregation) -> Result<Self> {
         if partials.len() == 1 {
-            return Ok(partials.swap_remove(0));
+            Ok(partials.swap_remove(0))
+        } else {
+            Self::merge(partials, aggregation)
         }
-        let merged = Merged::new(&[partials], aggregation)?;
-        Ok(Self::new(merged.keys, merged.accumulators.into_states()?, merged.rows[0]))
+    }
+
+    /// As [`Self::combine`], but a single partial may have a key twice.
+    pub(super) fn merge(partials: Vec<Self>, aggregation: &Aggregation) -> Result<Self> {
+        let MergedPartials { keys, accumulators, rows } =
+            MergedPartials::by_key(&[partials], aggregation)?;
+        Ok(Self::new(keys, accumulators.into_states(rows[0])?, rows[0]))
     }
 }
 
@@ -70,22 +77,27 @@ pub(super) fn bytes_of(partials: &[Partial]) -> usize {
 }
 
 /// Several lists of partials, each merged by key, one list's groups after another's.
-pub(super) struct Merged {
+pub(super) struct MergedPartials {
     pub(super) keys: Vec<ArrayRef>,
     pub(super) accumulators: Accumulators,
     /// The number of groups that each list has.
     pub(super) rows: Vec<usize>,
 }
 
-impl Merged {
+impl MergedPartials {
     pub(super) fn new(lists: &[Vec<Partial>], aggregation: &Aggregation) -> Result<Self> {
-        let mut accumulators = Accumulators::new(&aggregation.calls)?;
         if let [list] = lists
             && let [only] = list.as_slice()
         {
+            let mut accumulators = Accumulators::new(&aggregation.calls)?;
             accumulators.merge(&only.states, &(0..only.rows).collect::<Vec<_>>(), only.rows)?;
             return Ok(Self { keys: only.keys.clone(), accumulators, rows: vec![only.rows] });
         }
+        Self::by_key(lists, aggregation)
+    }
+
+    fn by_key(lists: &[Vec<Partial>], aggregation: &Aggregation) -> Result<Self> {
+        let mut accumulators = Accumulators::new(&aggregation.calls)?;
         let (mut keys, mut groups) =
             (KeyTable::new(&aggregation.key_types)?, PairTable::<1>::default());
         let mut rows = Vec::new();

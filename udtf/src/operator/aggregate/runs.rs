@@ -17,9 +17,9 @@ use std::ops::Range;
 use arrow::array::ArrayRef;
 use datafusion::common::Result;
 
-use super::aggregation::{Aggregation, Fired};
+use super::aggregation::{Aggregation, FiredWindows};
 use super::partial::{Partial, first_to_combine};
-use crate::aggregate::{Accumulators, States};
+use crate::aggregate::Accumulators;
 use crate::state::{KeyTable, PairTable, new_entry, take_all};
 use crate::time::{Slice, WindowId};
 
@@ -30,9 +30,9 @@ pub(super) type SliceCounts = VecDeque<(Slice, u32)>;
 #[derive(Clone)]
 pub(super) struct SliceRun {
     slices: SliceCounts,
-    /// The groups of one slice after those of another. Its entry is that of the run.
+    /// The groups of one slice after those of another. Its `entry` is the run's id in checkpoints.
     groups: Partial,
-    /// So many of the first `groups` have been cut off.
+    /// How many rows have been cut off the front of `groups`.
     cut_rows: usize,
 }
 
@@ -76,24 +76,20 @@ impl SliceRun {
 
     fn copy(&self, rows: Range<usize>) -> Result<Partial> {
         let rows = Vec::from_iter(rows.start as u32..rows.end as u32);
-        let states = take_states(&self.groups.states, &rows)?;
-        Ok(Partial::new(take_all(&self.groups.keys, rows.clone())?, states, rows.len()))
+        let states = take_all(&self.groups.states, &rows)?;
+        Ok(Partial::new(take_all(&self.groups.keys, &rows)?, states, rows.len()))
     }
 
-    /// A partial for each slice, less the windows before `first`. Those with none left are left out.
-    pub(super) fn partials(
-        &self,
-        first: WindowId,
-    ) -> impl Iterator<Item = Result<(Slice, Partial)>> {
+    /// A partial for each slice.
+    pub(super) fn partials(&self) -> impl Iterator<Item = Result<(Slice, Partial)>> {
         let mut end = self.cut_rows;
-        self.slices.iter().filter_map(move |(slice, count)| {
-            let (slice, start) = (slice.from(first), end);
+        self.slices.iter().map(move |(slice, count)| {
             end += *count as usize;
-            (!slice.is_empty()).then(|| Ok((slice, self.copy(start..end)?)))
+            Ok((*slice, self.copy(end - *count as usize..end)?))
         })
     }
 
-    /// Takes its first `count` slices, which are not all.
+    /// Cuts off its first `count` slices. At least one slice must remain.
     fn cut(&mut self, count: usize) -> Result<Self> {
         let (slices, start) = (SliceCounts::from_iter(self.slices.drain(..count)), self.cut_rows);
         self.cut_rows += slices.iter().map(|(_, rows)| *rows as usize).sum::<usize>();
@@ -105,31 +101,33 @@ impl SliceRun {
         Ok(front)
     }
 
-    /// One run in place of several. Order-sensitive calls see them in their order.
+    /// Combines several runs into one. Order-sensitive calls see them in the order given.
     pub(super) fn combine(mut runs: Vec<Self>, aggregation: &Aggregation) -> Result<Self> {
-        if runs.len() == 1 {
-            return Ok(runs.swap_remove(0));
-        }
+        if runs.len() == 1 { Ok(runs.swap_remove(0)) } else { Self::merge(runs, aggregation) }
+    }
+
+    /// As [`Self::combine`], but a single run may have a group twice.
+    pub(super) fn merge(runs: Vec<Self>, aggregation: &Aggregation) -> Result<Self> {
         let MergedRuns { slices, keys, accumulators, order } = MergedRuns::new(runs, aggregation)?;
-        let states = take_states(&accumulators.into_states()?, &order)?;
+        let states = take_all(&accumulators.into_states(order.len())?, &order)?;
         Ok(Self::new(slices, Partial::new(keys, states, order.len())))
     }
 
     /// The results of `runs`, each of whose slices is a window.
-    pub(super) fn fire(runs: Vec<Self>, aggregation: &Aggregation) -> Result<Fired> {
+    pub(super) fn fire(runs: Vec<Self>, aggregation: &Aggregation) -> Result<FiredWindows> {
         let MergedRuns { slices, keys, accumulators, order } = MergedRuns::new(runs, aggregation)?;
         let windows = slices.iter().map(|(slice, rows)| (slice.first, *rows as usize)).collect();
-        Ok(Fired { windows, keys, results: take_all(&accumulators.into_results()?, order)? })
+        Ok(FiredWindows {
+            windows,
+            keys,
+            results: take_all(&accumulators.into_results()?, &order)?,
+        })
     }
-}
-
-pub(super) fn take_states(states: &States, rows: &[u32]) -> Result<States> {
-    states.iter().map(|state| take_all(state, rows.to_vec())).collect()
 }
 
 /// Sorts groups by their slices, and those of one slice by their numbers. Each group comes with the
 /// position of its slice in `slices`, which ascend.
-pub(super) fn sort_by_slice(
+fn sort_by_slice(
     groups: impl Iterator<Item = (u32, u32)>,
     slices: &[Slice],
 ) -> (SliceCounts, Vec<u32>) {
@@ -184,7 +182,8 @@ fn find_from(slices: &[Slice], from: usize, slice: Slice) -> usize {
     from + later[..reach.min(later.len())].partition_point(|it| *it < slice)
 }
 
-/// The first window after those in which `slices` have so many `rows`, or else the last of all.
+/// The window after the earliest `slices` that together have this many `rows`, or else
+/// [`WindowId::MAX`].
 pub(super) fn window_after(slices: impl Iterator<Item = (Slice, usize)>, rows: usize) -> WindowId {
     let mut total = 0;
     for (slice, count) in slices {
@@ -222,7 +221,7 @@ impl SliceRuns {
         self.0.iter().map(|run| run.first_slice().first).min()
     }
 
-    /// The earliest [`window_after`] so many `rows` of any run.
+    /// The earliest [`window_after`] this many `rows`, over all runs.
     pub(super) fn window_after(&self, rows: usize) -> WindowId {
         let of = |run: &SliceRun| {
             window_after(run.slices.iter().map(|(slice, count)| (*slice, *count as usize)), rows)

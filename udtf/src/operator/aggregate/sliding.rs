@@ -7,25 +7,26 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use arrow::array::AsArray;
 use datafusion::common::Result;
 
-use super::aggregation::{Aggregation, Fired};
+use super::aggregation::{Aggregation, FiredWindows};
 use super::live_values::LiveValues;
 use super::partial::{Partial, bytes_of};
 use super::runs::SliceRun;
 use super::stacks::{Back, Front};
-use crate::aggregate::Accumulators;
+use crate::aggregate::{Accumulators, state_column};
 use crate::state::{KeyTable, new_entry};
 use crate::time::{Slice, WindowId, WindowKind};
 
 pub(super) struct Sliding {
     aggregation: Arc<Aggregation>,
-    /// The next to fire.
+    /// The next window to fire.
     window: WindowId,
     /// The slices in the window, by their last window, for the next rebuild. Those of a CUMULATE
     /// all leave together, and so are not kept.
     slices: BTreeMap<WindowId, Vec<Partial>>,
-    /// What a checkpoint knows the slices of a CUMULATE by, until another enters.
+    /// The checkpoint id of a CUMULATE's combined slices. It changes when another slice enters.
     entry: u64,
     slices_bytes: usize,
     keys: KeyTable,
@@ -37,19 +38,19 @@ pub(super) struct Sliding {
     back: Back,
     /// The last window for which all the slices in `back` count.
     back_until: WindowId,
-    /// For each DISTINCT call.
+    /// The values of each DISTINCT call.
     distinct: Vec<LiveValues>,
 }
 
 /// Part of the state of a shard.
-pub(super) enum Held<'a> {
+pub(super) enum HeldGroups<'a> {
     Ready(&'a Partial),
     Sum(&'a Sliding),
-    /// The slice that comes with it is its first.
+    /// A run. It is paired with its first slice.
     Run(&'a SliceRun),
 }
 
-impl Held<'_> {
+impl HeldGroups<'_> {
     /// All its groups.
     pub(super) fn groups(&self) -> Result<Partial> {
         match self {
@@ -88,12 +89,16 @@ impl Sliding {
     }
 
     /// All its state. Each partial comes with its entry, and is only made if it is asked for.
-    pub(super) fn partials(&self) -> impl Iterator<Item = (u64, Slice, Held<'_>)> {
+    pub(super) fn partials(&self) -> impl Iterator<Item = (u64, Slice, HeldGroups<'_>)> {
         let slice = |last| Slice { first: self.window, last };
         let kept = self.slices.iter().flat_map(move |(last, partials)| {
-            partials.iter().map(move |partial| (partial.entry, slice(*last), Held::Ready(partial)))
+            partials
+                .iter()
+                .map(move |partial| (partial.entry, slice(*last), HeldGroups::Ready(partial)))
         });
-        kept.chain(self.is_cumulative().then(|| (self.entry, slice(self.until), Held::Sum(self))))
+        kept.chain(
+            self.is_cumulative().then(|| (self.entry, slice(self.until), HeldGroups::Sum(self))),
+        )
     }
 
     /// The slices of a CUMULATE so far, as one. They are all in the back.
@@ -102,7 +107,7 @@ impl Sliding {
         let mut row_of_key = vec![0; self.keys.len()];
         keys.iter().zip(0..).for_each(|(key, row)| row_of_key[*key] = row);
         for values in &self.distinct {
-            states.push(values.state(&row_of_key, keys.len())?);
+            states.push(state_column(values.state(&row_of_key, keys.len())?, keys.len())?);
         }
         let columns = self.keys.take(keys.iter().map(|key| *key as u32).collect())?;
         Ok(Partial::new(columns, states, keys.len()))
@@ -114,8 +119,9 @@ impl Sliding {
         self.slices_bytes + keys + self.front.size_bytes() + self.back.size_bytes() + distinct
     }
 
-    /// The window's rows. `entering` are the slices that it is the first of, with their last.
-    pub(super) fn fire(&mut self, entering: Vec<(WindowId, Partial)>) -> Result<Fired> {
+    /// Computes the current window's rows. `entering` has the slices that begin with this window,
+    /// each with its last window.
+    pub(super) fn fire(&mut self, entering: Vec<(WindowId, Partial)>) -> Result<FiredWindows> {
         let mut numbered = Vec::new();
         for (last, partial) in entering {
             self.back_until = self.back_until.min(last);
@@ -126,7 +132,7 @@ impl Sliding {
 
         let keys = (0..self.key_until.len() as u32).zip(&self.key_until);
         let live = keys.filter(|(_, until)| **until >= self.window).map(|(key, _)| key);
-        // Those in the front come first, since a merge must have a row for each group that it adds.
+        // The keys in the front come first, since a merge needs a row for each group that it adds.
         let (mut live, only_in_back): (Vec<_>, Vec<_>) =
             live.partition(|key| self.front.has(*key as usize));
         let mut accumulators = Accumulators::new(calls)?;
@@ -140,7 +146,11 @@ impl Sliding {
         for values in &mut self.distinct {
             results.push(values.results(self.window, &live, &row_of_key)?);
         }
-        Ok(Fired { windows: vec![(self.window, live.len())], keys: self.keys.take(live)?, results })
+        Ok(FiredWindows {
+            windows: vec![(self.window, live.len())],
+            keys: self.keys.take(live)?,
+            results,
+        })
     }
 
     /// Moves to the next window, unless no slice is left for it.
@@ -185,7 +195,7 @@ impl Sliding {
 
         let states = &partial.states[self.aggregation.distinct_calls()];
         for (values, state) in self.distinct.iter_mut().zip(states) {
-            values.add(state, &keys, self.keys.len(), last)?;
+            values.add(state.as_struct().columns(), &keys, self.keys.len(), last)?;
         }
         if self.is_cumulative() {
             self.entry = new_entry();

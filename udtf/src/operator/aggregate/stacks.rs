@@ -13,35 +13,33 @@
 //! uncovers older totals. When a slice of the back is due to leave, the front is built anew from
 //! all the slices. Each is thus merged twice in its life, and takes room only for its own keys.
 
-use arrow::array::{Array, ArrayRef};
-use arrow::compute::interleave;
 use datafusion::common::Result;
 use hashbrown::HashMap;
 
 use crate::aggregate::{Accumulators, Call, States};
-use crate::state::size_bytes;
+use crate::state::{RowAddress, gather_arrays, size_bytes};
 use crate::time::WindowId;
 
 /// A layer of the front, and a row of it.
-type Place = (u32, u32);
+type LayerRow = (u32, u32);
 
-const NOWHERE: Place = (u32::MAX, 0);
+const NOWHERE: LayerRow = (u32::MAX, 0);
 
 struct Layer {
     last: WindowId,
     keys: Vec<usize>,
     totals: States,
     /// For each of `keys`, its total without this layer.
-    beneath: Vec<Place>,
+    beneath: Vec<LayerRow>,
     size_bytes: usize,
 }
 
 #[derive(Default)]
 pub(super) struct Front {
-    /// The first to leave is on top.
+    /// A layer for each slice. The first slice to leave is on top.
     layers: Vec<Layer>,
     /// For each key, its total over all the layers.
-    tops: Vec<Place>,
+    tops: Vec<LayerRow>,
     layers_bytes: usize,
 }
 
@@ -59,13 +57,13 @@ impl Front {
         let mut totals = Accumulators::new(calls)?;
         totals.merge(states, &(0..keys.len()).collect::<Vec<_>>(), keys.len())?;
         self.merge_into(&mut totals, keys.iter().copied())?;
-        let totals = totals.into_states()?;
+        let totals = totals.into_states(keys.len())?;
 
         let layer = self.layers.len() as u32;
         let cover =
             |(key, row): (&usize, u32)| std::mem::replace(&mut self.tops[*key], (layer, row));
         let beneath = keys.iter().zip(0..).map(cover).collect();
-        let size_bytes = states_bytes(&totals) + keys.len() * size_of::<(usize, Place)>();
+        let size_bytes = size_bytes(&totals) + keys.len() * size_of::<(usize, LayerRow)>();
         self.layers_bytes += size_bytes;
         self.layers.push(Layer { last, keys, totals, beneath, size_bytes });
         Ok(())
@@ -93,7 +91,7 @@ impl Front {
     ) -> Result<()> {
         let Some(any_layer) = self.layers.first() else { return Ok(()) };
         let total_groups = keys.len();
-        // Only the layers that are used are handed to `interleave`, which looks at each.
+        // Only the layers that are used are handed to the gather, which looks at each.
         let (mut used, mut numbers) = (Vec::new(), HashMap::new());
         let (mut picks, mut groups) = (Vec::new(), Vec::new());
         for (group, key) in keys.enumerate() {
@@ -102,20 +100,16 @@ impl Front {
                     used.push(&self.layers[*layer as usize].totals);
                     used.len() - 1
                 });
-                picks.push((number, *row as usize));
+                picks.push(RowAddress { block: number as u32, row: *row });
                 groups.push(group);
             }
         }
         if picks.is_empty() {
             return Ok(());
         }
-        let gather = |call: usize, column: usize| -> Result<ArrayRef> {
-            let layers: Vec<&dyn Array> = used.iter().map(|t| t[call][column].as_ref()).collect();
-            Ok(interleave(&layers, &picks)?)
-        };
-        let states = any_layer.totals.iter().enumerate().map(|(call, state)| {
-            (0..state.len()).map(|column| gather(call, column)).collect::<Result<_>>()
-        });
+        let gather =
+            |call: usize| gather_arrays(&Vec::from_iter(used.iter().map(|it| &it[call])), &picks);
+        let states = (0..any_layer.totals.len()).map(gather);
         accumulators.merge(&states.collect::<Result<States>>()?, &groups, total_groups)
     }
 
@@ -157,11 +151,11 @@ impl Back {
             let rows: Vec<_> = keys.iter().map(row_of).collect();
             totals.merge(states, &rows, self.keys.len())?;
         }
-        self.totals = totals.into_states()?;
+        self.totals = totals.into_states(self.keys.len())?;
         Ok(())
     }
 
-    /// Some keys, and a row for each.
+    /// The numbers of its keys, and a row of totals for each.
     pub(super) fn totals(&self) -> (&[usize], States) {
         (&self.keys, self.totals.clone())
     }
@@ -179,10 +173,6 @@ impl Back {
 
     pub(super) fn size_bytes(&self) -> usize {
         let numbers = size_of_val(self.keys.as_slice()) + size_of_val(self.rows.as_slice());
-        states_bytes(&self.totals) + numbers
+        size_bytes(&self.totals) + numbers
     }
-}
-
-fn states_bytes(states: &States) -> usize {
-    states.iter().map(|state| size_bytes(state)).sum()
 }

@@ -12,15 +12,15 @@ use arrow::row::Rows;
 use datafusion::common::hash_utils::{RandomState, create_hashes};
 use datafusion::common::{JoinType, Result};
 
-use super::{MAX_CANDIDATES, Pairing};
+use super::predicate::{JoinPredicate, MAX_CANDIDATES};
 use crate::state::RowFormat;
 
 /// A row, and its partner if it has one. A mark join names any row as the partner.
 pub(super) type Pair = (u32, Option<u32>);
 
-/// The hash of each of `count` keys, unless it can equal no other.
+/// The hash of each of `count` keys, or `None` for a key whose NULL matches nothing.
 pub(super) fn hashes(
-    pairing: &Pairing,
+    pairing: &JoinPredicate,
     keys: &[ArrayRef],
     count: usize,
 ) -> Result<Vec<Option<u64>>> {
@@ -72,7 +72,7 @@ struct Entry {
 }
 
 pub(super) struct Index {
-    /// Where each bucket's entries begin, and last where they all end.
+    /// Where each bucket begins in `entries`, followed by the end of the last bucket.
     starts: Vec<u32>,
     entries: Vec<Entry>,
     bounds: Bounds,
@@ -125,8 +125,8 @@ impl Index {
             + values.map(|it| it.rows.size()).sum::<usize>()
     }
 
-    /// The candidates of `row`, which has `hash` and `bounds`. If `nulls_pass`, a NULL is within any
-    /// bounds, and any value within those that are NULL.
+    /// The candidates of `row`, which has `hash` and `bounds`. If `nulls_pass`, a NULL is within
+    /// any bounds, and any value within those that are NULL.
     pub(super) fn probe(
         &self,
         row: u32,
@@ -190,7 +190,7 @@ impl Search {
     pub(super) fn next(
         &mut self,
         index: &Index,
-        pairing: &Pairing,
+        pairing: &JoinPredicate,
         test: impl Fn(&UInt32Array, &UInt32Array) -> Result<BooleanBuffer>,
     ) -> Result<Option<Vec<Pair>>> {
         let first = self.next;

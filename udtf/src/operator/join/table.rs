@@ -7,15 +7,15 @@ use arrow::compute::take;
 use datafusion::common::{JoinType, Result};
 use datafusion::physical_plan::PhysicalExpr;
 
-use super::Pairing;
 use super::index::{Bounds, Index, Pair, Search, Values, hashes};
+use super::predicate::JoinPredicate;
 use crate::aggregate::evaluate;
 
 type Expr = Arc<dyn PhysicalExpr>;
 
 /// A join's condition, and the parts of it by which candidates are found.
-pub(crate) struct Matching {
-    pub(crate) pairing: Pairing,
+pub(crate) struct JoinSpec {
+    pub(crate) pairing: JoinPredicate,
     /// The keys of each side.
     pub(crate) keys: [Vec<Expr>; 2],
     /// For each side, a value of its rows and a value of the other side's that it cannot exceed.
@@ -24,7 +24,7 @@ pub(crate) struct Matching {
     pub(crate) nulls_pass: bool,
 }
 
-impl Matching {
+impl JoinSpec {
     pub(super) fn keys_of(&self, side: usize, rows: &RecordBatch) -> Result<Vec<ArrayRef>> {
         evaluate(&self.keys[side], rows)
     }
@@ -47,7 +47,7 @@ impl Matching {
 }
 
 pub(super) struct JoinTable {
-    pub(super) matching: Arc<Matching>,
+    pub(super) matching: Arc<JoinSpec>,
     /// The side that it holds.
     pub(super) side: usize,
     pub(super) rows: RecordBatch,
@@ -55,7 +55,7 @@ pub(super) struct JoinTable {
 }
 
 impl JoinTable {
-    pub(super) fn new(matching: Arc<Matching>, side: usize, rows: RecordBatch) -> Result<Self> {
+    pub(super) fn new(matching: Arc<JoinSpec>, side: usize, rows: RecordBatch) -> Result<Self> {
         let hashes = hashes(&matching.pairing, &matching.keys_of(side, &rows)?, rows.num_rows())?;
         let index = Index::new(&hashes, matching.bounds(side, &rows, side));
         Ok(Self { matching, side, rows, index })
@@ -67,7 +67,7 @@ impl JoinTable {
 
     /// Begins to join `rows` of the other side, which have these `keys`.
     pub(super) fn search(&self, rows: &RecordBatch, keys: &[ArrayRef]) -> Result<Search> {
-        let Matching { pairing, nulls_pass, .. } = &*self.matching;
+        let JoinSpec { pairing, nulls_pass, .. } = &*self.matching;
         let bounds = self.matching.bounds(1 - self.side, rows, self.side);
         let probe = |(row, hash)| self.index.probe(row, hash, &bounds, *nulls_pass);
         let probes = (0..).zip(hashes(pairing, keys, rows.num_rows())?).map(probe);

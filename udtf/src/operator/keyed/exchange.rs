@@ -1,138 +1,207 @@
-//! Sending each row to the shard that has its key.
+//! The exchange: finding the shard of each row.
+//!
+//! Routing a batch hashes its keys and sorts its rows by shard, while the batch is in the
+//! processor's cache. Each shard then reads one range of each batch. If it picked its rows out of
+//! the unsorted batches, it would fetch a whole cache line for every value.
 
+use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{
-    Array, ArrayRef, AsArray, Int64Array, RecordBatch, UInt32Array, new_empty_array,
-};
-use arrow::compute::{concat, take};
-use arrow::datatypes::{DataType, Int64Type, SchemaRef};
+use arrow::array::{ArrayRef, RecordBatch, new_empty_array};
+use arrow::buffer::ScalarBuffer;
+use arrow::datatypes::{DataType, SchemaRef};
 use datafusion::common::Result;
+use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_plan::PhysicalExpr;
 
-use super::Arrivals;
 use crate::aggregate::{GroupingSet, copy_for_sets, evaluate};
-use crate::state::{HashRange, deal, key_hashes, take_all};
-use crate::step::{Dealer, batch};
+use crate::state::{Block, RowsByShard, concat_ranges, key_hashes, own_bytes, take_all};
+use crate::stream::{Partitioner, batch};
 
-/// Some rows on their way: their columns, their keys, and last their numbers.
-pub(super) type Parcel = Vec<ArrayRef>;
-
-#[derive(Clone)]
-pub(crate) struct Exchange {
+/// Computes the keys of one input's rows.
+pub(crate) struct KeySelector {
     input: SchemaRef,
-    keys: Vec<Arc<dyn PhysicalExpr>>,
-    /// If there are any, a row is sent once for each, and the set's number is a last key.
+    /// The keys that are not simply columns of the input. Routing adds them after its columns.
+    computed: Vec<Arc<dyn PhysicalExpr>>,
+    /// If there are any, a row is routed once for each, and the set's number is a last key.
     sets: Vec<GroupingSet>,
-    pub(in crate::operator) key_types: Vec<DataType>,
-    /// Whether its rows may cross a cut, and so come in other steps than they were given in.
-    pub(super) may_cut: bool,
+    /// Where a routed row has each key.
+    positions: Vec<usize>,
+    /// The columns of a routed batch, with no rows.
+    no_rows: Block,
 }
 
-impl Exchange {
+impl KeySelector {
     pub(crate) fn new(
         input: SchemaRef,
         keys: Vec<Arc<dyn PhysicalExpr>>,
         sets: Vec<GroupingSet>,
     ) -> Result<Self> {
-        let mut key_types = keys.iter().map(|k| k.data_type(&input)).collect::<Result<Vec<_>>>()?;
-        key_types.extend(sets.first().map(|_| DataType::UInt64));
-        Ok(Self { input, keys, sets, key_types, may_cut: true })
-    }
-
-    /// For an operator that stays in the stage of its input.
-    pub(crate) fn uncut(self) -> Self {
-        Self { may_cut: false, ..self }
-    }
-
-    /// `earlier_rows` have come before these.
-    pub(super) fn parcel(&self, rows: &RecordBatch, earlier_rows: usize) -> Result<Parcel> {
-        let keys = evaluate(&self.keys, rows)?;
-        let (mut parcel, copies) = match self.sets.len() {
-            0 => ([rows.columns(), &keys].concat(), 1),
-            sets => (copy_for_sets(&self.sets, rows.columns(), &keys, rows.num_rows())?, sets),
-        };
-        let count = rows.num_rows() * copies;
-        let first = (earlier_rows * copies) as i64;
-        parcel.push(Arc::new(Int64Array::from_iter_values(first..first + count as i64)));
-        Ok(parcel)
-    }
-
-    /// A parcel for each of `shards` that has any of the rows.
-    pub(super) fn split(
-        &self,
-        parcel: Parcel,
-        shards: &[HashRange],
-    ) -> Result<Vec<Option<Parcel>>> {
-        if shards.len() == 1 {
-            return Ok(vec![Some(parcel)]);
+        let mut types = Vec::from_iter(input.fields().iter().map(|it| it.data_type().clone()));
+        let (mut computed, mut positions) = (Vec::new(), Vec::new());
+        for key in keys {
+            match key.downcast_ref::<Column>().filter(|_| sets.is_empty()) {
+                Some(column) => positions.push(column.index()),
+                None => {
+                    positions.push(types.len());
+                    types.push(key.data_type(&input)?);
+                    computed.push(key);
+                }
+            }
         }
-        let dealt = deal(&self.hashes(&parcel)?, shards);
-        let order = UInt32Array::from(dealt.concat());
-        let sorted =
-            each_column(std::slice::from_ref(&parcel), |at| Ok(take(&parcel[at], &order, None)?))?;
-        let mut end = 0;
-        let cut = |rows: Vec<u32>| {
-            end += rows.len();
-            let slice = |at: usize| Ok(sorted[at].slice(end - rows.len(), rows.len()));
-            (!rows.is_empty())
-                .then(|| each_column(std::slice::from_ref(&sorted), slice))
-                .transpose()
-        };
-        dealt.into_iter().map(cut).collect()
-    }
-
-    /// The rows whose keys have one of `hashes`.
-    pub(super) fn pick(&self, parcel: Parcel, hashes: HashRange) -> Result<Parcel> {
-        let rows = hashes.pick(&self.hashes(&parcel)?);
-        if rows.len() == parcel[0].len() { Ok(parcel) } else { take_all(&parcel, rows) }
-    }
-
-    fn hashes(&self, parcel: &Parcel) -> Result<Vec<u32>> {
-        key_hashes(&parcel[self.input.fields().len()..parcel.len() - 1], parcel[0].len())
-    }
-
-    pub(super) fn join(&self, parcels: Vec<Parcel>) -> Result<Parcel> {
-        if parcels.is_empty() {
-            let stored = self.input.fields().iter().map(|field| field.data_type());
-            let types = stored.chain(&self.key_types).chain([&DataType::Int64]);
-            return Ok(types.map(new_empty_array).collect());
+        if !sets.is_empty() {
+            positions.push(types.len());
+            types.push(DataType::UInt64);
         }
-        each_column(&parcels, |at| {
-            Ok(concat(&Vec::from_iter(parcels.iter().map(|parcel| parcel[at].as_ref())))?)
+        let no_rows = types.iter().map(new_empty_array).collect();
+        Ok(Self { input, computed, sets, positions, no_rows })
+    }
+
+    pub(crate) fn input(&self) -> &SchemaRef {
+        &self.input
+    }
+
+    /// How many routed rows each row of the input becomes.
+    pub(crate) fn copies(&self) -> usize {
+        self.sets.len().max(1)
+    }
+
+    /// Where a routed row has each key.
+    pub(crate) fn positions(&self) -> &[usize] {
+        &self.positions
+    }
+
+    pub(crate) fn key_types(&self) -> Vec<DataType> {
+        self.positions.iter().map(|at| self.no_rows[*at].data_type().clone()).collect()
+    }
+
+    /// A partitioner by key hash. `None` if there are no keys, or grouping sets give a row several.
+    pub(crate) fn partitioner(self: &Arc<Self>) -> Option<Partitioner> {
+        let selector = Arc::clone(self);
+        let hashes = move |rows: &RecordBatch| Ok(selector.route(rows, 1)?.hashes);
+        (!self.positions.is_empty() && self.sets.is_empty()).then(|| Arc::new(hashes) as _)
+    }
+
+    pub(super) fn route(&self, rows: &RecordBatch, shards: usize) -> Result<RoutedBatch> {
+        let (computed, count) = (evaluate(&self.computed, rows)?, rows.num_rows());
+        let (columns, count) = match self.sets.len() {
+            0 => ([rows.columns(), &computed].concat(), count),
+            sets => (copy_for_sets(&self.sets, rows.columns(), &computed, count)?, count * sets),
+        };
+        let keys = Vec::from_iter(self.positions.iter().map(|at| Arc::clone(&columns[*at])));
+        let hashes = key_hashes(&keys, count)?;
+        let by_shard = RowsByShard::new(&hashes, shards);
+        let columns = if shards == 1 { columns } else { take_all(&columns, by_shard.rows())? };
+        Ok(RoutedBatch {
+            by_shard,
+            size_bytes: own_bytes(&columns),
+            columns: columns.into(),
+            first_number: 0,
+            hashes,
+        })
+    }
+}
+
+/// A batch whose rows are sorted by shard.
+pub(super) struct RoutedBatch {
+    /// The input's columns, and then the keys that are computed.
+    pub(super) columns: Block,
+    /// The hash of each row's key, in order of arrival.
+    pub(super) hashes: Vec<u32>,
+    by_shard: RowsByShard,
+    pub(super) size_bytes: usize,
+    /// How many rows the input had before this batch.
+    pub(super) first_number: i64,
+}
+
+impl RoutedBatch {
+    pub(super) fn rows_of(&self, shard: usize) -> Range<usize> {
+        self.by_shard.range_of(shard)
+    }
+
+    /// The [number](ShardInput::numbers) and the hash of each row of `columns`.
+    pub(super) fn numbers_and_hashes(&self) -> (Vec<u64>, Vec<u32>) {
+        let both =
+            |row: &u32| (self.first_number as u64 + u64::from(*row), self.hashes[*row as usize]);
+        self.by_shard.rows().iter().map(both).unzip()
+    }
+}
+
+/// The rows of one input for one shard, in order of arrival.
+pub(crate) struct ShardInput {
+    selector: Arc<KeySelector>,
+    /// Ranges of routed batches.
+    pub(crate) parts: Vec<(Block, Range<usize>)>,
+    /// Each row's position among all the rows that this input has had.
+    numbers: Vec<i64>,
+}
+
+/// The rows of a [`ShardInput`], copied together.
+pub(crate) struct ShardRows {
+    pub(crate) rows: RecordBatch,
+    pub(crate) keys: Vec<ArrayRef>,
+    pub(crate) numbers: ScalarBuffer<i64>,
+}
+
+impl ShardInput {
+    pub(super) fn new(
+        selector: &Arc<KeySelector>,
+        parts: Vec<(Block, Range<usize>)>,
+        numbers: Vec<i64>,
+    ) -> Self {
+        Self { selector: Arc::clone(selector), parts, numbers }
+    }
+
+    pub(super) fn of_shard(
+        selector: &Arc<KeySelector>,
+        batches: &[RoutedBatch],
+        shard: usize,
+    ) -> Self {
+        let count = batches.iter().map(|batch| batch.rows_of(shard).len()).sum();
+        let (mut parts, mut numbers) = (Vec::new(), Vec::with_capacity(count));
+        for batch in batches.iter().filter(|batch| !batch.rows_of(shard).is_empty()) {
+            let rows = &batch.by_shard.rows()[batch.rows_of(shard)];
+            numbers.extend(rows.iter().map(|row| batch.first_number + i64::from(*row)));
+            parts.push((Arc::clone(&batch.columns), batch.rows_of(shard)));
+        }
+        Self::new(selector, parts, numbers)
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.numbers.is_empty()
+    }
+
+    /// Takes its first `count` rows, if it has more.
+    pub(super) fn take_first(&mut self, count: usize) -> Option<Self> {
+        (self.numbers.len() > count).then(|| {
+            let mut left = count;
+            let take = |(block, rows): &mut (Block, Range<usize>)| {
+                let taken = rows.start..rows.end.min(rows.start + left);
+                (rows.start, left) = (taken.end, left - taken.len());
+                (Arc::clone(block), taken)
+            };
+            let parts = self.parts.iter_mut().map(take).collect();
+            Self::new(&self.selector, parts, self.numbers.drain(..count).collect())
         })
     }
 
-    pub(super) fn open(&self, mut columns: Parcel) -> Result<Arrivals> {
-        let last = columns.remove(columns.len() - 1);
-        let numbers = last.as_primitive::<Int64Type>().values().clone();
-        let keys = columns.split_off(self.input.fields().len());
-        Ok(Arrivals { rows: batch(&self.input, columns, numbers.len())?, keys, numbers })
-    }
-}
-
-impl Dealer for Exchange {
-    /// With grouping sets, a row has several keys.
-    fn has_keys(&self) -> bool {
-        !self.keys.is_empty() && self.sets.is_empty()
+    pub(crate) fn schema(&self) -> &SchemaRef {
+        &self.selector.input
     }
 
-    fn prepare(&self, rows: Vec<RecordBatch>) -> Result<Vec<(Vec<ArrayRef>, Vec<u32>)>> {
-        let prepare = |rows: RecordBatch| {
-            let hashes = key_hashes(&evaluate(&self.keys, &rows)?, rows.num_rows())?;
-            Ok((rows.into_parts().1, hashes))
+    /// Copies its rows together.
+    pub(crate) fn gather(self) -> Result<ShardRows> {
+        let KeySelector { input, positions, no_rows, .. } = self.selector.as_ref();
+        let column = |at: usize| match self.parts.is_empty() {
+            true => Ok(Arc::clone(&no_rows[at])),
+            false => concat_ranges(&Vec::from_iter(
+                self.parts.iter().map(|(block, rows)| (&block[at], rows.clone())),
+            )),
         };
-        rows.into_iter().map(prepare).collect()
+        let mut columns = (0..no_rows.len()).map(column).collect::<Result<Vec<_>>>()?;
+        let keys = positions.iter().map(|at| Arc::clone(&columns[*at])).collect();
+        columns.truncate(input.fields().len());
+        let rows = batch(input, columns, self.numbers.len())?;
+        Ok(ShardRows { rows, keys, numbers: self.numbers.into() })
     }
-}
-
-/// What `make` gives for each column of `parcels`. A key is usually one of the columns before it,
-/// and is then not made again.
-fn each_column(parcels: &[Parcel], make: impl Fn(usize) -> Result<ArrayRef>) -> Result<Parcel> {
-    let mut made = Parcel::with_capacity(parcels[0].len());
-    for at in 0..parcels[0].len() {
-        let is_same = |other: &usize| parcels.iter().all(|it| Arc::ptr_eq(&it[*other], &it[at]));
-        made.push((0..at).find(is_same).map_or_else(|| make(at), |it| Ok(Arc::clone(&made[it])))?);
-    }
-    Ok(made)
 }

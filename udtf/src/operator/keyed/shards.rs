@@ -1,166 +1,135 @@
-//! Making shards, and running those that are in memory on all threads.
+//! The shards that are in memory, and running them on all threads.
 
 use std::cmp::Reverse;
 use std::panic::resume_unwind;
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::common::{DataFusionError, Result};
 use parking_lot::Mutex;
+use serde_bytes::ByteBuf;
 
-use super::exchange::Parcel;
-use super::{Exchange, Keyed, Moment, Restoring, Results, Saving, Shard};
-use crate::state::{Delta, Extent, HashRange};
+use super::exchange::{RoutedBatch, ShardInput};
+use super::factory::{ShardFactory, SpilledShard};
+use super::operator::{OperatorTime, Shard, ShardOutput};
+use crate::state::{CheckpointKind, Disk, SpillBudget, StateDelta, StateTables};
 
 /// Larger state is worth starting a thread for.
 const LARGE_BYTES: usize = 1 << 20;
 
-type NewShard = dyn Fn(&Exchange) -> Result<Box<dyn Shard>> + Send + Sync;
+/// The rows that an operator takes at once: the routed batches of each input.
+pub(super) type Portion = Vec<Vec<RoutedBatch>>;
 
-/// All that an operator's shards have in common.
-pub(super) struct Factory {
-    pub(super) exchange: Exchange,
-    new_shard: Box<NewShard>,
-}
-
-impl Factory {
-    pub(super) fn new(operator: impl Keyed, exchange: Exchange) -> Arc<Self> {
-        let operator = Arc::new(operator);
-        Arc::new(Self { exchange, new_shard: Box::new(move |it| operator.shard(it)) })
-    }
-
-    pub(super) fn shard(&self) -> Result<Box<dyn Shard>> {
-        (self.new_shard)(&self.exchange)
-    }
-
-    /// Gives `shard` those keys of `saved` that have one of `hashes`.
-    pub(super) fn restore(
-        &self,
-        shard: &mut dyn Shard,
-        hashes: HashRange,
-        saved: &Delta,
-    ) -> Result<()> {
-        shard.restore(Restoring::new(saved, self.exchange.key_types.len(), hashes))
-    }
-}
-
-/// All the state of `shard`, as [`Factory::restore`] takes it.
-pub(super) fn into_delta(mut shard: Box<dyn Shard>) -> Result<Delta> {
-    let mut delta = Delta::default();
-    delta.summarize(&())?;
-    shard.save(Saving { delta: &mut delta, extent: Extent::Whole, shard: 0 })?;
-    delta.is_whole = true;
-    Ok(delta)
-}
-
-/// The whole state, in memory.
+/// Each shard has an equal range of key groups.
 pub(super) struct Shards {
-    factory: Arc<Factory>,
+    factory: Arc<ShardFactory>,
     threads: usize,
-    hashes: Arc<[HashRange]>,
     all: Vec<Box<dyn Shard>>,
 }
 
 impl Shards {
-    pub(super) fn new(factory: &Arc<Factory>, threads: usize, count: usize) -> Result<Self> {
-        let all = (0..count).map(|_| factory.shard()).collect::<Result<_>>()?;
-        let hashes = HashRange::ALL.split(count).collect();
-        Ok(Self { factory: Arc::clone(factory), threads, hashes, all })
+    pub(super) fn new(factory: &Arc<ShardFactory>, threads: usize) -> Result<Self> {
+        let mut shards = Self { factory: Arc::clone(factory), threads, all: Vec::new() };
+        shards.replace(threads)?;
+        Ok(shards)
     }
 
     pub(super) fn count(&self) -> usize {
         self.all.len()
     }
 
+    pub(super) fn iter(&self) -> impl Iterator<Item = &dyn Shard> {
+        self.all.iter().map(Box::as_ref)
+    }
+
     pub(super) fn size_bytes(&self) -> usize {
-        self.all.iter().map(|shard| shard.size_bytes()).sum()
+        self.iter().map(Shard::size_bytes).sum()
     }
 
-    pub(super) fn next_due_ms(&self) -> Option<i64> {
-        self.all.iter().filter_map(|shard| shard.next_due_ms()).min()
+    /// Returns the shards, and replaces them with `count` empty ones.
+    fn replace(&mut self, count: usize) -> Result<Vec<Box<dyn Shard>>> {
+        let empty = (0..count).map(|_| self.factory.new_shard()).collect::<Result<_>>()?;
+        Ok(std::mem::replace(&mut self.all, empty))
     }
 
-    pub(super) fn earliest_held_ms(&self) -> Option<i64> {
-        self.all.iter().filter_map(|shard| shard.earliest_held_ms()).min()
+    /// Spreads the keys over `count` shards.
+    pub(super) fn rescale(&mut self, count: usize) -> Result<()> {
+        for mut shard in self.replace(count)? {
+            let state = self.factory.save(shard.as_mut(), 0, CheckpointKind::Full)?;
+            drop(shard);
+            self.restore(&state.tables, &state.summaries)?;
+        }
+        Ok(())
     }
 
-    /// Gives up its shards, and has `count` empty ones in their place.
-    pub(super) fn take(&mut self, count: usize) -> Result<Vec<(Box<dyn Shard>, HashRange)>> {
-        let mut old = std::mem::replace(self, Self::new(&self.factory, self.threads, count)?);
-        Ok(old.all.drain(..).zip(old.hashes.iter().copied()).collect())
+    /// Adds each key of `tables` to its shard.
+    pub(super) fn restore(&mut self, tables: &StateTables, summaries: &[ByteBuf]) -> Result<()> {
+        for (part, shard) in tables.partition(self.all.len())?.into_iter().zip(&mut self.all) {
+            if part.iter().next().is_some() || !summaries.is_empty() {
+                self.factory.restore(shard.as_mut(), &part, summaries)?;
+            }
+        }
+        Ok(())
     }
 
-    /// Deals the keys out to `count` shards.
-    pub(super) fn regroup(&mut self, count: usize) -> Result<()> {
-        self.take(count)?.into_iter().try_for_each(|(shard, _)| self.restore(&into_delta(shard)?))
-    }
-
-    /// Adds the keys of `saved`.
-    pub(super) fn restore(&mut self, saved: &Delta) -> Result<()> {
-        let mut shards = self.all.iter_mut().zip(self.hashes.iter());
-        shards.try_for_each(|(shard, hashes)| self.factory.restore(shard.as_mut(), *hashes, saved))
-    }
-
-    /// Each batch comes with the number of rows before it.
+    /// Gives each shard its rows of `portion`, and moves it on to `now`.
     pub(super) async fn advance(
         &mut self,
-        batches: Vec<(RecordBatch, usize)>,
-        moment: Moment,
-    ) -> Result<Vec<Results>> {
-        let (parcels, factory) = (self.route(batches).await?, Arc::clone(&self.factory));
-        let mut work: Vec<_> =
-            std::mem::take(&mut self.all).into_iter().zip(parcels).enumerate().collect();
-        // The one with the most rows must not be the last to begin.
-        let rows = |parcels: &[Parcel]| parcels.iter().map(|it| it[0].len()).sum::<usize>();
-        work.sort_by_cached_key(|(_, (_, parcels))| Reverse(rows(parcels)));
-        let advanced = in_parallel(self.threads, work, move |(at, (mut shard, parcels))| {
-            let parcel = factory.exchange.join(parcels)?;
-            let results = shard.advance(factory.exchange.open(parcel)?, moment)?;
-            Ok((at, (shard, results)))
+        portion: Portion,
+        now: OperatorTime,
+    ) -> Result<Vec<ShardOutput>> {
+        let mut work = Vec::from_iter(std::mem::take(&mut self.all).into_iter().enumerate());
+        // The shard with the most rows must not be the last to begin.
+        let rows =
+            |at: usize| portion.iter().flatten().map(|it| it.rows_of(at).len()).sum::<usize>();
+        work.sort_by_cached_key(|(at, _)| Reverse(rows(*at)));
+        let factory = Arc::clone(&self.factory);
+        let advanced = in_parallel(self.threads, work, move |(at, mut shard)| {
+            let inputs = factory.selectors.iter().zip(&portion);
+            let inputs =
+                inputs.map(|(selector, batches)| ShardInput::of_shard(selector, batches, at));
+            let output = shard.advance(inputs.collect(), now)?;
+            Ok((at, (shard, output)))
         });
         let mut advanced = advanced.await?;
         advanced.sort_by_key(|(at, _)| *at);
-        let results;
-        (self.all, results) = advanced.into_iter().map(|(_, both)| both).unzip();
-        Ok(results)
+        let outputs;
+        (self.all, outputs) = advanced.into_iter().map(|(_, both)| both).unzip();
+        Ok(outputs)
     }
 
-    /// For each shard, its rows in order.
-    async fn route(&mut self, batches: Vec<(RecordBatch, usize)>) -> Result<Vec<Vec<Parcel>>> {
-        let (factory, hashes) = (Arc::clone(&self.factory), Arc::clone(&self.hashes));
-        let split = in_parallel(self.threads, batches, move |(rows, earlier)| {
-            factory.exchange.split(factory.exchange.parcel(&rows, earlier)?, &hashes)
-        });
-        let mut routed = vec![Vec::new(); self.hashes.len()];
-        for parcels in split.await? {
-            routed.iter_mut().zip(parcels).for_each(|(inbox, parcel)| inbox.extend(parcel));
-        }
-        Ok(routed)
+    /// Adds the state to `delta`.
+    pub(super) fn save(
+        &mut self,
+        checkpoint_kind: CheckpointKind,
+        delta: &mut StateDelta,
+    ) -> Result<()> {
+        let (threads, factory) = (self.threads_for_copying(), &self.factory);
+        let shards = self.all.iter_mut().enumerate().collect();
+        let saved =
+            on_threads(threads, shards, |(at, it)| factory.save(it.as_mut(), at, checkpoint_kind))?;
+        saved.into_iter().for_each(|part| delta.append(part));
+        Ok(())
     }
 
-    /// Adds the state to `delta`. A large one is copied on all threads, since no step runs meanwhile.
-    pub(super) fn save(&mut self, extent: Extent, delta: &mut Delta) -> Result<()> {
-        let threads = if self.size_bytes() > LARGE_BYTES { self.threads } else { 1 };
-        let each = self.all.len().div_ceil(threads).max(1);
-        let save = |(share, shards): (usize, &mut [Box<dyn Shard>])| -> Result<_> {
-            let mut delta = Delta::default();
-            for (keys, shard) in shards.iter_mut().zip(share * each..) {
-                keys.save(Saving { delta: &mut delta, extent, shard })?;
-            }
-            Ok(delta)
-        };
-        std::thread::scope(|scope| {
-            let mut shares = self.all.chunks_mut(each).enumerate();
-            let own = shares.next();
-            let spawn = |it| std::thread::Builder::new().spawn_scoped(scope, move || save(it));
-            let others = shares.map(spawn).collect::<Result<Vec<_>, _>>()?.into_iter();
-            let others = others.map(|it| it.join().unwrap_or_else(|panic| resume_unwind(panic)));
-            own.map(save)
-                .into_iter()
-                .chain(others)
-                .try_for_each(|part| part.map(|it| delta.append(it)))
-        })
+    /// Moves all the keys to `disk`. The shards keep only their summaries.
+    pub(super) fn spill(
+        &mut self,
+        now: OperatorTime,
+        disk: &Disk,
+        budget: SpillBudget,
+    ) -> Result<SpilledShard> {
+        let threads = self.threads_for_copying().min(budget.threads);
+        let (shards, mut all) = (self.replace(self.count())?, SpilledShard::default());
+        let spilled = on_threads(threads, shards, |it| self.factory.spill(it, now, disk, budget))?;
+        spilled.into_iter().for_each(|shard| all.append(shard));
+        self.restore(&StateTables::default(), &all.summaries)?;
+        Ok(all)
+    }
+
+    /// Large state is copied on all threads, since no step runs meanwhile.
+    fn threads_for_copying(&self) -> usize {
+        if self.size_bytes() > LARGE_BYTES { self.threads } else { 1 }
     }
 }
 
@@ -176,28 +145,50 @@ impl Drop for Shards {
     }
 }
 
-/// The result of `work` for each item, in order. Each of so many `threads` takes the next that is left.
-pub(super) async fn in_parallel<T: Send + 'static, U: Send + 'static>(
+/// Takes the items that are `left` one by one, and gives the result of `work` for each.
+fn work_off<T, U>(
+    left: &Mutex<std::vec::IntoIter<T>>,
+    work: &impl Fn(T) -> Result<U>,
+) -> Result<Vec<U>> {
+    std::iter::from_fn(|| left.lock().next()).map(work).collect()
+}
+
+/// The result of `work` for each item, in any order, computed on this many `threads`.
+async fn in_parallel<T: Send + 'static, U: Send + 'static>(
     threads: usize,
     items: Vec<T>,
-    work: impl Fn(T) -> Result<U> + Clone + Send + 'static,
+    work: impl Fn(T) -> Result<U> + Send + Sync + 'static,
 ) -> Result<Vec<U>> {
     let threads = threads.min(items.len());
+    let shared = Arc::new((Mutex::new(items.into_iter()), work));
     if threads <= 1 {
-        return items.into_iter().map(work).collect();
+        return work_off(&shared.0, &shared.1);
     }
-    let left = Arc::new(Mutex::new(items.into_iter().enumerate()));
-    let spawn = move |_| {
-        let (work, left) = (work.clone(), Arc::clone(&left));
-        SpawnedTask::spawn(async move {
-            let items = std::iter::from_fn(|| left.lock().next());
-            items.map(|(at, item)| Ok((at, work(item)?))).collect::<Result<Vec<_>>>()
-        })
+    let spawn = |_| {
+        let shared = Arc::clone(&shared);
+        SpawnedTask::spawn(async move { work_off(&shared.0, &shared.1) })
     };
     let mut results = Vec::new();
-    for task in (0..threads).map(spawn).collect::<Vec<_>>() {
+    for task in Vec::from_iter((0..threads).map(spawn)) {
         results.extend(task.await.map_err(|e| DataFusionError::ExecutionJoin(Box::new(e)))??);
     }
-    results.sort_by_key(|(at, _)| *at);
-    Ok(results.into_iter().map(|(_, result)| result).collect())
+    Ok(results)
+}
+
+/// As [`in_parallel`], for a caller that cannot wait asynchronously.
+fn on_threads<T: Send, U: Send>(
+    threads: usize,
+    items: Vec<T>,
+    work: impl Fn(T) -> Result<U> + Sync,
+) -> Result<Vec<U>> {
+    let left = Mutex::new(items.into_iter());
+    std::thread::scope(|scope| {
+        let spawn = |_| std::thread::Builder::new().spawn_scoped(scope, || work_off(&left, &work));
+        let others = (1..threads).map(spawn).collect::<Result<Vec<_>, _>>()?;
+        let mut results = work_off(&left, &work)?;
+        for other in others {
+            results.extend(other.join().unwrap_or_else(|panic| resume_unwind(panic))?);
+        }
+        Ok(results)
+    })
 }

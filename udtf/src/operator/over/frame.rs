@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::aggregate::{Removal, Slide, Span, Stretch};
+use crate::aggregate::{FrameMoves, FrameSpan, KeyRun, Retraction};
 use crate::state::Queue;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -31,8 +31,8 @@ impl Frame {
         self.start.is_some() && !self.looks_ahead()
     }
 
-    pub(super) fn removal(self) -> Removal {
-        if self.start.is_some() { Removal::Oldest } else { Removal::Never }
+    pub(super) fn retraction(self) -> Retraction {
+        if self.start.is_some() { Retraction::Oldest } else { Retraction::Never }
     }
 
     pub(super) fn looks_ahead(self) -> bool {
@@ -47,14 +47,14 @@ impl Frame {
 
     /// Adds the spans of `results` rows, from the first of a key's last `pending` rows on.
     #[inline]
-    fn count_rows(self, pending: u32, results: u32, spans: &mut Vec<Span>) {
-        // So long a frame has all the rows that there can be.
+    fn count_rows(self, pending: u32, results: u32, spans: &mut Vec<FrameSpan>) {
+        // A frame this long covers every possible row.
         let far = |distance: i64| distance.clamp(-(1 << 31), 1 << 31);
         let (start, end) = (far(self.start.unwrap_or(i64::MIN)), far(self.end.unwrap_or(i64::MAX)));
         let oldest = i64::from(pending) - 1;
         spans.extend((0..results).map(|row| {
             let later = oldest - i64::from(row);
-            Span {
+            FrameSpan {
                 from_start: (later + 1 - start).max(0) as u32,
                 from_end: (later - end).max(0) as u32,
             }
@@ -62,39 +62,54 @@ impl Frame {
     }
 
     /// Adds the spans of the rows at `currents_ms`, and tells how many of `times_ms` it has passed.
-    #[inline]
-    fn search_times(self, times_ms: &[i64], currents_ms: &[i64], spans: &mut Vec<Span>) -> usize {
+    #[inline(never)]
+    fn search_times(
+        self,
+        times_ms: &[i64],
+        currents_ms: &[i64],
+        spans: &mut Vec<FrameSpan>,
+    ) -> usize {
         let Some(first_ms) = currents_ms.first() else { return 0 };
         // No two times are this far apart.
         let (start_ms, end_ms) =
             (self.start.unwrap_or(i64::MIN / 4), self.end.unwrap_or(i64::MAX / 4));
-        let mut start = times_ms.partition_point(|ms| *ms < first_ms + start_ms);
-        let mut end = times_ms.partition_point(|ms| *ms <= first_ms + end_ms);
+        // Most frames have all the key's times, which needs no search.
+        let mut start = match times_ms[0] < first_ms + start_ms {
+            true => times_ms.partition_point(|ms| *ms < first_ms + start_ms),
+            false => 0,
+        };
+        let mut end = match times_ms[times_ms.len() - 1] > first_ms + end_ms {
+            true => times_ms.partition_point(|ms| *ms <= first_ms + end_ms),
+            false => times_ms.len(),
+        };
         let unbounded = if self.start.is_none() { u32::MAX } else { 0 };
-        spans.extend(currents_ms.iter().map(|time_ms| {
+        let first = spans.len();
+        spans.resize(first + currents_ms.len(), FrameSpan { from_start: 0, from_end: 0 });
+        for (span, time_ms) in spans[first..].iter_mut().zip(currents_ms) {
             while times_ms.get(start).is_some_and(|ms| *ms < time_ms + start_ms) {
                 start += 1;
             }
             while times_ms.get(end).is_some_and(|ms| *ms <= time_ms + end_ms) {
                 end += 1;
             }
-            let [from_start, from_end] = [start, end].map(|at| (times_ms.len() - at) as u32);
-            Span { from_start: from_start | unbounded, from_end }
-        }));
+            let from = |at: usize| (times_ms.len() - at) as u32;
+            *span = FrameSpan { from_start: from(start) | unbounded, from_end: from(end) };
+        }
         self.start.map_or(end, |_| start.min(end))
     }
 }
 
 /// The rows of one key, as its frames see them.
 #[derive(Default, Serialize, Deserialize)]
-pub(super) struct History {
-    /// So many of the newest have no results yet.
+pub(super) struct KeyHistory {
+    /// How many of the newest rows have no results yet.
     pending: u32,
-    /// Those of the newest rows, as far back as a RANGE frame needs them.
+    /// The times of the newest rows, as far back as a RANGE frame needs them.
     times_ms: Queue<i64>,
 }
 
-impl History {
+impl KeyHistory {
+    #[inline]
     pub(super) fn cleared(mut self) -> Self {
         self.times_ms.clear();
         Self { pending: 0, ..self }
@@ -105,52 +120,54 @@ impl History {
         self.times_ms.prefetch();
     }
 
+    #[inline]
     pub(super) fn size_bytes(&self) -> usize {
         self.times_ms.size_bytes()
     }
 }
 
-/// What the players of each frame are to do with the rows of a step.
-pub(super) struct Slides {
-    stretches: Vec<Stretch>,
-    frames: Vec<(Frame, Vec<Span>)>,
+/// Records how each frame moves over the rows of a step, for the accumulators to apply.
+pub(super) struct FrameTracker {
+    key_runs: Vec<KeyRun>,
+    frames: Vec<(Frame, Vec<FrameSpan>)>,
     keeps_times: bool,
 }
 
-impl Slides {
+impl FrameTracker {
     pub(super) fn new(frames: impl Iterator<Item = Frame>) -> Self {
-        let mut slides = Self { stretches: Vec::new(), frames: Vec::new(), keeps_times: false };
+        let mut frames_moved =
+            Self { key_runs: Vec::new(), frames: Vec::new(), keeps_times: false };
         for frame in frames {
-            if slides.frames.iter().all(|(known, _)| *known != frame) {
-                slides.frames.push((frame, Vec::new()));
-                slides.keeps_times |= frame.unit == Unit::Milliseconds;
+            if frames_moved.frames.iter().all(|(known, _)| *known != frame) {
+                frames_moved.frames.push((frame, Vec::new()));
+                frames_moved.keeps_times |= frame.unit == Unit::Milliseconds;
             }
         }
-        slides
+        frames_moved
     }
 
-    pub(super) fn of(&self, frame: Frame) -> Slide<'_> {
+    pub(super) fn of(&self, frame: Frame) -> FrameMoves<'_> {
         let known = self.frames.iter().find(|(known, _)| *known == frame);
         let spans = known.map_or(&[][..], |(_, spans)| spans);
-        Slide { stretches: &self.stretches, spans, only_grows: frame.start.is_none() }
+        FrameMoves { key_runs: &self.key_runs, spans, only_grows: frame.start.is_none() }
     }
 
     pub(super) fn clear(&mut self) {
-        self.stretches.clear();
+        self.key_runs.clear();
         self.frames.iter_mut().for_each(|(_, spans)| spans.clear());
     }
 
     /// Queues a key's next rows, and then gives the results of its oldest rows that have none.
-    #[inline]
+    #[inline(always)]
     pub(super) fn add(
         &mut self,
         slot: u32,
-        history: &mut History,
+        history: &mut KeyHistory,
         times_ms: impl ExactSizeIterator<Item = i64>,
         results: u32,
     ) {
         let rows = times_ms.len() as u32;
-        self.stretches.push(Stretch { slot, rows, results, is_last: false });
+        self.key_runs.push(KeyRun { slot, rows, results, is_last: false });
         if self.keeps_times {
             history.times_ms.extend(times_ms);
         }

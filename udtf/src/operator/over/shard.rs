@@ -2,186 +2,222 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch, UInt32Array, UInt64Array};
+use arrow::array::{AsArray, RecordBatch, UInt32Array, UInt64Array};
 use arrow::datatypes::{DataType, UInt32Type, UInt64Type};
 use datafusion::common::Result;
 use serde::{Deserialize, Serialize};
 
-use super::Over;
-use super::ahead::{Ahead, Held};
+use super::ahead::{LookAhead, PendingRow};
 use super::by_key::ByKey;
-use super::frame::{History, Slides};
-use crate::aggregate::Player;
-use crate::operator::keyed::{Arrivals, Moment, Restoring, Results, Saving, Shard, ranked};
-use crate::state::{
-    ORDER_COLUMNS, Place, Slots, Sorter, order_columns, pack_all, sort_rows, take_all, unnamed,
-    unpack_at,
+use super::due_rows::{DueRows, with_peers_together};
+use super::frame::{Frame, FrameTracker, KeyHistory};
+use super::spec::Over;
+use crate::aggregate::RetractableAccumulator;
+use crate::metrics::LateRow;
+use crate::operator::keyed::{
+    ColumnNames, KeyedOperator, OperatorTime, ROWS_TABLE, Shard, ShardInput, ShardOutput,
+    ShardRows, StateReader, StateWriter, declare_keys, strs,
 };
-use crate::step::{LateRow, Marks, Origin};
+use crate::state::{
+    Deadline, MAX_CHUNK_BYTES, RANK_COLUMNS, RowAddress, Slots, Sorter, StateSchema, WatermarkHold,
+    key_hashes, own_bytes, pack_all, rank_columns, unnamed, unpack_at,
+};
+use crate::stream::ArrivalColumn;
 use crate::time::Watermark;
 
-/// The table of a delta that has the rows that are not yet due. Each names the entry of its slot.
-const WAITING: &str = "waiting";
+/// The state table of the rows that are not yet due. Each stores its slot as a checkpoint entry.
+pub(crate) const WAITING_TABLE: &str = "waiting";
 
-#[derive(Serialize, Deserialize)]
-struct Key {
-    history: History,
-    /// The rows that have arrived and have no results yet.
-    waiting: u32,
-    /// The newest time that has left, and the watermark that its first row left at.
-    emitted: (i64, i64),
-    /// The watermark at which the key is forgotten, if its frames are bounded in time.
-    expiry: Watermark,
-    /// By the clock.
-    last_row_ms: i64,
-}
+impl KeyedOperator for Over {
+    fn name(&self) -> &'static str {
+        "OverExec"
+    }
 
-impl Default for Key {
-    fn default() -> Self {
-        let (emitted, expiry) = ((i64::MIN, i64::MIN), Watermark::START);
-        Self { history: History::default(), waiting: 0, emitted, expiry, last_row_ms: 0 }
+    fn new_shard(self: Arc<Self>, key_types: &[DataType]) -> Result<Box<dyn Shard>> {
+        Ok(Box::new(OverShard::new(self, key_types)?))
+    }
+
+    fn declare_state(&self, names: &ColumnNames, schema: &mut StateSchema) {
+        declare_keys(schema, &names.keys, ["partition"].into_iter().chain(strs(&names.calls)));
+        schema.declare(ROWS_TABLE, strs(&names.inputs[0]));
+        schema.declare(WAITING_TABLE, strs(&names.inputs[0]));
+    }
+
+    fn holds_watermark_back(&self) -> bool {
+        self.passes_time
+    }
+
+    /// With `passes_time`, the watermark waits for pending rows, so none is earlier than it.
+    fn holds(&self) -> Option<WatermarkHold> {
+        let is_ahead = !self.passes_time && !self.is_processing_time;
+        (is_ahead && self.frames().any(Frame::looks_ahead)).then_some(WatermarkHold::Rows)
     }
 }
 
-/// How long a key is remembered: after its newest row in event time, and by the clock.
+#[derive(Serialize, Deserialize)]
+struct OverKey {
+    history: KeyHistory,
+    /// The number of rows that have arrived and have no results yet.
+    waiting: u32,
+    /// The newest time that has passed the frames, and the watermark at which it did.
+    emitted: (i64, i64),
+    /// The watermark at which the key is forgotten, if its frames are bounded in time.
+    expiry: Watermark,
+    /// The processing time of the key's last row, for TTL.
+    last_row_ms: i64,
+}
+
+impl Default for OverKey {
+    #[inline]
+    fn default() -> Self {
+        let (emitted, expiry) = ((i64::MIN, i64::MIN), Watermark::START);
+        Self { history: KeyHistory::default(), waiting: 0, emitted, expiry, last_row_ms: 0 }
+    }
+}
+
+/// How long a key is remembered: after its newest row in event time, and in processing time.
 #[derive(Clone, Copy)]
-struct Memory {
+struct Retention {
     span_ms: Option<i64>,
     ttl_ms: Option<i64>,
 }
 
-impl Memory {
+impl Retention {
     #[inline]
-    fn has_forgotten(self, key: &Key, moment: Moment) -> bool {
-        let is_idle = |ttl_ms| key.waiting == 0 && moment.now_ms - key.last_row_ms >= ttl_ms;
-        (self.span_ms.is_some() && moment.watermark >= key.expiry)
-            || self.ttl_ms.is_some_and(is_idle)
+    fn has_forgotten(self, key: &OverKey, now: OperatorTime) -> bool {
+        let is_idle =
+            |ttl_ms| key.waiting == 0 && now.now_ms.saturating_sub(key.last_row_ms) >= ttl_ms;
+        (self.span_ms.is_some() && now.watermark >= key.expiry) || self.ttl_ms.is_some_and(is_idle)
     }
 }
 
-pub(super) struct OverShard {
+struct OverShard {
     over: Arc<Over>,
-    memory: Memory,
-    keys: Slots<Key>,
+    retention: Retention,
+    keys: Slots<OverKey>,
     /// Rows with their slots and origins, ranked by when they are due, then by time and arrival.
     waiting: Sorter,
     by_key: ByKey,
-    slides: Slides,
-    players: Vec<Box<dyn Player>>,
-    ahead: Option<Ahead>,
+    tracker: FrameTracker,
+    accumulators: Vec<Box<dyn RetractableAccumulator>>,
+    ahead: Option<LookAhead>,
     histories_bytes: usize,
 }
 
 impl OverShard {
-    pub(super) fn new(over: Arc<Over>, key_types: &[DataType]) -> Result<Self> {
-        let players =
-            over.functions.iter().map(|(function, frame)| function.player(frame.removal()));
+    fn new(over: Arc<Over>, key_types: &[DataType]) -> Result<Self> {
+        let accumulators =
+            over.functions.iter().map(|(function, frame)| function.accumulator(frame.retraction()));
         Ok(Self {
-            memory: Memory { span_ms: over.memory_ms(), ttl_ms: over.ttl_ms },
+            retention: Retention { span_ms: over.retention_ms(), ttl_ms: over.ttl_ms },
             keys: Slots::new(key_types)?,
             waiting: Sorter::default(),
             by_key: ByKey::default(),
-            slides: Slides::new(over.frames()),
-            players: players.collect::<Result<_>>()?,
-            ahead: Ahead::new(&over.frames().collect::<Vec<_>>(), over.passes_time),
+            tracker: FrameTracker::new(over.frames()),
+            accumulators: accumulators.collect::<Result<_>>()?,
+            ahead: LookAhead::new(&over.frames().collect::<Vec<_>>(), over.passes_time),
             histories_bytes: 0,
             over,
         })
     }
 
     /// Gives each row a slot and a rank. It is due when the watermark next reaches its time.
-    fn admit(&mut self, arrivals: Arrivals, now_ms: i64) -> Result<RecordBatch> {
-        let Arrivals { rows, keys, numbers } = arrivals;
-        let (times_ms, marks_ms) = (self.over.time.times(&rows)?, self.over.time.marks_ms(&rows));
+    ///
+    /// The result has room for this many rows that have `waited`.
+    fn admit(&mut self, input: ShardInput, now_ms: i64, waited: usize) -> Result<DueRows> {
+        let (over, ShardRows { rows, keys, numbers }) = (self.over.as_ref(), input.gather()?);
+        let (times_ms, arrivals_ms) = (over.time.times(&rows)?, over.time.arrivals_ms(&rows));
+
         let keys = self.keys.intern(&keys, rows.num_rows())?;
-        let due = |(time_ms, mark_ms): (&i64, &i64)| mark_ms.saturating_add(1).max(*time_ms);
-        let dues_ms: Vec<_> = times_ms.iter().zip(&marks_ms).map(due).collect();
-        let (memory, slots) = (self.memory, &mut self.keys);
-        let admit = |((key, mark_ms), (time_ms, due_ms)): ((usize, &i64), (&i64, &i64))| {
-            let moment = Moment { watermark: Watermark(*mark_ms), now_ms };
+        let due = |(time_ms, arrival_ms): (&i64, &i64)| arrival_ms.saturating_add(1).max(*time_ms);
+        let mut ranks = [(); RANK_COLUMNS].map(|()| Vec::with_capacity(keys.len() + waited));
+        ranks[0].extend(times_ms.iter().zip(&arrivals_ms).map(due));
+        ranks[1].extend_from_slice(&times_ms);
+        ranks[2].extend_from_slice(&numbers);
+        let (retention, slots) = (self.retention, &mut self.keys);
+        let admit = |((key, arrival_ms), (time_ms, due_ms)): ((usize, &i64), (&i64, &i64))| {
+            let now = OperatorTime { watermark: Watermark(*arrival_ms), now_ms };
             let slot =
-                slots.slot_of(key).filter(|slot| !memory.has_forgotten(&slots[*slot], moment));
+                slots.slot_of(key).filter(|slot| !retention.has_forgotten(&slots[*slot], now));
             let slot = slot.unwrap_or_else(|| slots.open(key));
             let (key, remembered_ms) =
-                (&mut slots[slot], time_ms + memory.span_ms.unwrap_or(0) + 1);
+                (&mut slots[slot], time_ms + retention.span_ms.unwrap_or(0) + 1);
             key.expiry = key.expiry.max(Watermark(remembered_ms.max(*due_ms)));
             (key.waiting, key.last_row_ms) = (key.waiting + 1, now_ms);
             slot
         };
-        let slots: Vec<_> = keys
-            .into_iter()
-            .zip(marks_ms.iter())
-            .zip(times_ms.iter().zip(&dues_ms))
-            .map(admit)
-            .collect();
-        let mut columns = rows.columns()[..self.over.visible_columns].to_vec();
-        columns.push(Arc::new(UInt32Array::from(slots)));
-        columns.push(match self.over.time.marks {
-            Some(marks) => Arc::clone(Marks::of(rows.column(marks)).origins),
-            None => Origin::none(&self.over.monitor, rows.num_rows()),
-        });
-        let rank = [dues_ms.into(), times_ms, numbers];
-        columns.extend(rank.map(|part| Arc::new(Int64Array::new(part, None)) as ArrayRef));
-        unnamed(columns)
+        let mut slots = Vec::with_capacity(keys.len() + waited);
+        slots.extend(
+            keys.into_iter().zip(arrivals_ms.iter()).zip(times_ms.iter().zip(&ranks[0])).map(admit),
+        );
+        Ok(DueRows::new(&rows, over.time.origins(&rows, &over.monitor), slots, ranks))
     }
 
-    /// Writes the slides for those of `rows` that are `due`. Gives the rows that are not late, in
-    /// the order in which the slides take them.
-    fn pass(&mut self, rows: &RecordBatch, due: &[u32]) -> Vec<u32> {
-        let slots = rows.column(self.over.visible_columns).as_primitive::<UInt32Type>().values();
-        let ranks @ [dues_ms, times_ms, _] = order_columns(rows);
-        let (mut order, keys) = self.by_key.group(slots, due, self.keys.capacity());
-        let (takes_rows_behind, is_by_clock) =
-            (self.over.takes_rows_behind(), self.over.is_by_clock);
-        let origins = rows.column(self.over.visible_columns + 1);
-        let (mut from, mut kept, mut late_rows) = (0, 0, Vec::new());
-        for (at, &(slot, count)) in keys.iter().enumerate() {
-            if let Some((later, _)) = keys.get(at + 4) {
-                self.keys[*later].history.prefetch();
-            }
-            let (key, first_kept) = (&mut self.keys[slot], kept);
-            sort_rows(ranks, &mut order[from..from + count]);
-            for at in from..from + count {
-                let row = order[at];
-                let (time_ms, due_ms) = (times_ms[row as usize], dues_ms[row as usize]);
-                let is_late = match takes_rows_behind {
-                    true => time_ms <= key.emitted.0 && due_ms > key.emitted.1,
-                    false => due_ms > time_ms,
-                };
-                if !is_late || is_by_clock {
-                    (key.emitted, order[kept]) = ((time_ms, due_ms), row);
-                    kept += 1;
-                } else {
-                    let origin = Origin::at(origins, row as usize);
-                    late_rows.push(LateRow { origin, times_ms: Some((time_ms, due_ms - 1)) });
-                }
-            }
-            from += count;
-            key.waiting -= (count - (kept - first_kept)) as u32;
-            let rows = &order[first_kept..kept];
-            let results = match &mut self.ahead {
-                Some(ahead) => hold(ahead, slot, rows, first_kept as u32, ranks),
-                None => rows.len() as u32,
-            };
-            self.give(slot, rows.iter().map(|row| times_ms[*row as usize]), results);
+    /// Moves the frames over those of `rows` that are `due`. Gives the rows that are not late, in
+    /// the order in which the frames take them.
+    fn pass(&mut self, rows: &DueRows, due: &[u32]) -> Vec<u32> {
+        let ranks @ [dues_ms, times_ms, _] = rows.ranks();
+        let (mut order, mut runs) = self.by_key.sort(rows, due, self.keys.capacity());
+        if dues_ms != times_ms && !self.over.is_processing_time {
+            self.drop_late(rows, &mut order, &mut runs);
         }
-        self.over.monitor.drop_late("OVER had passed its time", late_rows);
-        order.truncate(kept);
+        let mut first = 0;
+        for (at, &(slot, count)) in runs.iter().enumerate() {
+            if let Some([(near, _), .., (far, _)]) = runs.get(at + 4..at + 9) {
+                self.keys.prefetch(*far);
+                self.keys[*near].history.prefetch();
+            }
+            let run = &order[first as usize..][..count as usize];
+            let Some(last) = run.last().map(|row| *row as usize) else { continue };
+            self.keys[slot].emitted = (times_ms[last], dues_ms[last]);
+            let results = self.ahead.as_mut().map_or(count, |it| hold(it, slot, run, first, ranks));
+            self.emit(slot, run.iter().map(|row| times_ms[*row as usize]), results);
+            first += count;
+        }
         order
     }
 
-    #[inline]
-    fn give(&mut self, slot: u32, times_ms: impl ExactSizeIterator<Item = i64>, results: u32) {
+    /// Removes the late rows from `order`, and from the counts of its `runs`.
+    fn drop_late(&mut self, rows: &DueRows, order: &mut Vec<u32>, runs: &mut [(u32, u32)]) {
+        let [dues_ms, times_ms, _] = rows.ranks();
+        let accepts_rows_behind_watermark = self.over.accepts_rows_behind_watermark();
+        let (mut from, mut kept, mut late_rows) = (0, 0, Vec::new());
+        for (slot, count) in runs {
+            let (key, run) = (&mut self.keys[*slot], from..from + *count as usize);
+            from = run.end;
+            for at in run {
+                let row = order[at];
+                let (time_ms, due_ms) = (times_ms[row as usize], dues_ms[row as usize]);
+                let is_late = match accepts_rows_behind_watermark {
+                    true => time_ms <= key.emitted.0 && due_ms > key.emitted.1,
+                    false => due_ms > time_ms,
+                };
+                if is_late {
+                    (key.waiting, *count) = (key.waiting - 1, *count - 1);
+                    let origin = rows.origin(row);
+                    late_rows.push(LateRow { origin, times_ms: Some((time_ms, due_ms - 1)) });
+                } else {
+                    (key.emitted, order[kept]) = ((time_ms, due_ms), row);
+                    kept += 1;
+                }
+            }
+        }
+        self.over.monitor.drop_late("OVER had passed its time", late_rows);
+        order.truncate(kept);
+    }
+
+    #[inline(always)]
+    fn emit(&mut self, slot: u32, times_ms: impl ExactSizeIterator<Item = i64>, results: u32) {
         let key = &mut self.keys[slot];
         key.waiting -= results;
         self.histories_bytes -= key.history.size_bytes();
-        self.slides.add(slot, &mut key.history, times_ms, results);
+        self.tracker.add(slot, &mut key.history, times_ms, results);
         self.histories_bytes += key.history.size_bytes();
     }
 
     fn release(&mut self, slot: u32, watermark: Watermark) {
         if let Some(results @ 1..) = self.ahead.as_mut().map(|it| it.release(slot, watermark)) {
-            self.give(slot, std::iter::empty(), results);
+            self.emit(slot, std::iter::empty(), results);
         }
     }
 
@@ -189,83 +225,86 @@ impl OverShard {
     /// complete.
     fn results(
         &mut self,
-        rows: &RecordBatch,
+        rows: &DueRows,
         due: &[u32],
         watermark: Watermark,
-    ) -> Result<Option<RecordBatch>> {
-        self.slides.clear();
+    ) -> Result<Vec<RecordBatch>> {
+        self.tracker.clear();
         let kept = self.pass(rows, due);
-        while let Some((due, slot)) = self.ahead.as_mut().and_then(|it| it.pop_ripe(watermark)) {
+        while let Some((due, slot)) = self.ahead.as_mut().and_then(|it| it.pop_complete(watermark))
+        {
             self.release(slot, due);
         }
         if watermark == Watermark::END && self.ahead.is_some() {
             (0..self.keys.capacity() as u32).for_each(|slot| self.release(slot, watermark));
         }
-
-        let visible = &rows.columns()[..self.over.visible_columns];
-        let passed = unnamed(take_all(visible, kept.clone())?)?;
+        let addresses = rows.addresses(&kept);
+        let passed = unnamed(rows.gather(&addresses, self.over.query_columns)?)?;
         let mut results = Vec::new();
-        for ((function, frame), player) in self.over.functions.iter().zip(&mut self.players) {
-            let (arguments, slide) = (function.arguments(&passed)?, self.slides.of(*frame));
-            results.push(player.slide(&arguments, slide, self.keys.capacity())?);
+        for ((function, frame), accumulator) in
+            self.over.functions.iter().zip(&mut self.accumulators)
+        {
+            let (arguments, moves) = (function.arguments(&passed)?, self.tracker.of(*frame));
+            results.push(accumulator.slide(&arguments, moves, self.keys.capacity())?);
         }
         if let Some(ahead) = &mut self.ahead {
             if !kept.is_empty() {
                 ahead.store.add(passed.columns().to_vec(), kept.len());
             }
-            let (columns, ranks) = ahead.take_released()?;
-            return (!ranks.is_empty())
-                .then(|| ranked([columns, results].concat(), &ranks))
-                .transpose();
+            return ahead.take_released(&results);
         }
-        if self.over.gives_marks() {
-            let [dues_ms, times_ms, _] = order_columns(rows);
-            let mark = |row: usize| (dues_ms[row] > times_ms[row]).then(|| dues_ms[row] - 1);
-            let marks: Int64Array = kept.iter().map(|row| mark(*row as usize)).collect();
-            let origins = &rows.columns()[self.over.visible_columns + 1..][..1];
-            results.push(Marks::column(marks, take_all(origins, kept.clone())?.remove(0)));
+        if self.over.gives_arrivals() {
+            let [dues_ms, times_ms, _] = rows.ranks();
+            let arrival = |row: usize| (dues_ms[row] > times_ms[row]).then(|| dues_ms[row] - 1);
+            let arrivals = kept.iter().map(|row| arrival(*row as usize)).collect();
+            results.push(ArrivalColumn::column(arrivals, rows.gather_origins(&addresses)?));
         }
         if self.over.is_ranked {
-            results.extend(take_all(&rows.columns()[rows.num_columns() - ORDER_COLUMNS..], kept)?);
+            results.extend(rows.rank_columns(&kept));
         }
-        unnamed([passed.columns(), &results].concat()).map(Some)
+        Ok(vec![unnamed([passed.columns(), &results].concat())?])
     }
 
-    fn sweep(&mut self, moment: Moment) -> Result<()> {
-        self.ahead.iter_mut().try_for_each(Ahead::sweep)?;
-        if self.memory.span_ms.is_none() && self.memory.ttl_ms.is_none() {
-            return Ok(());
+    /// As [`Self::results`], where the rows that have `waited` are too large to be copied at once.
+    fn results_in_parts(
+        &mut self,
+        waited: Vec<RecordBatch>,
+        watermark: Watermark,
+    ) -> Result<Vec<RecordBatch>> {
+        let parts = with_peers_together(Sorter::default().advance(waited, watermark)?);
+        let (count, mut results) = (parts.len(), Vec::new());
+        for (at, part) in parts.into_iter().enumerate() {
+            let (mut rows, mut due) = (DueRows::default(), Vec::new());
+            part.iter().for_each(|it| due.extend(rows.add_waiting(it, self.over.query_columns)));
+            results.extend(self.results(
+                &rows,
+                &due,
+                if at + 1 == count { watermark } else { Watermark::START },
+            )?);
         }
-        let forgotten = self.keys.iter().filter(|(_, key)| self.memory.has_forgotten(key, moment));
-        for slot in forgotten.map(|(slot, _)| slot).collect::<Vec<_>>() {
-            let history = self.keys.close(slot).history;
-            self.histories_bytes -= history.size_bytes();
-            self.keys[slot].history = history.cleared();
-            self.histories_bytes += self.keys[slot].history.size_bytes();
-            self.players.iter_mut().for_each(|player| player.clear(slot));
-        }
-        self.keys.forget_keys()
+        Ok(results)
     }
 }
 
-/// Holds a key's next `rows`, which the next block will have from `first` on. Tells how many of its
-/// rows are complete by the last of them.
+/// Holds a key's next `rows`. The store's next block will have them from the position `first` on.
+/// Returns how many of the key's rows they complete.
 fn hold(
-    ahead: &mut Ahead,
+    ahead: &mut LookAhead,
     slot: u32,
     rows: &[u32],
     first: u32,
-    [dues_ms, times_ms, numbers]: [&[i64]; ORDER_COLUMNS],
+    [dues_ms, times_ms, numbers]: [&[i64]; RANK_COLUMNS],
 ) -> u32 {
-    let (mut place, mut results) = (Place { block: ahead.store.next_block(), row: first }, 0);
+    let (mut address, mut results) =
+        (RowAddress { block: ahead.store.next_block(), row: first }, 0);
     let turn = |row: &u32| (dues_ms[*row as usize], times_ms[*row as usize]);
     // Rows with one time are all held before any has its results, as RANGE requires.
     for peers in rows.chunk_by(|a, b| turn(a) == turn(b)) {
         let (due_ms, time_ms) = turn(&peers[0]);
-        results += ahead.release_ripe(slot, Watermark(due_ms));
+        results += ahead.release_complete(slot, Watermark(due_ms));
         for row in peers {
-            ahead.hold(slot, Held { place, time_ms, number: numbers[*row as usize] });
-            place.row += 1;
+            ahead.hold(slot, PendingRow { address, time_ms, number: numbers[*row as usize] });
+            address.row += 1;
         }
         results += ahead.release(slot, Watermark(due_ms));
     }
@@ -273,51 +312,100 @@ fn hold(
 }
 
 impl Shard for OverShard {
-    fn advance(&mut self, arrivals: Arrivals, moment: Moment) -> Result<Results> {
-        let admitted = self.admit(arrivals, moment.now_ms)?;
-        let none = admitted.slice(0, 0);
-        let due = self.waiting.take_due(vec![admitted], moment.watermark)?;
-        let (rows, due) = due.unwrap_or((none, Vec::new()));
-        let rows = self.results(&rows, &due, moment.watermark)?;
-        if self.keys.is_sweep_due() && moment.watermark != Watermark::END {
-            self.sweep(moment)?;
+    fn advance(&mut self, mut inputs: Vec<ShardInput>, now: OperatorTime) -> Result<ShardOutput> {
+        let (mut waited, columns) =
+            (self.waiting.take_due(now.watermark)?, self.over.query_columns);
+        let room = waited.iter().map(RecordBatch::num_rows).sum();
+        let mut rows = self.admit(inputs.swap_remove(0), now.now_ms, room)?;
+        let [dues_ms, ..] = rows.ranks();
+        // Most rows are due, and nearly all the others are among the last.
+        let first_later =
+            dues_ms.iter().position(|ms| *ms > now.watermark.0).unwrap_or(dues_ms.len());
+        let (also_due, later): (Vec<_>, Vec<_>) = (first_later as u32..dues_ms.len() as u32)
+            .partition(|row| dues_ms[*row as usize] <= now.watermark.0);
+        let new = (0..first_later as u32).chain(also_due);
+        if !later.is_empty() {
+            self.waiting.hold_sorted(rows.to_waiting(later, columns)?);
         }
-        let settled = self.ahead.as_ref().map_or(moment.watermark, |a| a.settled(moment.watermark));
-        Ok(Results { rows, settled })
+        let rows =
+            if waited.iter().map(|it| own_bytes(it.columns())).sum::<usize>() > MAX_CHUNK_BYTES {
+                waited.push(rows.to_waiting(new.collect(), columns)?);
+                self.results_in_parts(waited, now.watermark)?
+            } else {
+                let mut due =
+                    Vec::from_iter(waited.iter().flat_map(|it| rows.add_waiting(it, columns)));
+                due.extend(new);
+                self.results(&rows, &due, now.watermark)?
+            };
+        if self.keys.is_sweep_due() && now.watermark != Watermark::END {
+            self.sweep(now)?;
+        }
+        let settled = self.ahead.as_ref().map_or(now.watermark, |it| it.settled(now.watermark));
+        Ok(ShardOutput::new(rows, settled))
     }
 
-    fn save(&mut self, mut saving: Saving) -> Result<()> {
-        let slots = saving.changed(&mut self.keys);
-        let keys = pack_all(slots.iter().map(|slot| &self.keys[*slot]));
-        let values = [keys].into_iter().chain(self.players.iter_mut().map(|p| p.save(&slots)));
-        saving.add_keys(&self.keys, &slots, values.collect::<Result<_>>()?)?;
-        self.ahead.iter().try_for_each(|ahead| ahead.save(&slots, &mut saving))?;
-
-        let at = self.over.visible_columns;
-        for (entries, rows) in self.waiting.unsaved(saving.extent, saving.delta) {
+    fn save(&mut self, state: &mut StateWriter) -> Result<()> {
+        for chunk in state.changed_keys(&mut self.keys)? {
+            let keys = pack_all(chunk.slots.iter().map(|slot| &self.keys[*slot]));
+            let states = self.accumulators.iter_mut().map(|it| it.save(&chunk.slots));
+            state.add_keys(&chunk, [keys].into_iter().chain(states).collect::<Result<_>>()?)?;
+            self.ahead.iter().try_for_each(|ahead| ahead.save(&chunk, state))?;
+            let (keys, Retention { span_ms, ttl_ms }) = (&self.keys, self.retention);
+            state.add_deadlines(Deadline::Watermark, &chunk, |slot| {
+                span_ms.map(|_| keys[slot].expiry.0)
+            })?;
+            state.add_deadlines(Deadline::Clock, &chunk, |slot| {
+                ttl_ms
+                    .filter(|_| keys[slot].waiting == 0)
+                    .map(|ms| keys[slot].last_row_ms.saturating_add(ms))
+            })?;
+        }
+        let at = self.over.query_columns;
+        for (entry, rows) in self.waiting.unsaved(state.checkpoint_kind, state.delta) {
+            let (slots, count) =
+                (rows.column(at).as_primitive::<UInt32Type>().values(), rows.num_rows());
+            let hashes = key_hashes(&self.keys.keys(slots.iter().copied())?, count)?;
+            let dues_ms = rank_columns(rows)[0].iter().copied();
+            state.add_row_deadlines(Deadline::Watermark, hashes.iter().copied().zip(dues_ms))?;
             let mut columns = rows.columns().to_vec();
-            let owners = saving.entries(columns[at].as_primitive::<UInt32Type>().values());
-            columns[at] = Arc::new(UInt64Array::from(owners));
-            saving.delta.add(WAITING, entries, columns)?;
+            columns[at] =
+                Arc::new(UInt64Array::from_iter_values(slots.iter().map(|it| state.entry_of(*it))));
+            state.add(WAITING_TABLE, vec![entry; count], hashes, columns)?;
         }
         Ok(())
     }
 
-    fn restore(&mut self, mut restoring: Restoring) -> Result<()> {
-        for (slots, values) in restoring.keys(&mut self.keys)? {
+    fn sweep(&mut self, now: OperatorTime) -> Result<()> {
+        self.ahead.iter_mut().try_for_each(LookAhead::sweep)?;
+        if self.retention.span_ms.is_none() && self.retention.ttl_ms.is_none() {
+            return Ok(());
+        }
+        let forgotten = self.keys.iter().filter(|(_, key)| self.retention.has_forgotten(key, now));
+        for slot in forgotten.map(|(slot, _)| slot).collect::<Vec<_>>() {
+            let history = self.keys.close(slot).history;
+            self.histories_bytes -= history.size_bytes();
+            self.keys[slot].history = history.cleared();
+            self.histories_bytes += self.keys[slot].history.size_bytes();
+            self.accumulators.iter_mut().for_each(|accumulator| accumulator.clear(slot));
+        }
+        self.keys.forget_keys()
+    }
+
+    fn restore(&mut self, state: &mut StateReader) -> Result<()> {
+        for (slots, values) in state.keys(&mut self.keys)? {
             for (slot, row) in slots.iter().zip(0..) {
                 self.keys[*slot] = unpack_at(&values[0], row)?;
                 self.histories_bytes += self.keys[*slot].history.size_bytes();
             }
-            let mut players = self.players.iter_mut().zip(&values[1..]);
-            players.try_for_each(|(player, states)| player.restore(&slots, states))?;
+            let mut accumulators = self.accumulators.iter_mut().zip(&values[1..]);
+            accumulators
+                .try_for_each(|(accumulator, states)| accumulator.restore(&slots, states))?;
         }
-        self.ahead.iter_mut().try_for_each(|ahead| ahead.restore(&restoring))?;
+        self.ahead.iter_mut().try_for_each(|ahead| ahead.restore(state))?;
 
-        let at = self.over.visible_columns;
-        for (_, columns) in restoring.saved.rows(WAITING) {
-            let owners = columns[at].as_primitive::<UInt64Type>().values();
-            let (slots, mut columns) = restoring.pick(owners, columns)?;
+        let at = self.over.query_columns;
+        for (_, mut columns) in state.rows(WAITING_TABLE)? {
+            let slots = state.slots_of(columns[at].as_primitive::<UInt64Type>().values())?;
             columns[at] = Arc::new(UInt32Array::from(slots));
             self.waiting.restore(unnamed(columns)?)?;
         }
@@ -333,8 +421,9 @@ impl Shard for OverShard {
     }
 
     fn size_bytes(&self) -> usize {
-        let held = self.waiting.size_bytes() + self.ahead.as_ref().map_or(0, Ahead::size_bytes);
-        let players: usize = self.players.iter().map(|player| player.size_bytes()).sum();
-        self.keys.size_bytes() + self.histories_bytes + held + players
+        let held = self.waiting.size_bytes() + self.ahead.as_ref().map_or(0, LookAhead::size_bytes);
+        let accumulators: usize =
+            self.accumulators.iter().map(|accumulator| accumulator.size_bytes()).sum();
+        self.keys.size_bytes() + self.histories_bytes + held + accumulators
     }
 }

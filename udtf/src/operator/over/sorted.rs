@@ -12,7 +12,6 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, RecordBatch, UInt32Array};
 use arrow::compute::{SortOptions, partition, take};
 use arrow::datatypes::{FieldRef, SchemaRef};
-use arrow::row::{RowConverter, SortField};
 use datafusion::common::Result;
 use datafusion::logical_expr::window_state::WindowFrameContext;
 use datafusion::logical_expr::{LimitEffect, PartitionEvaluator, WindowFrame};
@@ -21,23 +20,23 @@ use datafusion::physical_expr::window::StandardWindowFunctionExpr;
 use datafusion::physical_expr::{PhysicalExpr, PhysicalSortExpr};
 use parking_lot::Mutex;
 
-use super::Function;
-use crate::aggregate::{Removal, Slide, Span, Stretch, evaluate};
-use crate::state::take_all;
-use crate::step::batch;
+use super::spec::OverFunction;
+use crate::aggregate::{FrameMoves, FrameSpan, KeyRun, Retraction, evaluate};
+use crate::state::{RowFormat, take_all};
+use crate::stream::batch;
 
 /// The PARTITION BY and ORDER BY that some functions share.
 pub(crate) struct Sorting {
     keys: Vec<Arc<dyn PhysicalExpr>>,
     order: Vec<Arc<dyn PhysicalExpr>>,
     options: Vec<SortOptions>,
-    /// The first column of the rows that were last sorted, and what came of that.
+    /// The first column of the rows that were last sorted, and their sorted form.
     last: Mutex<Option<(ArrayRef, Arc<Sorted>)>>,
 }
 
 struct Sorted {
     rows: RecordBatch,
-    /// For each row that came, its place in `rows`.
+    /// For each input row, its position in `rows`.
     places: UInt32Array,
     partitions: Vec<Range<usize>>,
 }
@@ -68,13 +67,12 @@ impl Sorting {
         if !columns.is_empty() {
             let options = self.keys.iter().map(|_| SortOptions::default());
             let fields = columns.iter().zip(options.chain(self.options.iter().copied()));
-            let fields =
-                fields.map(|(c, how)| SortField::new_with_options(c.data_type().clone(), how));
-            let encoded = RowConverter::new(fields.collect())?.convert_columns(&columns)?;
+            let fields = fields.map(|(c, how)| (c.data_type().clone(), how));
+            let encoded = RowFormat::new(fields)?.encode(&columns)?;
             let mut keyed: Vec<_> = encoded.iter().map(|row| row.data()).zip(order).collect();
             keyed.sort_unstable();
             order = keyed.into_iter().map(|(_, row)| row).collect();
-            rows = batch(&rows.schema(), take_all(rows.columns(), order.clone())?, count)?;
+            rows = batch(&rows.schema(), take_all(rows.columns(), &order)?, count)?;
         }
         order.into_iter().zip(0..).for_each(|(row, place)| places[row as usize] = place);
         let partitions = match self.keys.is_empty() {
@@ -88,7 +86,7 @@ impl Sorting {
 /// One function, over all the rows.
 #[derive(Clone)]
 pub(crate) struct SortedOver {
-    pub(crate) function: Arc<Function>,
+    pub(crate) function: Arc<OverFunction>,
     pub(crate) frame: Arc<WindowFrame>,
     pub(crate) sorting: Arc<Sorting>,
     pub(crate) input: SchemaRef,
@@ -97,7 +95,12 @@ pub(crate) struct SortedOver {
 
 impl SortedOver {
     /// Adds the frames of the rows of one key, which have the values `order` in their ORDER BY.
-    fn add_spans(&self, order: &[ArrayRef], count: usize, spans: &mut Vec<Span>) -> Result<()> {
+    fn add_spans(
+        &self,
+        order: &[ArrayRef],
+        count: usize,
+        spans: &mut Vec<FrameSpan>,
+    ) -> Result<()> {
         let mut frames =
             WindowFrameContext::new(Arc::clone(&self.frame), self.sorting.options.clone());
         let mut frame = 0..0;
@@ -106,7 +109,7 @@ impl SortedOver {
             let end = next.end.max(frame.end);
             frame = next.start.clamp(frame.start, end)..end;
             let [from_start, from_end] = [frame.start, end].map(|at| (count - at) as u32);
-            spans.push(Span { from_start, from_end });
+            spans.push(FrameSpan { from_start, from_end });
         }
         Ok(())
     }
@@ -116,18 +119,21 @@ impl PartitionEvaluator for SortedOver {
     fn evaluate_all(&mut self, columns: &[ArrayRef], count: usize) -> Result<ArrayRef> {
         let sorted = self.sorting.sorted(&batch(&self.input, columns.to_vec(), count)?)?;
         let order = evaluate(&self.sorting.order, &sorted.rows)?;
-        let (mut stretches, mut spans) = (Vec::new(), Vec::with_capacity(count));
+        let (mut key_runs, mut spans) = (Vec::new(), Vec::with_capacity(count));
         for rows in &sorted.partitions {
             let order: Vec<_> = order.iter().map(|key| key.slice(rows.start, rows.len())).collect();
             self.add_spans(&order, rows.len(), &mut spans)?;
             let rows = rows.len() as u32;
-            stretches.push(Stretch { slot: 0, rows, results: rows, is_last: true });
+            key_runs.push(KeyRun { slot: 0, rows, results: rows, is_last: true });
         }
         let only_grows = self.frame.start_bound.is_unbounded();
-        let mut player =
-            self.function.player(if only_grows { Removal::Never } else { Removal::Oldest })?;
-        let slide = Slide { stretches: &stretches, spans: &spans, only_grows };
-        let results = player.slide(&self.function.arguments(&sorted.rows)?, slide, 1)?;
+        let mut accumulator = self.function.accumulator(if only_grows {
+            Retraction::Never
+        } else {
+            Retraction::Oldest
+        })?;
+        let slide = FrameMoves { key_runs: &key_runs, spans: &spans, only_grows };
+        let results = accumulator.slide(&self.function.arguments(&sorted.rows)?, slide, 1)?;
         Ok(take(&results, &sorted.places, None)?)
     }
 }

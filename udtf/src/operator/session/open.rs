@@ -4,54 +4,54 @@ use arrow::datatypes::DataType;
 use datafusion::common::Result;
 use smallvec::SmallVec;
 
-use super::alarms::Alarms;
-use crate::state::{Place, Position, Slots, SortedList, prefetch};
+use super::timers::SessionTimers;
+use crate::state::{Position, RowAddress, Slots, SortedList, prefetch, prefetch_all};
 use crate::time::Watermark;
 
-/// In place of the session of a row that has none.
+/// The session number of a late row, which has no session.
 pub(super) const LATE: u32 = u32::MAX;
 
-/// Part of what a session holds: a stored row, or the stored states of so many rows.
+/// Part of what a session holds: a stored row, or the stored aggregate states of `rows` rows.
 #[derive(Clone, Copy)]
-pub(super) struct Piece {
-    pub(super) place: Place,
+pub(super) struct SessionPiece {
+    pub(super) address: RowAddress,
     pub(super) rows: u32,
 }
 
 #[derive(Default)]
-pub(super) struct Session {
-    /// Of its key.
+pub(super) struct OpenSession {
+    /// The slot of its key.
     pub(super) slot: u32,
     pub(super) start_ms: i64,
     pub(super) end_ms: i64,
-    /// The number of the row that began it.
+    /// The sequence number of the session's first row.
     pub(super) first_row: i64,
-    pub(super) pieces: SmallVec<[Piece; 2]>,
+    pub(super) pieces: SmallVec<[SessionPiece; 2]>,
     /// The session that it has become part of in this step.
     merged_into: Option<u32>,
 }
 
 #[derive(Default)]
-pub(super) struct Key {
-    /// In time order. No two touch.
+pub(super) struct SessionKey {
+    /// The numbers of its sessions, in time order. No two sessions touch.
     sessions: SortedList<[u32; 2]>,
     /// The last of them, which is all that most rows look at.
     newest: Option<u32>,
     /// When the key is next looked at. It is never after the end of its first session.
-    alarm_ms: Option<i64>,
+    pub(super) alarm_ms: Option<i64>,
 }
 
 /// A key in a checkpoint: its alarm, and the start, end and first row of each session.
-pub(super) type SavedKey = (Option<i64>, Vec<[i64; 3]>);
+pub(super) type SavedSessions = (Option<i64>, Vec<[i64; 3]>);
 
 pub(super) struct OpenSessions {
     gap_ms: i64,
-    pub(super) keys: Slots<Key>,
-    /// By number. Those that are free hold nothing.
-    pub(super) sessions: Vec<Session>,
+    pub(super) keys: Slots<SessionKey>,
+    /// All sessions, indexed by number. Those that are free hold nothing.
+    pub(super) sessions: Vec<OpenSession>,
     free: Vec<u32>,
-    alarms: Alarms,
-    /// Since the last [`Self::recycle`].
+    alarms: SessionTimers,
+    /// The sessions that have closed since the last [`Self::recycle`].
     pub(super) closed: Vec<u32>,
     merged: Vec<u32>,
 }
@@ -63,26 +63,26 @@ impl OpenSessions {
             keys: Slots::new(key_types)?,
             sessions: Vec::new(),
             free: Vec::new(),
-            alarms: Alarms::new(gap_ms),
+            alarms: SessionTimers::new(gap_ms),
             closed: Vec::new(),
             merged: Vec::new(),
         })
     }
 
-    /// The session of each row, or [`LATE`]. `marks_ms` are the watermarks at which they arrive.
+    /// The session of each row, or [`LATE`]. `arrivals_ms` are the watermarks at which they arrive.
     pub(super) fn add_all(
         &mut self,
         keys: &[usize],
         times_ms: &[i64],
         numbers: &[i64],
-        marks_ms: &[i64],
+        arrivals_ms: &[i64],
     ) -> Vec<u32> {
         if self.sessions.len() <= keys.len() {
-            (0..self.sessions.len()).for_each(|id| prefetch(&self.sessions, id));
+            prefetch_all(&self.sessions);
         }
-        let rows = keys.iter().zip(times_ms).zip(numbers.iter().zip(marks_ms));
-        let add = |((key, time_ms), (number, mark_ms)): ((&usize, &i64), (&i64, &i64))| {
-            self.add(*key, *time_ms, *number, Watermark(*mark_ms))
+        let rows = keys.iter().zip(times_ms).zip(numbers.iter().zip(arrivals_ms));
+        let add = |((key, time_ms), (number, arrival_ms)): ((&usize, &i64), (&i64, &i64))| {
+            self.add(*key, *time_ms, *number, Watermark(*arrival_ms))
         };
         rows.map(add).collect()
     }
@@ -131,12 +131,12 @@ impl OpenSessions {
         let touched =
             |at: Position| list.get(at).filter(|id| all[**id as usize].start_ms <= end_ms);
         let Some(&id) = touched(at) else {
-            let session = Session {
+            let session = OpenSession {
                 slot,
                 start_ms: time_ms,
                 end_ms,
                 first_row: number,
-                ..Session::default()
+                ..OpenSession::default()
             };
             return self.begin(session, at, watermark);
         };
@@ -148,8 +148,8 @@ impl OpenSessions {
         session.end_ms = session.end_ms.max(end_ms);
         if let Some(later) = later {
             self.keys[slot].sessions.remove(next);
-            let moved = Session { merged_into: Some(id), ..Session::default() };
-            let Session { end_ms, mut pieces, .. } =
+            let moved = OpenSession { merged_into: Some(id), ..OpenSession::default() };
+            let OpenSession { end_ms, mut pieces, .. } =
                 std::mem::replace(&mut self.sessions[later as usize], moved);
             let session = &mut self.sessions[id as usize];
             session.end_ms = end_ms;
@@ -163,17 +163,20 @@ impl OpenSessions {
         Some(id)
     }
 
-    fn begin(&mut self, session: Session, at: Position, watermark: Watermark) -> Option<u32> {
+    fn begin(&mut self, session: OpenSession, at: Position, watermark: Watermark) -> Option<u32> {
         let (slot, last_ms) = (session.slot, session.end_ms - 1);
-        // A late row sets an alarm too, or its key would never be let go.
+        // A late row sets an alarm too, or its key would never be freed.
         self.set_alarm(slot, last_ms);
         if last_ms <= watermark.0 {
             return None;
         }
         let id = self.free.pop().unwrap_or_else(|| {
-            self.sessions.push(Session::default());
+            self.sessions.push(OpenSession::default());
             self.sessions.len() as u32 - 1
         });
+        if let Some(later) = self.free.iter().nth_back(4) {
+            prefetch(&self.sessions, *later as usize);
+        }
         self.sessions[id as usize] = session;
         self.keys[slot].sessions.insert(at, id);
         Some(id)
@@ -199,8 +202,15 @@ impl OpenSessions {
 
     /// Closes all that `watermark` has reached, and gives the slots that are left with none.
     pub(super) fn close_all_due(&mut self, watermark: Watermark) -> Vec<u32> {
-        let mut emptied = Vec::new();
-        for (alarm_ms, slot) in self.alarms.take_due(watermark.0) {
+        let (mut emptied, alarms) = (Vec::new(), self.alarms.take_due(watermark.0));
+        for (at, &(alarm_ms, slot)) in alarms.iter().enumerate() {
+            if let Some([(_, near), .., (_, far)]) = alarms.get(at + 6..at + 13) {
+                self.keys.prefetch(*far);
+                self.keys[*near]
+                    .newest
+                    .into_iter()
+                    .for_each(|id| prefetch(&self.sessions, id as usize));
+            }
             if self.keys[slot].alarm_ms.take_if(|set_ms| *set_ms == alarm_ms).is_some() {
                 self.close_due(slot, watermark);
                 match self.keys[slot].sessions.first() {
@@ -234,32 +244,33 @@ impl OpenSessions {
     /// Frees the sessions that have closed or merged, and the slots that are `emptied`.
     pub(super) fn recycle(&mut self, emptied: Vec<u32>) {
         for id in self.closed.drain(..).chain(self.merged.drain(..)) {
-            self.sessions[id as usize] = Session::default();
+            self.sessions[id as usize] = OpenSession::default();
             self.free.push(id);
         }
         emptied.into_iter().for_each(|slot| drop(self.keys.close(slot)));
     }
 
     /// The sessions of a key, in time order.
-    pub(super) fn of(&self, slot: u32) -> impl Iterator<Item = &Session> {
+    pub(super) fn of(&self, slot: u32) -> impl Iterator<Item = &OpenSession> {
         self.ids_of(slot).map(|id| &self.sessions[id as usize])
     }
 
-    /// Their numbers.
+    /// The numbers of a key's sessions, in time order.
     pub(super) fn ids_of(&self, slot: u32) -> impl Iterator<Item = u32> {
         self.keys[slot].sessions.iter().copied()
     }
 
-    pub(super) fn saved(&self, slot: u32) -> SavedKey {
+    pub(super) fn saved(&self, slot: u32) -> SavedSessions {
         let sessions = self.of(slot).map(|open| [open.start_ms, open.end_ms, open.first_row]);
         (self.keys[slot].alarm_ms, sessions.collect())
     }
 
-    /// The sessions come back with no pieces.
-    pub(super) fn restore(&mut self, slot: u32, (alarm_ms, sessions): SavedKey) {
+    /// Restores the sessions of a key. The caller then adds their pieces.
+    pub(super) fn restore(&mut self, slot: u32, (alarm_ms, sessions): SavedSessions) {
         alarm_ms.into_iter().for_each(|alarm_ms| self.set_alarm(slot, alarm_ms));
         for [start_ms, end_ms, first_row] in sessions {
-            let session = Session { slot, start_ms, end_ms, first_row, ..Session::default() };
+            let session =
+                OpenSession { slot, start_ms, end_ms, first_row, ..OpenSession::default() };
             let at = self.keys[slot].sessions.end();
             self.keys[slot].newest = self.begin(session, at, Watermark::START);
         }

@@ -9,9 +9,9 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 use futures::StreamExt;
 
-use super::Sort;
+use super::external::Sort;
 use crate::operator::parallel::Resources;
-use crate::step::in_partition_order;
+use crate::stream::in_partition_order;
 
 /// With one partition in its `properties`, it sorts all those of its input together.
 #[derive(Clone)]
@@ -64,10 +64,10 @@ impl ExecutionPlan for ExternalSortExec {
         context: Arc<TaskContext>,
     ) -> Result<SendableRecordBatchStream> {
         let rows = match self.properties.partitioning.partition_count() {
-            1 => in_partition_order(&self.input, &context)?,
-            _ => self.input.execute(partition, Arc::clone(&context))?,
+            1 => in_partition_order(&self.input, &context, Ok)?,
+            _ => self.input.execute(partition, Arc::clone(&context))?.boxed(),
         };
-        let sorted = Arc::clone(&self.sort).apply(rows.boxed(), Resources::new(context));
+        let sorted = Arc::clone(&self.sort).apply(rows, Resources::new(context));
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), sorted)))
     }
 }

@@ -1,7 +1,8 @@
 //! Sorted runs of encoded rows, and their merge.
 //!
-//! A run is a queue of small blocks. The least of the runs' first blocks ends a range of keys whose
-//! rows are all at hand, so ranges can be merged apart from each other, and on several threads.
+//! A run is a queue of small blocks. Take the last key of each run's first block: all rows up to
+//! the least of those keys are in memory. Such ranges of keys can be merged independently, on
+//! several threads.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -14,7 +15,7 @@ use futures::{StreamExt, TryStreamExt};
 use crate::operator::parallel::Resources;
 use crate::state::{Disk, Page, pack_columns, unpack_columns};
 
-/// A block is this part of a task's rows.
+/// A task's rows are divided into this many blocks.
 const BLOCKS_PER_TASK: usize = 32;
 
 /// The most runs that are merged at once. Each has a block in memory.
@@ -77,7 +78,7 @@ impl Run {
 }
 
 /// A run that is being merged, with its next row.
-struct Cursor {
+struct RunCursor {
     rest: Run,
     block: LargeBinaryArray,
     next: usize,
@@ -89,7 +90,7 @@ pub(super) fn key_ranges(
     resources: &Resources,
 ) -> BoxStream<'static, Result<Vec<LargeBinaryArray>>> {
     let range_bytes = resources.task_bytes / 8;
-    let cursor = |rest| Cursor { rest, block: LargeBinaryArray::new_null(0), next: 0 };
+    let cursor = |rest| RunCursor { rest, block: LargeBinaryArray::new_null(0), next: 0 };
     let mut cursors = Vec::from_iter(runs.into_iter().map(cursor));
     let mut next_range = move || {
         let (mut parts, mut size_bytes) = (Vec::new(), 0);
@@ -102,7 +103,7 @@ pub(super) fn key_ranges(
             cursors.retain(|cursor| cursor.next < cursor.block.len());
             let lasts = cursors.iter().map(|it| it.block.value(it.block.len() - 1));
             let Some(end) = lasts.min().map(<[u8]>::to_vec) else { break };
-            for Cursor { block, next, .. } in &mut cursors {
+            for RunCursor { block, next, .. } in &mut cursors {
                 let stop = first_beyond(block, *next, &end);
                 if stop > *next {
                     let offsets = block.value_offsets();

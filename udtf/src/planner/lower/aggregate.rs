@@ -1,6 +1,5 @@
 //! Calls of aggregate functions, and the GROUP BY that keeps a row for each key.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use arrow::datatypes::Schema;
@@ -9,15 +8,17 @@ use datafusion::logical_expr::expr_rewriter::unnormalize_col;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::physical_expr::aggregate::LoweredAggregateBuilder;
 
+use super::lowering::{KeyedNode, Lowering};
+use super::needs::{LateRows, Needs};
 use super::ranks::are_ranks;
-use super::traits::group_traits;
-use super::{Late, Lowering, Needs, changes, with_hidden};
+use super::signature::{group_names, input_kind, window_signature, with_groups};
 use crate::aggregate::Call;
 use crate::expr::{Usage, short_circuit};
-use crate::operator::{Exchange, Firing, Grouping, KeyedExec, Output, Trigger};
+use crate::operator::{Firing, Grouping, KeySelector, KeyedExec, Output, Trigger};
 use crate::planner::nodes::GroupAggregate;
-use crate::planner::role::passed_column;
-use crate::step::{Change, RowOrder, StepPlan};
+use crate::planner::properties::passed_column;
+use crate::state::StateSignature;
+use crate::stream::{RowOrder, Stream, StreamLayout};
 use crate::time::{Interval, Watermark, WatermarkCell, WindowKind, duration_millis};
 
 impl<'a> Lowering<'a> {
@@ -25,9 +26,9 @@ impl<'a> Lowering<'a> {
         self,
         calls: &[Expr],
         input: &LogicalPlan,
-        beneath: &StepPlan,
+        beneath: &Stream,
     ) -> Result<Vec<Call>> {
-        calls.iter().map(|call| self.call(call, input, &beneath.step.schema())).collect()
+        calls.iter().map(|call| self.call(call, input, &beneath.plan.schema())).collect()
     }
 
     pub(super) fn call(self, call: &Expr, input: &LogicalPlan, rows: &Schema) -> Result<Call> {
@@ -49,10 +50,10 @@ impl<'a> Lowering<'a> {
 
     pub(super) async fn groups(
         self,
-        plan: &LogicalPlan,
+        plan: &'a LogicalPlan,
         node: &'a GroupAggregate,
         needs: Needs,
-    ) -> Result<StepPlan> {
+    ) -> Result<Stream> {
         let GroupAggregate { input, groups, window, ttl_ms, gives_changes, .. } = node;
         let order = if groups.needs_arrival_order() { RowOrder::Defined } else { needs.order };
         let firing = |delay: Duration| match duration_millis(delay) {
@@ -60,14 +61,15 @@ impl<'a> Lowering<'a> {
             delay_ms => Firing::After(delay_ms),
         };
         let (time, mut description) = (&self.settings.time, groups.to_string());
-        let mut traits = group_traits(groups, input);
+        let mut signature = StateSignature::default();
         let is_of_sessions = window.is_some_and(|(w, _)| w.kind() == WindowKind::Session);
         let (mut beneath, trigger, firing) = match window {
             None => {
                 let takes_net_changes = needs.order == RowOrder::Any
                     && groups.sets.is_empty()
                     && are_ranks(&groups.keys, input);
-                let needs = Needs { order, takes_net_changes, ..Needs::in_order(Late::Ignored) };
+                let needs =
+                    Needs { order, takes_net_changes, ..Needs::in_order(LateRows::Ignored) };
                 let firing = if *gives_changes { firing(Duration::ZERO) } else { Firing::OnTime };
                 (self.lower(input, needs).await?, None, firing)
             }
@@ -75,11 +77,16 @@ impl<'a> Lowering<'a> {
                 let end = passed_column(&groups.keys[*end], input);
                 let end =
                     end.ok_or_else(|| internal_datafusion_err!("a window's end was rewritten"))?;
-                let needs = Needs::in_order(Late::Dropped);
+                let needs = Needs::in_order(LateRows::Dropped);
                 let (beneath, end) = self.assigned(input, end, *windows, needs).await?;
                 let early = time.early_fire_delay.map_or(Firing::OnTime, firing);
                 let (zone, lateness_ms) = (self.zone(*windows)?, self.lateness_ms(&end));
-                traits.splice(..0, self.window_traits(*windows, lateness_ms, end.position, input));
+                signature = window_signature(
+                    *windows,
+                    lateness_ms,
+                    (end.position, input),
+                    self.state.config_options(),
+                );
                 description =
                     format!("{windows}, lateness={}, {description}", Interval(lateness_ms));
                 let late =
@@ -89,7 +96,7 @@ impl<'a> Lowering<'a> {
         };
         let mut firings = trigger.iter().map(|trigger| trigger.early).chain([firing]);
         if ttl_ms.is_some() || firings.any(|firing| matches!(firing, Firing::After(1..))) {
-            beneath.pipeline.follow_clock();
+            self.pipeline.follow_clock();
         }
         description.extend(ttl_ms.map(|ttl_ms| format!(", ttl={}", Interval(ttl_ms))));
         // All the rows of a session come in one step, so each step ends all its groups.
@@ -99,32 +106,40 @@ impl<'a> Lowering<'a> {
         }
         // A window that has fired can still change, for as long as it takes late rows.
         let lateness_ms = trigger.as_ref().map_or(0, |trigger| trigger.lateness_ms);
-        let schema = with_hidden(plan, gives_changes.then(Change::field));
+        let layout = StreamLayout {
+            has_kinds: *gives_changes,
+            ..StreamLayout::plain(plan.schema().fields().len())
+        };
         let keys = (0..groups.key_columns()).map(Output::Key);
         let grouping = Grouping {
             calls: self.calls(&groups.calls, input, &beneath)?,
             outputs: keys.chain((0..groups.calls.len()).map(Output::Call)).collect(),
-            schema: Arc::clone(&schema),
-            changes: changes(&beneath, input),
+            schema: layout.schema(plan.schema().as_arrow(), &self.settings.monitor),
+            kinds: beneath.layout.kinds(),
             firing,
             trigger,
             ttl_ms: *ttl_ms,
         };
         let keys = self.exprs(&groups.keys, input)?;
-        let exchange = Exchange::new(beneath.step.schema(), keys, groups.sets.clone())?;
-        let exchange = if is_of_sessions { exchange.uncut() } else { exchange };
-        traits.push(("input", if grouping.changes.is_some() { "changes" } else { "rows" }.into()));
-        let steps = KeyedExec::plan(
+        let selector = KeySelector::new(beneath.plan.schema(), keys, groups.sets.clone())?;
+        let signature =
+            with_groups(signature, groups, input).contents("input", [input_kind(&beneath)]);
+        let node = KeyedNode::new(
             grouping,
-            (description, traits),
-            beneath,
-            exchange,
-            schema,
+            (description, signature),
+            vec![(input, beneath, selector)],
+            plan,
             needs.order,
-        )?;
-        Ok(StepPlan {
-            watermark: watermark.unwrap_or(steps.watermark.lagging(lateness_ms)),
-            ..steps
-        })
+        );
+        let node =
+            KeyedNode { names: group_names(groups, input), has_kinds: *gives_changes, ..node };
+        match watermark {
+            // It must get the rows of a session in one step, and so stays in the stage that gives
+            // them.
+            Some(watermark) => {
+                Ok(Stream { watermark, ..KeyedExec::plan(self.keyed_plan(node), self.pipeline)? })
+            }
+            None => Ok(self.keyed(node)?.lagging(lateness_ms)),
+        }
     }
 }

@@ -2,41 +2,55 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, Field, Schema};
+use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{NullEquality, Result};
 use datafusion::logical_expr::{Expr, Join, LogicalPlan};
 
-use super::join::{describe, keys};
-use super::{Lowering, Needs, hidden, scanned_columns, with_hidden};
+use super::join_condition::{describe_join, side_keys};
+use super::lowering::Lowering;
+use super::materialize::{ComputedRows, retraction_key};
+use super::needs::Needs;
 use crate::expr::physical_condition;
-use crate::operator::{LookupJoin, LookupJoinExec, ReadOnce, Stage};
-use crate::planner::joins::sides;
-use crate::planner::role::passed_column;
-use crate::planner::tables::{is_unbounded, lookup_table};
-use crate::step::{Finder, Lookup, StepPlan};
+use crate::operator::{Derivation, LookupJoin, LookupJoinExec, LookupStage, ReadOnce};
+use crate::planner::properties::{is_deterministic, passed_column, properties, sides};
+use crate::planner::tables::{lookup_table, scanned_columns};
+use crate::source::{Lookup, LookupFunction};
+use crate::step::ColumnSet;
+use crate::stream::Stream;
 
 impl<'a> Lowering<'a> {
     pub(super) async fn lookup(
         self,
-        plan: &LogicalPlan,
+        plan: &'a LogicalPlan,
         join: &'a Join,
         side: usize,
         needs: Needs,
-    ) -> Result<StepPlan> {
+    ) -> Result<Stream> {
         let (stream, table) = (sides(join)[side], sides(join)[1 - side]);
-        let beneath = self.lower(stream, needs.decoded()).await?;
+        // A bounded table is read once in a run, but anew in the next.
+        let is_read = |plan: &LogicalPlan| Ok(matches!(plan, LogicalPlan::TableScan(_)));
+        let may_change =
+            lookup_table(table).is_some() || (self.settings.is_saved && table.exists(is_read)?);
+        let is_repeated = !may_change && plan.expressions().iter().all(is_deterministic);
+        let key =
+            (!is_repeated && properties(stream).gives_changes).then(|| retraction_key(stream));
+        let retracted = key.as_ref().map_or(ColumnSet::ALL, |key| key.iter().copied().collect());
+        let beneath = self.lower(stream, Needs { retracted, ..needs.decoded() }).await?;
         let mut lookup = LookupJoin {
             matching: self.matching(join)?,
             side,
             asked: Vec::new(),
             stages: Vec::new(),
-            description: describe(join),
+            tells_derivations: key.is_some(),
+            description: describe_join(join),
         };
-        let finder: Box<dyn Finder> = match lookup_table(table) {
+        let lookup_function: Box<dyn LookupFunction> = match lookup_table(table) {
             Some((found, scan)) => {
                 let (columns, mut key) = (scanned_columns(scan), Vec::new());
                 let is_plain = join.null_equality == NullEquality::NullEqualsNothing;
-                for (at, expr) in keys(join, 1 - side).iter().enumerate().filter(|_| is_plain) {
+                for (at, expr) in side_keys(join, 1 - side).iter().enumerate().filter(|_| is_plain)
+                {
                     if let Some((column, of)) = stored_column(expr, table)
                         && !key.contains(&columns[column])
                     {
@@ -46,30 +60,50 @@ impl<'a> Lowering<'a> {
                 }
                 lookup.stages = self.stages(table)?;
                 lookup.description += &format!(", table={}", found.name);
-                found.dimension.open(Lookup { columns, key, is_bounded: !is_unbounded(stream) })?
+                found.dimension.open(Lookup {
+                    columns,
+                    key,
+                    is_bounded: properties(stream).is_bounded,
+                })?
             }
             None => {
                 let rows = self.whole(table).await?;
                 Box::new(ReadOnce(Some((rows, self.state.task_ctx()))))
             }
         };
-        let schema = with_hidden(plan, hidden(&beneath, stream).map(|(_, field)| field));
-        let step = Arc::new(LookupJoinExec::new(beneath.step, lookup, finder, schema));
-        Ok(StepPlan { step, ..beneath })
+        let mut fields = plan.schema().fields().to_vec();
+        if key.is_some() {
+            // A row that finds nothing is passed on with NULLs.
+            fields =
+                fields.iter().map(|it| Arc::new(Field::clone(it).with_nullable(true))).collect();
+            fields.push(Derivation::field());
+        }
+        let schema = Schema::new_with_metadata(fields, plan.schema().metadata().clone());
+        let schema = beneath.layout.schema(&schema, &self.settings.monitor);
+        let exec = LookupJoinExec::new(Arc::clone(&beneath.plan), lookup, lookup_function, schema);
+        let joined = beneath.through(Arc::new(exec));
+        let Some(key) = key else { return Ok(joined) };
+        let key = key.into_iter().map(|at| at + side * join.left.schema().fields().len()).collect();
+        let derivations = Some(plan.schema().fields().len());
+        self.materialize(
+            ComputedRows { plan, input: stream, stream: joined, key, derivations },
+            needs.order,
+        )
     }
 
     /// What `table` does to the rows of its scan.
-    fn stages(self, table: &LogicalPlan) -> Result<Vec<Stage>> {
+    fn stages(self, table: &LogicalPlan) -> Result<Vec<LookupStage>> {
         let Some(input) = table.inputs().pop() else { return Ok(Vec::new()) };
         let mut stages = self.stages(input)?;
         stages.extend(match table {
             LogicalPlan::Filter(it) => {
                 let props = self.state.execution_props();
-                Some(Stage::Filter(physical_condition(&it.predicate, input.schema(), props)?))
+                Some(LookupStage::Filter(physical_condition(&it.predicate, input.schema(), props)?))
             }
-            LogicalPlan::Projection(it) => {
-                Some(Stage::Project(self.exprs(&it.expr, input)?, Arc::clone(it.schema.inner())))
-            }
+            LogicalPlan::Projection(it) => Some(LookupStage::Project(
+                self.exprs(&it.expr, input)?,
+                Arc::clone(it.schema.inner()),
+            )),
             _ => None,
         });
         Ok(stages)

@@ -6,10 +6,10 @@ use datafusion::common::Result;
 use datafusion::logical_expr::utils::{conjunction, split_conjunction};
 use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, Join, Operator};
 
-use super::Lowering;
+use super::lowering::Lowering;
 use crate::expr::only_where;
-use crate::operator::Matching;
-use crate::planner::joins::sides;
+use crate::operator::JoinSpec;
+use crate::planner::properties::sides;
 
 /// The keys of one side. One that may fail is computed only for the rows that meet the parts of the
 /// condition which read that side alone: no other row has a partner.
@@ -39,8 +39,8 @@ fn comparison<'a>(part: &'a Expr, join: &Join) -> Option<([&'a Expr; 2], Operato
 }
 
 impl Lowering<'_> {
-    /// Its keys begin with those in `join.on`.
-    pub(super) fn matching(self, join: &Join) -> Result<Arc<Matching>> {
+    /// Plans how an index finds the candidates for `join`. The keys begin with those in `join.on`.
+    pub(super) fn matching(self, join: &Join) -> Result<Arc<JoinSpec>> {
         let mut pairing = self.pairing(join)?;
         let mut keys = Vec::from_iter(join.on.iter().map(|(left, right)| [left, right]));
         let mut at_most = [Vec::new(), Vec::new()];
@@ -78,7 +78,7 @@ impl Lowering<'_> {
             let own = keys.iter().map(|key| key[side].clone()).collect();
             self.exprs(&guarded_keys(join, side, own)?, sides(join)[side])
         };
-        Ok(Arc::new(Matching {
+        Ok(Arc::new(JoinSpec {
             pairing,
             keys: [keys(0)?, keys(1)?],
             at_most: [bound(0)?, bound(1)?],

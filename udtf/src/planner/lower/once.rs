@@ -9,11 +9,11 @@ use datafusion::physical_expr::create_physical_sort_exprs;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::union::UnionExec;
 
-use super::Lowering;
-use super::join::describe;
+use super::join_condition::describe_join;
+use super::lowering::Lowering;
 use crate::operator::{ConcatExec, ExternalSortExec, RegularJoin, RegularJoinExec, Sort, Ties};
 use crate::planner::nodes::Once;
-use crate::step::{RowOrder, step_properties};
+use crate::stream::{RowOrder, step_properties};
 
 type Plan = Arc<dyn ExecutionPlan>;
 
@@ -45,7 +45,7 @@ impl Lowering<'_> {
             inputs: [0, 1].map(|side| inputs[side].schema()),
             schema: Arc::new(Schema::new(Vec::from_iter(fields))),
             keeps_order: order == RowOrder::Defined,
-            description: describe(join),
+            description: describe_join(join),
         };
         Ok(Arc::new(RegularJoinExec::new(inputs.to_vec(), join)))
     }

@@ -15,38 +15,41 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::windows::WindowAggExec;
 use datafusion::physical_planner::create_window_expr;
 
-use super::{Late, Lowering, Needs, traits, with_hidden};
+use super::lowering::{KeyedNode, Lowering};
+use super::needs::{LateRows, Needs};
+use super::signature::{column_text, frame_texts, typed, typed_columns};
 use crate::aggregate::Ranking;
-use crate::operator::{Exchange, Frame, Function, KeyedExec, Over, SortedOver, Sorting, Unit};
+use crate::operator::{ColumnNames, Frame, Over, OverFunction, SortedOver, Sorting, Unit};
 use crate::planner::groups::list;
-use crate::planner::over::{followed_time, frame_of, is_ranking};
-use crate::planner::roles::functions;
+use crate::planner::over::frame_of;
+use crate::planner::properties::{followed_time, functions, is_ranking};
 use crate::report::unsupported;
-use crate::step::{RowOrder, StepPlan};
+use crate::state::StateSignature;
+use crate::stream::{RowOrder, Stream};
 use crate::time::MAX_TIME_MS;
 
 impl<'a> Lowering<'a> {
     pub(super) async fn over(
         self,
-        plan: &LogicalPlan,
+        plan: &'a LogicalPlan,
         window: &'a Window,
         needs: Needs,
-    ) -> Result<StepPlan> {
+    ) -> Result<Stream> {
         let (Some((position, role)), Some(first)) =
             (followed_time(window), functions(window).next())
         else {
             return internal_err!("OVER follows no time attribute");
         };
-        let (input, is_by_clock) = (window.input.as_ref(), role.is_by_clock());
-        let frames = functions(window).map(|function| frame_for(function, is_by_clock));
+        let (input, is_processing_time) = (window.input.as_ref(), role.is_processing_time());
+        let frames = functions(window).map(|function| frame_for(function, is_processing_time));
         let frames = frames.collect::<Result<Vec<_>>>()?;
-        // A key that is forgotten by the watermark is so at an exact row.
+        // Where the watermark expires a key, it must do so at an exact row of the input.
         let forgets = frames.iter().all(|frame| frame.reach_ms().is_some());
-        let late = if forgets { Late::Exact } else { self.marked() };
+        let late = if forgets { LateRows::Exact } else { self.marked() };
         let (mut beneath, time) =
-            self.timed(input, position, is_by_clock, Needs::in_order(late)).await?;
-        if is_by_clock && frames.iter().all(|frame| frame.unit == Unit::Rows) {
-            beneath.watermark = beneath.pipeline.follow_clock();
+            self.timed(input, position, is_processing_time, Needs::in_order(late)).await?;
+        if is_processing_time && frames.iter().all(|frame| frame.unit == Unit::Rows) {
+            beneath.watermark = self.pipeline.follow_clock();
         }
         let ttl_ms = if forgets { None } else { self.ttl_ms() };
 
@@ -54,36 +57,41 @@ impl<'a> Lowering<'a> {
         let names: Vec<_> = functions(window).map(|function| function.fun.name()).collect();
         let description =
             format!("time={}, keys=[{}], functions=[{}]", time.name, list(keys), names.join(", "));
-        let passes_time = needs.late != Late::Ignored;
-        let traits = vec![
-            ("time", traits::column(position, input)),
-            ("keys", traits::typed(keys, input)),
-            ("functions", traits::typed(&window.window_expr, input)),
-            ("frames", traits::frames(&frames)),
-            traits::row_trait(input),
-        ];
+        let passes_time = needs.late != LateRows::Ignored;
+        let (calls, frame_names) = (typed(&window.window_expr, input), frame_texts(&frames));
+        let signature = StateSignature::default()
+            .identity("time", [column_text(position, input)])
+            .identity("keys", typed(keys, input))
+            .contents("functions", calls.clone())
+            .contents("frames", frame_names.clone())
+            .contents("columns", typed_columns(input));
+        let calls =
+            calls.iter().zip(frame_names).map(|(call, frame)| format!("{call} {frame}")).collect();
+        let names = ColumnNames { keys: typed(keys, input), calls, ..ColumnNames::default() };
         let lowered = functions(window).zip(frames);
         let lowered = lowered.map(|(function, frame)| {
-            let mut function = self.function(function, input, &beneath.step.schema())?;
+            let mut function = self.function(function, input, &beneath.plan.schema())?;
             // The rows of a step have one processing time, but do not tie: they rank by arrival.
-            if let (Function::Rank { ranking, .. }, true) = (&mut function, is_by_clock) {
+            if let (OverFunction::Rank { ranking, .. }, true) = (&mut function, is_processing_time)
+            {
                 *ranking = Ranking::RowNumber;
             }
             Ok((function, frame))
         });
         let over = Over {
             time,
-            visible_columns: input.schema().fields().len(),
+            query_columns: input.schema().fields().len(),
             functions: lowered.collect::<Result<_>>()?,
-            is_by_clock,
+            is_processing_time,
             passes_time,
             is_ranked: needs.order == RowOrder::Defined,
             ttl_ms,
             monitor: self.settings.monitor.clone(),
         };
-        let schema = with_hidden(plan, over.gives_marks().then(|| self.marks_field()));
-        let exchange = Exchange::new(beneath.step.schema(), self.exprs(keys, input)?, Vec::new())?;
-        KeyedExec::plan(over, (description, traits), beneath, exchange, schema, needs.order)
+        let (has_arrivals, inputs) =
+            (over.gives_arrivals(), vec![self.keyed_input(input, beneath, keys)?]);
+        let node = KeyedNode::new(over, (description, signature), inputs, plan, needs.order);
+        self.keyed(KeyedNode { names, has_arrivals, ..node })
     }
 
     /// OVER on all the `rows` of the input. Only ranking needs DataFusion to sort them.
@@ -140,7 +148,7 @@ impl<'a> Lowering<'a> {
         function: &WindowFunction,
         input: &LogicalPlan,
         rows: &Schema,
-    ) -> Result<Function> {
+    ) -> Result<OverFunction> {
         let WindowFunction { fun, params } = function.clone();
         if let WindowFunctionDefinition::AggregateUDF(aggregate) = fun {
             let (distinct, nulls) = (params.distinct, params.null_treatment);
@@ -152,14 +160,16 @@ impl<'a> Lowering<'a> {
                 vec![],
                 nulls,
             );
-            return self.call(&Expr::AggregateFunction(call), input, rows).map(Function::Aggregate);
+            return self
+                .call(&Expr::AggregateFunction(call), input, rows)
+                .map(OverFunction::Aggregate);
         }
         if let Some((ranking, order)) = Ranking::named(fun.name()).zip(params.order_by.first()) {
-            return Ok(Function::Rank { ranking, time: self.expr(&order.expr, input)? });
+            return Ok(OverFunction::Rank { ranking, time: self.expr(&order.expr, input)? });
         }
         let Some(value) = params.args.first() else { return internal_err!("{fun} of nothing") };
         let otherwise = params.args.get(2).map_or(Ok(ScalarValue::Null), constant)?;
-        Ok(Function::Edge {
+        Ok(OverFunction::Edge {
             value: self.expr(value, input)?,
             is_first: fun.name() == "first_value",
             skips_nulls: params.null_treatment == Some(NullTreatment::IgnoreNulls),
@@ -168,9 +178,9 @@ impl<'a> Lowering<'a> {
     }
 }
 
-fn frame_for(function: &WindowFunction, is_by_clock: bool) -> Result<Frame> {
+fn frame_for(function: &WindowFunction, is_processing_time: bool) -> Result<Frame> {
     neighbour(function)?
-        .map_or_else(|| frame_of(function, is_by_clock), |d| Ok(Frame::neighbour(d)))
+        .map_or_else(|| frame_of(function, is_processing_time), |d| Ok(Frame::neighbour(d)))
 }
 
 fn one_row_frame(distance: i64) -> WindowFrame {

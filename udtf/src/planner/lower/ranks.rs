@@ -1,14 +1,15 @@
 //! Recognizing a GROUP BY whose groups are the ranks of a Top-N, as for a table keyed by the rank.
 //!
 //! Such a group has one row at a time, so its result does not depend on the order of its changes.
-//! The Top-N can then update each rank once in a step, and not once for every row that enters above it.
+//! The Top-N can then update each rank once in a step, and not once for every row that enters above
+//! it.
 
 use arrow::datatypes::DataType;
 use datafusion::logical_expr::sort_properties::ExprProperties;
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan};
 
 use crate::planner::nodes::{TopN, node_of};
-use crate::planner::role::passed_column;
+use crate::planner::properties::passed_column;
 
 /// Whether `input` has the rows of a Top-N, and `keys` include its PARTITION BY and its row number.
 pub(super) fn are_ranks(keys: &[Expr], input: &LogicalPlan) -> bool {

@@ -1,4 +1,4 @@
-//! DataFusion's row-wise operators, made to pass the hidden column on.
+//! DataFusion's row-wise operators, made to pass the system columns on.
 
 use std::sync::Arc;
 
@@ -7,58 +7,107 @@ use datafusion::common::{Column, DFSchema, Result};
 use datafusion::logical_expr::{Expr, Filter, LogicalPlan, Projection, Unnest};
 use datafusion::physical_expr::{PhysicalExpr, expressions};
 use datafusion::physical_plan::filter::FilterExecBuilder;
-use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::unnest::{ListUnnest, UnnestExec};
 
+use super::lowering::{Lowering, readers};
+use super::materialize::{ComputedRows, retraction_key};
+use super::needs::{LateRows, Needs};
 use super::time::reads_table;
-use super::{Late, Lowering, Needs, hidden, readers, with_hidden};
 use crate::expr::{Usage, physical_expr};
+use crate::operator::Derivation;
 use crate::planner::markers::Marker;
 use crate::planner::nodes::{TopN, node_of};
-use crate::planner::role::{Role, passed_column};
-use crate::planner::roles::roles_of;
+use crate::planner::properties::{
+    TimeRole, columns_read, is_deterministic, passed_column, properties, roles_of,
+};
 use crate::report::{TIME_ATTRIBUTE, refusal, unsupported};
-use crate::step::StepPlan;
+use crate::step::ColumnSet;
+use crate::stream::{Change, Stream};
 
 impl<'a> Lowering<'a> {
-    pub(super) async fn filter(self, filter: &'a Filter, needs: Needs) -> Result<StepPlan> {
+    pub(super) async fn filter(
+        self,
+        plan: &'a LogicalPlan,
+        filter: &'a Filter,
+        needs: Needs,
+    ) -> Result<Stream> {
         let Filter { input, predicate, .. } = filter;
         let keys = needs.keys.iter().filter(|key| readers(*key, [predicate], input) == 0).collect();
         let late = late_for(std::slice::from_ref(predicate), input, needs.late)?;
-        let beneath = self.lower(input, Needs { keys, late, ..needs }).await?;
-        let condition = self.with_watermark(predicate, Usage::Condition, input)?;
-        let filter = FilterExecBuilder::new(condition, beneath.step);
-        let step = Arc::new(filter.with_batch_size(self.settings.batch_rows).build()?);
-        Ok(StepPlan { step, ..beneath })
+        let must_materialize = !is_deterministic(predicate) && properties(input).gives_changes;
+        let retracted = match must_materialize {
+            true => retraction_key(input).into_iter().collect(),
+            false => needs.retracted.iter().chain(columns_read([predicate], input)).collect(),
+        };
+        let beneath = self.lower(input, Needs { keys, late, retracted, ..needs }).await?;
+        let condition = self.with_watermark(predicate, Usage::Condition, input, &beneath)?;
+        if !must_materialize {
+            let filter = FilterExecBuilder::new(condition, Arc::clone(&beneath.plan));
+            return Ok(beneath
+                .through(Arc::new(filter.with_batch_size(self.settings.batch_rows).build()?)));
+        }
+        let derivation = |it: Derivation| expressions::lit(it as i8);
+        let derivations = expressions::case(
+            None,
+            vec![(condition, derivation(Derivation::First))],
+            Some(derivation(Derivation::Nothing)),
+        )?;
+        let width = beneath.layout.columns;
+        let columns = (0..width)
+            .map(|at| beneath.column(at))
+            .chain([(derivations, Derivation::field().name().clone())])
+            .collect();
+        let (stream, key) = (beneath.project(columns)?, retraction_key(input));
+        self.materialize(
+            ComputedRows { plan, input, stream, key, derivations: Some(width) },
+            needs.order,
+        )
     }
 
     pub(super) async fn project(
         self,
+        plan: &'a LogicalPlan,
         projection: &'a Projection,
         needs: Needs,
-    ) -> Result<StepPlan> {
+    ) -> Result<Stream> {
         let Projection { input, expr: exprs, schema, .. } = projection;
         let keys = needs.keys.iter().filter_map(|key| passed_column(&exprs[key], input));
         let keys = keys.filter(|key| readers(*key, exprs, input) == 1).collect();
         let late = late_for(exprs, input, needs.late)?;
-        let needs = Needs { keys, late, ..needs };
+        let retracted =
+            || (0..exprs.len()).filter(|at| needs.retracted.may_contain(*at)).map(|at| &exprs[at]);
+        let (key, retracted) = match properties(input).gives_changes {
+            false => (None, ColumnSet::ALL),
+            true if retracted().all(is_deterministic) => {
+                (None, columns_read(retracted(), input).into_iter().collect())
+            }
+            true => (Some(retraction_key(input)), retraction_key(input).into_iter().collect()),
+        };
+        let of_input = Needs { keys, late, retracted, ..needs };
         let beneath = match node_of::<TopN>(input) {
             Some(top) => {
-                self.top_n(input, top, readers(top.number_column(), exprs, input) > 0, needs)
-                    .await?
+                let is_in_key = key.iter().flatten().any(|at| *at == top.number_column());
+                self.top_n(
+                    input,
+                    top,
+                    is_in_key || readers(top.number_column(), exprs, input) > 0,
+                    of_input,
+                )
+                .await?
             }
-            None => self.lower(input, needs).await?,
+            None => self.lower(input, of_input).await?,
         };
-
         let mut columns = Vec::new();
         for (expr, field) in exprs.iter().zip(schema.fields()) {
-            columns.push((self.with_watermark(expr, Usage::Value, input)?, field.name().clone()));
+            columns.push((
+                self.with_watermark(expr, Usage::Value, input, &beneath)?,
+                field.name().clone(),
+            ));
         }
-        if let Some((at, field)) = hidden(&beneath, input) {
-            columns
-                .push((Arc::new(expressions::Column::new(field.name(), at)), field.name().clone()));
-        }
-        Ok(StepPlan { step: Arc::new(ProjectionExec::try_new(columns, beneath.step)?), ..beneath })
+        let Some(key) = key else { return beneath.project(columns) };
+        columns.extend(key.iter().map(|at| beneath.column(*at)));
+        let (key, stream) = ((exprs.len()..columns.len()).collect(), beneath.project(columns)?);
+        self.materialize(ComputedRows { plan, input, stream, key, derivations: None }, needs.order)
     }
 
     pub(super) async fn unnest(
@@ -66,25 +115,29 @@ impl<'a> Lowering<'a> {
         plan: &LogicalPlan,
         unnest: &'a Unnest,
         needs: Needs,
-    ) -> Result<StepPlan> {
-        let beneath = self.lower(&unnest.input, needs.decoded()).await?;
-        let schema = with_hidden(plan, hidden(&beneath, &unnest.input).map(|(_, field)| field));
+    ) -> Result<Stream> {
+        let beneath = self
+            .lower(&unnest.input, Needs { retracted: ColumnSet::ALL, ..needs.decoded() })
+            .await?;
+        let schema = beneath.layout.schema(plan.schema().as_arrow(), &self.settings.monitor);
         let lists = unnest.list_type_columns.iter();
         let lists =
             lists.map(|(at, list)| ListUnnest { index_in_input_schema: *at, depth: list.depth });
         let (structs, options) = (unnest.struct_type_columns.clone(), unnest.options.clone());
-        let step = UnnestExec::new(beneath.step, lists.collect(), structs, schema, options)?;
-        Ok(StepPlan { step: Arc::new(step), ..beneath })
+        let step =
+            UnnestExec::new(Arc::clone(&beneath.plan), lists.collect(), structs, schema, options)?;
+        Ok(beneath.through(Arc::new(step)))
     }
 
-    /// Plans `expr` with the hidden column given to each CURRENT_WATERMARK in it.
+    /// Plans `expr` with the arrival column of `beneath` given to each CURRENT_WATERMARK in it.
     fn with_watermark(
         self,
         expr: &Expr,
         usage: Usage,
         input: &LogicalPlan,
+        beneath: &Stream,
     ) -> Result<Arc<dyn PhysicalExpr>> {
-        let field = self.marks_field();
+        let field = self.arrival_field();
         let bound = expr.clone().transform_up(|mut expr| {
             let is_call = Marker::CurrentWatermark.is_called_by(&expr);
             if let Expr::ScalarFunction(call) = &mut expr
@@ -98,30 +151,31 @@ impl<'a> Lowering<'a> {
         if !bound.transformed {
             return physical_expr(expr, usage, input.schema(), props);
         }
-        let hidden = DFSchema::from_unqualified_fields(vec![field].into(), Default::default())?;
-        physical_expr(&bound.data, usage, &input.schema().join(&hidden)?, props)
+        let system = beneath.layout.has_kinds.then(Change::field).into_iter().chain([field]);
+        let system = DFSchema::from_unqualified_fields(system.collect(), Default::default())?;
+        physical_expr(&bound.data, usage, &input.schema().join(&system)?, props)
     }
 }
 
 /// What is needed of `input`, given any CURRENT_WATERMARK in `exprs`.
-fn late_for(exprs: &[Expr], input: &LogicalPlan, mut late: Late) -> Result<Late> {
+fn late_for(exprs: &[Expr], input: &LogicalPlan, mut late: LateRows) -> Result<LateRows> {
     let mut check = |expr: &Expr| {
         if let Some((Marker::CurrentWatermark, arguments)) = Marker::of(expr) {
             let column = arguments.first().and_then(Expr::try_as_col);
             let span = column.and_then(|column| column.spans().first());
             let role = match roles_of(arguments, input)[..] {
-                [role] if role.is_time_attribute() && !role.is_by_clock() => role,
+                [role] if role.is_time_attribute() && !role.is_processing_time() => role,
                 _ => {
                     let message = "CURRENT_WATERMARK takes one column, which has a watermark";
                     let help = format!("in streaming mode, give it {TIME_ATTRIBUTE}");
                     return Err(refusal(message, span, help));
                 }
             };
-            if role != Role::EventTime || !reads_table(input) {
+            if role != TimeRole::EventTime || !reads_table(input) {
                 let message = "CURRENT_WATERMARK after a window or OVER is not supported";
                 return Err(unsupported(message, span, "compute it in a view over the table"));
             }
-            late = Late::Exact;
+            late = LateRows::Exact;
         }
         Ok(TreeNodeRecursion::Continue)
     };

@@ -9,13 +9,11 @@ use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr};
 use datafusion::physical_plan::projection::ProjectionExec;
 
-use super::{Late, Lowering, Needs, hidden};
-use crate::operator::TimeColumn;
-use crate::planner::joins::{Joining, sides};
-use crate::planner::roles::joining;
+use super::lowering::Lowering;
+use super::needs::{LateRows, Needs};
+use crate::planner::properties::{JoinKind, join_kind, properties, sides};
 use crate::planner::split::first_to_run_once;
-use crate::planner::tables::has_watermark;
-use crate::step::{Marks, StepPlan};
+use crate::stream::{ArrivalColumn, Stream, TimeColumn};
 use crate::time::{Windows, Zone, duration_millis};
 
 /// Whether the rows of `plan` come from tables with their watermarks on arrival, all still exact.
@@ -23,7 +21,7 @@ pub(super) fn reads_table(plan: &LogicalPlan) -> bool {
     match first_to_run_once(plan) {
         LogicalPlan::Union(union) => union.inputs.iter().all(|input| reads_table(input)),
         LogicalPlan::Join(join) => {
-            matches!(joining(join), Joining::Lookup { stream } if reads_table(sides(join)[stream]))
+            matches!(join_kind(join), JoinKind::Lookup { stream } if reads_table(sides(join)[stream]))
         }
         other => matches!(other, LogicalPlan::TableScan(_)),
     }
@@ -36,34 +34,34 @@ impl<'a> Lowering<'a> {
         ttl_ms.inspect(|_| drop(self.pipeline.follow_clock()))
     }
 
-    /// `input`, whose watermark is that of its column `position`.
+    /// Plans `input` for an operator that follows the time in its column `position`.
     pub(super) async fn timed(
         self,
         input: &'a LogicalPlan,
         position: usize,
-        is_by_clock: bool,
+        is_processing_time: bool,
         needs: Needs,
-    ) -> Result<(StepPlan, TimeColumn)> {
+    ) -> Result<(Stream, TimeColumn)> {
         let name = input.schema().field(position).name().clone();
-        if is_by_clock {
-            let beneath = self.lower(input, Needs { late: Late::Ignored, ..needs }).await?;
-            if has_watermark(input) {
+        if is_processing_time {
+            let beneath = self.lower(input, Needs { late: LateRows::Ignored, ..needs }).await?;
+            if properties(input).has_watermark {
                 self.pipeline.add_watermark_beneath_clock(beneath.watermark.clone());
             }
             return Ok((
                 self.stamp(beneath, position)?,
-                TimeColumn { position, name, marks: None },
+                TimeColumn { position, name, arrivals: None },
             ));
         }
         let beneath = self.lower(input, needs).await?;
-        let marks = hidden(&beneath, input).map(|(at, _)| at);
-        Ok((beneath, TimeColumn { position, name, marks }))
+        let arrivals = beneath.layout.arrivals();
+        Ok((beneath, TimeColumn { position, name, arrivals }))
     }
 
     /// Puts the step's time in the column `position`, whenever its rows were read. The watermark
     /// stays a millisecond behind, since the next step may have the same time.
-    fn stamp(self, beneath: StepPlan, position: usize) -> Result<StepPlan> {
-        let (schema, pipeline) = (beneath.step.schema(), Arc::clone(&beneath.pipeline));
+    fn stamp(self, beneath: Stream, position: usize) -> Result<Stream> {
+        let (schema, pipeline) = (beneath.plan.schema(), Arc::clone(self.pipeline));
         let field = Arc::clone(&schema.fields()[position]);
         let of = field.data_type().clone();
         let now: ScalarFunctionImplementation =
@@ -80,25 +78,26 @@ impl<'a> Lowering<'a> {
             };
             (value, field.name().clone())
         });
-        let step = Arc::new(ProjectionExec::try_new(columns, beneath.step)?);
-        Ok(StepPlan { step, watermark: beneath.pipeline.follow_clock().lagging(1), ..beneath })
+        let plan = Arc::new(ProjectionExec::try_new(columns, beneath.plan)?);
+        Ok(Stream { plan, watermark: self.pipeline.follow_clock().lagging(1), ..beneath })
     }
 
-    /// For rows that are needed in order of arrival. Beyond a cut, their watermarks restore it.
-    pub(super) fn marked(self) -> Late {
-        if self.settings.cuts.is_some() { Late::Exact } else { Late::Marked }
+    /// What to ask of rows that are needed in order of arrival. Beyond a stage boundary that order
+    /// is restored from each row's watermark, so every row must have one.
+    pub(super) fn marked(self) -> LateRows {
+        if self.settings.boundaries.is_some() { LateRows::Exact } else { LateRows::WhenBehind }
     }
 
-    pub(super) fn marks_field(self) -> FieldRef {
-        Marks::field(&self.settings.monitor)
+    pub(super) fn arrival_field(self) -> FieldRef {
+        ArrivalColumn::field(&self.settings.monitor)
     }
 
     pub(super) fn zone(self, windows: Windows) -> Result<Zone> {
         if windows.is_zoned { Zone::of_session(self.state.config_options()) } else { Ok(Zone::UTC) }
     }
 
-    /// Windows wait for late rows only if they can get any.
+    /// The allowed lateness. It is zero if no row of the input can be late.
     pub(super) fn lateness_ms(self, time: &TimeColumn) -> i64 {
-        time.marks.map_or(0, |_| duration_millis(self.settings.time.allowed_lateness))
+        time.arrivals.map_or(0, |_| duration_millis(self.settings.time.allowed_lateness))
     }
 }

@@ -5,49 +5,56 @@ use arrow::row::{RowConverter, SortField};
 use datafusion::common::{Result, internal_datafusion_err};
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, SortExpr};
 
-use super::{Late, Lowering, Needs, changes, hidden, traits, with_hidden};
-use crate::operator::{self, Exchange, KeepFirst, KeyedExec, Showing};
-use crate::planner::nodes::{Keeping, Ranking, TopN};
-use crate::planner::role::{Role, passed_column};
-use crate::planner::roles::roles_of;
-use crate::planner::tables::is_unbounded;
+use super::lowering::{KeyedNode, Lowering};
+use super::materialize::retraction_key;
+use super::needs::{LateRows, Needs};
+use super::signature::{input_kind, typed, typed_columns, window_signature};
+use crate::operator::{KeepFirst, TopNEmit, TopNOperator};
+use crate::planner::nodes::{RankStrategy, Ranking, TopN};
+use crate::planner::properties::{TimeRole, columns_read, passed_column, properties, roles_of};
 use crate::report::{refusal, sql_name, unsupported};
-use crate::step::{Change, RowOrder, StepPlan, Traits};
+use crate::state::StateSignature;
+use crate::stream::{RowOrder, Stream};
 use crate::time::Interval;
 
 impl<'a> Lowering<'a> {
     /// `is_numbered` tells whether anything reads the rows' numbers.
     pub(super) async fn top_n(
         self,
-        plan: &LogicalPlan,
+        plan: &'a LogicalPlan,
         top: &'a TopN,
         is_numbered: bool,
         needs: Needs,
-    ) -> Result<StepPlan> {
+    ) -> Result<Stream> {
         let TopN { input, ranking, .. } = top;
         let Ranking { keys, limit, prefers_later, .. } = ranking;
         let order: Vec<Expr> = ranking.order.iter().map(|it| it.expr.clone()).collect();
-        let mut traits = rank_traits(ranking, input);
-        let (beneath, showing) = match ranking.keeping {
-            Keeping::First => return self.keep_first(plan, top, needs).await,
-            Keeping::InWindow(windows, key) => {
+        let (mut signature, identity) = (StateSignature::default(), retraction_key(input));
+        let (beneath, emit) = match ranking.strategy {
+            RankStrategy::First => return self.keep_first(plan, top, needs).await,
+            RankStrategy::InWindow(windows, key) => {
                 let end = column_of(&keys[key], input)?;
-                traits.splice(..0, self.window_traits(windows, 0, end, input));
+                signature = window_signature(windows, 0, (end, input), self.state.config_options());
                 let (beneath, _) =
-                    self.assigned(input, end, windows, Needs::in_order(Late::Closed)).await?;
-                (beneath, Showing::AtWindowEnd(key, self.zone(windows)?))
+                    self.assigned(input, end, windows, Needs::in_order(LateRows::Closed)).await?;
+                (beneath, TopNEmit::AtWindowEnd(key, self.zone(windows)?))
             }
-            Keeping::Best => {
+            RankStrategy::Best => {
                 // Equal event times go by the order of arrival, which partitions must wait for.
-                let is_timed = roles_of(&order, input).first() == Some(&Role::EventTime);
-                let late = if is_timed { self.marked() } else { Late::Ignored };
+                let is_timed = roles_of(&order, input).first() == Some(&TimeRole::EventTime);
+                let late = if is_timed { self.marked() } else { LateRows::Ignored };
+                let compared = columns_read(keys.iter().chain(&order), input);
+                let retracted = identity.iter().copied().chain(compared).collect();
                 let order = if needs.takes_net_changes { RowOrder::Any } else { needs.order };
-                (self.lower(input, Needs::in_order(late)).await?, showing(top, order)?)
+                (
+                    self.lower(input, Needs { retracted, ..Needs::in_order(late) }).await?,
+                    when_to_emit(top, order)?,
+                )
             }
         };
-        let changes = changes(&beneath, input);
-        traits.push(("input", if changes.is_some() { "changes" } else { "rows" }.into()));
-        let operator = operator::TopN {
+        let signature =
+            with_ranking(signature, ranking, input).contents("input", [input_kind(&beneath)]);
+        let operator = TopNOperator {
             order: self.exprs(&order, input)?,
             order_types: ranking
                 .order
@@ -56,52 +63,62 @@ impl<'a> Lowering<'a> {
                 .collect::<Result<_>>()?,
             prefers_later: *prefers_later,
             limit: *limit,
-            showing,
+            emit,
             is_numbered,
-            visible_columns: top.number_column(),
-            changes,
+            query_columns: top.number_column(),
+            kinds: beneath.layout.kinds(),
+            identity,
             ttl_ms: ranking.gives_changes.then(|| self.ttl_ms()).flatten(),
         };
-        let exchange = Exchange::new(beneath.step.schema(), self.exprs(keys, input)?, Vec::new())?;
-        let schema = with_hidden(plan, ranking.gives_changes.then(Change::field));
-        let about = (describe(ranking, operator.ttl_ms), traits);
-        KeyedExec::plan(operator, about, beneath, exchange, schema, needs.order)
+        let (about, inputs) = (
+            (describe(ranking, operator.ttl_ms), signature),
+            vec![self.keyed_input(input, beneath, keys)?],
+        );
+        let node = KeyedNode::new(operator, about, inputs, plan, needs.order)
+            .with_key_names(typed(keys, input));
+        self.keyed(KeyedNode { has_kinds: ranking.gives_changes, ..node })
     }
 
-    async fn keep_first(self, plan: &LogicalPlan, top: &'a TopN, needs: Needs) -> Result<StepPlan> {
+    async fn keep_first(
+        self,
+        plan: &'a LogicalPlan,
+        top: &'a TopN,
+        needs: Needs,
+    ) -> Result<Stream> {
         let TopN { input, ranking, .. } = top;
-        let (beneath, time, last) = match ranking.order.first() {
+        let (beneath, time, has_arrivals) = match ranking.order.first() {
             None => {
                 let beneath = self.lower(input, Needs::in_order(needs.late)).await?;
-                let last = hidden(&beneath, input).map(|(_, field)| field);
-                (beneath, None, last)
+                let has_arrivals = beneath.layout.has_arrivals;
+                (beneath, None, has_arrivals)
             }
             Some(order) => {
                 let (time, marked) =
                     (column_of(&order.expr, input)?, Needs::in_order(self.marked()));
                 let (beneath, time) = self.timed(input, time, false, marked).await?;
-                (beneath, Some(time), (needs.late != Late::Ignored).then(|| self.marks_field()))
+                (beneath, Some(time), needs.late != LateRows::Ignored)
             }
         };
         let (ttl_ms, monitor) = (self.ttl_ms(), self.settings.monitor.clone());
-        let operator = KeepFirst { time, visible_columns: top.number_column(), ttl_ms, monitor };
-        let keys = self.exprs(&ranking.keys, input)?;
-        let exchange = Exchange::new(beneath.step.schema(), keys, Vec::new())?;
-        let about = (describe(ranking, ttl_ms), rank_traits(ranking, input));
-        KeyedExec::plan(operator, about, beneath, exchange, with_hidden(plan, last), needs.order)
+        let operator = KeepFirst { time, query_columns: top.number_column(), ttl_ms, monitor };
+        let about =
+            (describe(ranking, ttl_ms), with_ranking(StateSignature::default(), ranking, input));
+        let inputs = vec![self.keyed_input(input, beneath, &ranking.keys)?];
+        let node = KeyedNode::new(operator, about, inputs, plan, needs.order);
+        self.keyed(KeyedNode { has_arrivals, ..node.with_key_names(typed(&ranking.keys, input)) })
     }
 }
 
-fn showing(top: &TopN, order: RowOrder) -> Result<Showing> {
+fn when_to_emit(top: &TopN, order: RowOrder) -> Result<TopNEmit> {
     match (top.ranking.gives_changes, order) {
-        (true, RowOrder::Defined) => Ok(Showing::EachRow),
-        (true, RowOrder::Any) => Ok(Showing::EachStep),
-        (false, _) if is_unbounded(&top.input) => Err(unsupported(
+        (true, RowOrder::Defined) => Ok(TopNEmit::EachRow),
+        (true, RowOrder::Any) => Ok(TopNEmit::EachStep),
+        (false, _) if !properties(&top.input).is_bounded => Err(unsupported(
             "a Top-N or keep-last deduplication of a table that never ends is not supported here",
             None,
             "its changes can only be selected, filtered, grouped, ranked, united or enriched",
         )),
-        (false, _) => Ok(Showing::AtEnd),
+        (false, _) => Ok(TopNEmit::AtEnd),
     }
 }
 
@@ -121,22 +138,26 @@ fn order_type(
     Ok((of, SortOptions { descending: !order.asc, nulls_first: order.nulls_first }))
 }
 
-fn describe(ranking: &Ranking, ttl_ms: Option<i64>) -> String {
+pub(super) fn describe(ranking: &Ranking, ttl_ms: Option<i64>) -> String {
     format!("{ranking}{}", ttl_ms.map(|ms| format!(", ttl={}", Interval(ms))).unwrap_or_default())
 }
 
-fn rank_traits(ranking: &Ranking, input: &LogicalPlan) -> Traits {
+/// `signature`, followed by the aspects of `ranking`.
+fn with_ranking(
+    signature: StateSignature,
+    ranking: &Ranking,
+    input: &LogicalPlan,
+) -> StateSignature {
     let key = |order: &SortExpr| {
-        let value = traits::typed(std::slice::from_ref(&order.expr), input);
+        let value = typed(std::slice::from_ref(&order.expr), input).concat();
         let nulls = if order.nulls_first { "FIRST" } else { "LAST" };
         format!("{value} {} NULLS {nulls}", if order.asc { "ASC" } else { "DESC" })
     };
     let arrival = if ranking.prefers_later { "last to arrive" } else { "first to arrive" };
     let order: Vec<_> = ranking.order.iter().map(key).chain([arrival.to_owned()]).collect();
-    vec![
-        ("keys", traits::typed(&ranking.keys, input)),
-        ("ranking", order.join(", ")),
-        ("limit", ranking.limit.to_string()),
-        traits::row_trait(input),
-    ]
+    signature
+        .identity("keys", typed(&ranking.keys, input))
+        .identity("ranking", order)
+        .contents("limit", [ranking.limit.to_string()])
+        .contents("columns", typed_columns(input))
 }

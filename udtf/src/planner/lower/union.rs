@@ -1,151 +1,148 @@
-//! UNION ALL, and the union through which both sides reach a join.
+//! UNION ALL.
 
 use std::sync::Arc;
 
 use arrow::array::AsArray;
-use arrow::datatypes::{DataType, Field, FieldRef, SchemaRef};
+use arrow::datatypes::{FieldRef, Schema};
 use datafusion::common::{Result, ScalarValue};
 use datafusion::logical_expr::{LogicalPlan, Union};
-use datafusion::physical_expr::expressions::{Column, cast, lit};
-use datafusion::physical_plan::PhysicalExpr;
+use datafusion::physical_expr::expressions::{cast, lit};
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::union::UnionExec;
 
-use super::traits::row_trait;
-use super::{Late, Lowering, Needs, changes, hidden, with_hidden};
-use crate::operator::{Exchange, Interleave, KeyedExec, TimeColumn};
-use crate::planner::role::Role;
-use crate::planner::roles::roles;
-use crate::planner::tables::has_watermark;
-use crate::step::{Change, Marks, RowOrder, StepPlan};
+use super::lowering::{KeyedNode, Lowering};
+use super::needs::{LateRows, Needs};
+use super::signature::typed_columns;
+use crate::operator::{Interleave, KeyedExec};
+use crate::planner::properties::{TimeRole, properties};
+use crate::state::StateSignature;
+use crate::stream::{ArrivalColumn, Change, RowOrder, Stream, StreamLayout, TimeColumn};
 use crate::time::{Bound, Watermark, WatermarkCell, Zone};
-
-pub(super) type Exprs = Vec<Arc<dyn PhysicalExpr>>;
-
-/// The first `count` columns of `rows`.
-pub(super) fn columns(rows: &StepPlan, count: usize) -> Exprs {
-    let schema = rows.step.schema();
-    (0..count).map(|at| Arc::new(Column::new(schema.field(at).name(), at)) as _).collect()
-}
-
-/// The column that tells which input a row is from.
-pub(super) fn input_field() -> FieldRef {
-    Arc::new(Field::new("__input", DataType::Int64, false))
-}
-
-/// `exprs` of `rows`, with the names and types of `fields`.
-fn project(rows: StepPlan, exprs: Exprs, fields: &[FieldRef]) -> Result<StepPlan> {
-    let column = |(expr, field): (_, &FieldRef)| {
-        Ok((cast(expr, &rows.step.schema(), field.data_type().clone())?, field.name().clone()))
-    };
-    let columns = exprs.into_iter().zip(fields).map(column).collect::<Result<Vec<_>>>()?;
-    Ok(StepPlan { step: Arc::new(ProjectionExec::try_new(columns, rows.step)?), ..rows })
-}
 
 impl<'a> Lowering<'a> {
     pub(super) async fn union(
         self,
-        plan: &LogicalPlan,
+        plan: &'a LogicalPlan,
         union: &'a Union,
         needs: Needs,
-    ) -> Result<StepPlan> {
-        let is_timed = needs.late != Late::Ignored;
+    ) -> Result<Stream> {
+        let is_timed = needs.late != LateRows::Ignored;
         // Without event time nothing may wait, so the inputs' rows come as they are read.
         let is_ordered = is_timed && needs.order == RowOrder::Defined;
         let late = match needs.late {
-            Late::Marked if is_ordered => Late::Exact,
+            LateRows::WhenBehind if is_ordered => LateRows::Exact,
             // The tags of two inputs could not be told apart.
-            Late::Tagged => Late::Dropped,
+            LateRows::Tagged => LateRows::Dropped,
             other => other,
         };
-        let (first_table, mut inputs) = (self.pipeline.tables().len(), Vec::new());
+        let (first_table, mut streams) = (self.pipeline.tables().len(), Vec::new());
         for input in &union.inputs {
-            inputs.push((self.lower(input, Needs { late, ..needs.decoded() }).await?, input));
+            streams.push(
+                self.lower(input, Needs { late, is_prompt: false, ..needs.decoded() }).await?,
+            );
         }
         if is_timed {
-            self.pipeline.pool_tables(first_table);
+            self.pipeline.align_tables(first_table, false);
         }
-
-        let has_changes = inputs.iter().any(|(rows, input)| changes(rows, input).is_some());
-        let last = is_timed.then(|| self.marks_field()).or(has_changes.then(Change::field));
-        let (schema, width) = (with_hidden(plan, last), plan.schema().fields().len());
-        let fields: Vec<_> = schema.fields().iter().cloned().chain([input_field()]).collect();
-        let branch = |((rows, input), number): ((StepPlan, &Arc<LogicalPlan>), i64)| {
-            let mut exprs = columns(&rows, width + usize::from(changes(&rows, input).is_some()));
-            exprs.extend(is_timed.then(|| self.marks(&rows, input)));
-            exprs.resize(schema.fields().len(), lit(Change::Insert as i8));
-            exprs.extend(is_ordered.then(|| lit(number)));
-            (rows, exprs)
+        let has_kinds = streams.iter().any(|stream| stream.layout.has_kinds);
+        let layout = StreamLayout {
+            columns: plan.schema().fields().len(),
+            has_kinds,
+            has_arrivals: is_timed,
         };
-        let mut rows = self.unite(inputs.into_iter().zip(0..).map(branch).collect(), &fields)?;
-        if is_ordered {
-            let (position, end_zone) = self.turn_column(plan)?;
-            let name = schema.field(position).name().clone();
-            let time = TimeColumn { position, name, marks: Some(width) };
-            let kept = row_trait(plan).1;
-            rows =
-                self.interleave(rows, Interleave { time, end_zone }, Arc::clone(&schema), kept)?;
+        let schema = layout.schema(plan.schema().as_arrow(), &self.settings.monitor);
+        let mut alike = Vec::new();
+        for (stream, input) in streams.into_iter().zip(&union.inputs) {
+            // The rows of an input with no watermark count as arriving before all others.
+            let arrival_ms = (!properties(input).has_watermark).then_some(Watermark::START.0);
+            alike.push(self.conform(stream, layout, &schema, arrival_ms)?);
         }
-        if needs.late == Late::Tagged {
-            let mut exprs = columns(&rows, width);
-            exprs.push(self.constant_marks(None));
-            rows = project(rows, exprs, &fields)?;
+        let mut united = match is_ordered {
+            true => self.interleave(plan, alike)?,
+            false => Stream {
+                plan: UnionExec::try_new(alike.iter().map(|it| Arc::clone(&it.plan)).collect())?,
+                layout,
+                watermark: WatermarkCell::lowest(alike.iter().map(|it| it.watermark.clone())),
+                lineage: alike.into_iter().flat_map(|it| it.lineage).collect(),
+            },
+        };
+        if needs.late == LateRows::Tagged {
+            united.layout.has_arrivals = false;
+            united = self.conform(united, layout, &schema, None)?;
         }
-        Ok(rows)
+        Ok(united)
     }
 
-    /// The hidden column of watermarks of `rows`, the plan of `input`, or what stands for one.
-    pub(super) fn marks(self, rows: &StepPlan, input: &LogicalPlan) -> Arc<dyn PhysicalExpr> {
-        match hidden(rows, input) {
-            Some((at, field)) => Arc::new(Column::new(field.name(), at)),
-            None => self.constant_marks((!has_watermark(input)).then_some(Watermark::START.0)),
-        }
+    /// `stream` with this `layout` and `schema`. Rows with no kind are inserts, and those with no
+    /// arrival get `arrival_ms`.
+    fn conform(
+        self,
+        stream: Stream,
+        layout: StreamLayout,
+        schema: &Schema,
+        arrival_ms: Option<i64>,
+    ) -> Result<Stream> {
+        let own = |at: usize| stream.column(at).0;
+        let mut exprs = Vec::from_iter((0..layout.columns).map(own));
+        exprs.extend(
+            layout.kinds().map(|_| stream.layout.kinds().map_or(lit(Change::Insert as i8), own)),
+        );
+        exprs.extend(layout.arrivals().map(|_| {
+            let constant =
+                ArrivalColumn::without_origins(vec![arrival_ms].into(), &self.settings.monitor);
+            stream
+                .layout
+                .arrivals()
+                .map_or(lit(ScalarValue::Struct(Arc::new(constant.as_struct().clone()))), own)
+        }));
+        let column = |(expr, field): (_, &FieldRef)| {
+            Ok((
+                cast(expr, &stream.plan.schema(), field.data_type().clone())?,
+                field.name().clone(),
+            ))
+        };
+        let columns =
+            exprs.into_iter().zip(schema.fields()).map(column).collect::<Result<Vec<_>>>()?;
+        Ok(Stream {
+            plan: Arc::new(ProjectionExec::try_new(columns, stream.plan)?),
+            layout,
+            ..stream
+        })
     }
 
-    fn constant_marks(self, watermark_ms: Option<i64>) -> Arc<dyn PhysicalExpr> {
-        let marks = Marks::without_origins(vec![watermark_ms].into(), &self.settings.monitor);
-        lit(ScalarValue::Struct(Arc::new(marks.as_struct().clone())))
+    /// The rows of all `inputs` of the union `plan`, in order of arrival.
+    fn interleave(self, plan: &'a LogicalPlan, inputs: Vec<Stream>) -> Result<Stream> {
+        let ((position, end_zone), layout) = (self.time_column(plan)?, inputs[0].layout);
+        let time = TimeColumn {
+            position,
+            name: plan.schema().field(position).name().clone(),
+            arrivals: layout.arrivals(),
+        };
+        let signature = StateSignature::default().contents("united columns", typed_columns(plan));
+        let about = (format!("time={}", time.name), signature);
+        let inputs =
+            inputs.into_iter().map(|it| self.keyed_input(plan, it, &[])).collect::<Result<_>>()?;
+        let node =
+            KeyedNode::new(Interleave { time, end_zone }, about, inputs, plan, RowOrder::Defined);
+        let node =
+            self.keyed_plan(KeyedNode { has_kinds: layout.has_kinds, has_arrivals: true, ..node });
+        // It has no key, so it stays in the stage of its inputs.
+        KeyedExec::plan(node, self.pipeline)
     }
 
-    /// The column of `plan` that tells when a row is given, and its zone if it is a `window_end`.
-    fn turn_column(self, plan: &LogicalPlan) -> Result<(usize, Option<Zone>)> {
-        let roles = roles(plan);
-        if let Some(time) = roles.iter().position(|it| it.is_time_attribute() && !it.is_by_clock())
+    /// The column of `plan` that says when a row is due, and its zone if it is a `window_end`.
+    fn time_column(self, plan: &LogicalPlan) -> Result<(usize, Option<Zone>)> {
+        let roles = properties(plan).roles;
+        if let Some(time) =
+            roles.iter().position(|it| it.is_time_attribute() && !it.is_processing_time())
         {
             return Ok((time, None));
         }
         for (at, role) in roles.into_iter().enumerate() {
-            if let Role::Bound(Bound::End, origin) = role {
+            if let TimeRole::Bound(Bound::End, origin) = role {
                 return Ok((at, Some(self.zone(origin.windows)?)));
             }
         }
         datafusion::common::internal_err!("a union has lost its time")
-    }
-
-    /// The rows of all `branches`, as those of `fields` that their expressions give. The watermark
-    /// is the lowest of theirs.
-    pub(super) fn unite(
-        self,
-        branches: Vec<(StepPlan, Exprs)>,
-        fields: &[FieldRef],
-    ) -> Result<StepPlan> {
-        let watermark = WatermarkCell::lowest(branches.iter().map(|it| it.0.watermark.clone()));
-        let steps =
-            branches.into_iter().map(|(rows, exprs)| Ok(project(rows, exprs, fields)?.step));
-        let step = UnionExec::try_new(steps.collect::<Result<_>>()?)?;
-        Ok(StepPlan { step, pipeline: Arc::clone(self.pipeline), watermark })
-    }
-
-    /// The leading columns of `united`, in order of arrival. `kept` is the trait of its columns.
-    pub(super) fn interleave(
-        self,
-        united: StepPlan,
-        interleave: Interleave,
-        schema: SchemaRef,
-        kept: String,
-    ) -> Result<StepPlan> {
-        let about = (format!("time={}", interleave.time.name), vec![("united columns", kept)]);
-        let exchange = Exchange::new(united.step.schema(), Vec::new(), Vec::new())?.uncut();
-        KeyedExec::plan(interleave, about, united, exchange, schema, RowOrder::Defined)
     }
 }

@@ -5,26 +5,28 @@ use std::sync::Arc;
 use datafusion::common::Result;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 
+use super::lowering::{KeyedNode, Lowering, readers};
+use super::needs::{LateRows, Needs};
+use super::signature::{group_names, typed, typed_columns, window_signature, with_groups};
 use super::time::reads_table;
-use super::traits::{group_traits, row_trait, typed};
-use super::{Late, Lowering, Needs, hidden, readers};
 use crate::operator::{
-    Aggregation, Content, Exchange, KeyedExec, Membership, Output, Sessions, Slicing, TimeColumn,
-    WindowAggregateExec, WindowAssignExec,
+    Aggregation, LocalWindowAggregateExec, Membership, Output, SessionContent, Sessions, Slicing,
+    WindowAssignExec,
 };
 use crate::planner::groups::list;
 use crate::planner::nodes::{WindowAggregate, WindowAssign};
-use crate::planner::role::passed_column;
-use crate::step::{RowOrder, StepPlan, Traits};
+use crate::planner::properties::passed_column;
+use crate::state::StateSignature;
+use crate::stream::{RowOrder, Stream, TimeColumn};
 use crate::time::{Bound, WindowKind, Windows};
 
 impl<'a> Lowering<'a> {
     pub(super) async fn assign(
         self,
-        plan: &LogicalPlan,
+        plan: &'a LogicalPlan,
         assign: &'a WindowAssign,
         needs: Needs,
-    ) -> Result<StepPlan> {
+    ) -> Result<Stream> {
         let WindowAssign { input, time, windows, keys, .. } = assign;
         let (position, visible) = (input.schema().index_of_column(time)?, assign.bounds_from());
         if windows.kind() == WindowKind::Session {
@@ -34,34 +36,55 @@ impl<'a> Lowering<'a> {
                 time,
                 gap_ms: windows.size_ms(),
                 zone: self.zone(*windows)?,
-                content: Content::Rows,
+                content: SessionContent::Rows,
                 outputs: outputs.collect(),
                 schema: Arc::clone(plan.schema().inner()),
                 monitor: self.settings.monitor.clone(),
             };
-            let traits = vec![("keys", typed(keys, input)), row_trait(input)];
-            return self.sessions(sessions, *windows, keys, (input, beneath), needs, traits);
+            let signature = self
+                .session_signature(&sessions, *windows, input)
+                .identity("keys", typed(keys, input));
+            let node = self.sessions(
+                sessions,
+                (*windows, signature),
+                keys,
+                (input, beneath),
+                plan,
+                needs.order,
+            )?;
+            return self.keyed(node.with_key_names(typed(keys, input)));
         }
         let late = match needs.late {
-            Late::Tagged => Late::Marked,
-            Late::Dropped | Late::Closed => Late::Exact,
+            LateRows::Tagged => LateRows::WhenBehind,
+            LateRows::Dropped | LateRows::Closed => LateRows::Exact,
             other => other,
         };
         let needs_beneath = Needs { late, ..needs.decoded() };
         let (beneath, time) =
-            self.timed(input, position, windows.is_by_clock, needs_beneath).await?;
-        let tags = needs.late == Late::Tagged && time.marks.is_some();
+            self.timed(input, position, windows.is_processing_time, needs_beneath).await?;
+        let tags = needs.late == LateRows::Tagged && time.arrivals.is_some();
         let mut slicing = self.slicing(*windows, Membership::ByTime, time)?;
-        slicing.hidden.take_if(|_| !matches!(needs.late, Late::Dropped | Late::Closed));
-        if needs.late == Late::Closed {
+        slicing.arrivals.take_if(|_| !matches!(needs.late, LateRows::Dropped | LateRows::Closed));
+        if needs.late == LateRows::Closed {
             slicing.lateness_ms = 0;
         }
         let bounds = &plan.schema().fields()[visible..];
-        let step = Arc::new(WindowAssignExec::new(beneath.step, slicing, visible, bounds, tags));
-        Ok(StepPlan { step, ..beneath })
+        let step = Arc::new(WindowAssignExec::new(
+            Arc::clone(&beneath.plan),
+            slicing,
+            visible,
+            bounds,
+            tags,
+        ));
+        Ok(beneath.through(step))
     }
 
-    pub(super) async fn windows(self, node: &'a WindowAggregate, needs: Needs) -> Result<StepPlan> {
+    pub(super) async fn windows(
+        self,
+        plan: &'a LogicalPlan,
+        node: &'a WindowAggregate,
+        needs: Needs,
+    ) -> Result<Stream> {
         let WindowAggregate { input, time, windows, groups, .. } = node;
         let (position, needs_order) =
             (input.schema().index_of_column(time)?, groups.needs_arrival_order());
@@ -73,21 +96,22 @@ impl<'a> Lowering<'a> {
                 time,
                 gap_ms: windows.size_ms(),
                 zone: self.zone(*windows)?,
-                content: Content::Aggregate { calls, needs_order },
+                content: SessionContent::Aggregate { calls, needs_order },
                 outputs,
                 schema,
                 monitor: self.settings.monitor.clone(),
             };
-            let mut traits = group_traits(groups, input);
-            traits.extend(needs_order.then(|| row_trait(input)));
-            return self.sessions(
+            let signature =
+                with_groups(self.session_signature(&sessions, *windows, input), groups, input);
+            let node = self.sessions(
                 sessions,
-                *windows,
+                (*windows, signature),
                 &groups.keys,
                 (input, beneath),
-                needs,
-                traits,
-            );
+                plan,
+                needs.order,
+            )?;
+            return self.keyed(KeyedNode { names: group_names(groups, input), ..node });
         }
         let order = if needs_order { RowOrder::Defined } else { RowOrder::Any };
         let keys = groups.keys.iter().filter_map(|key| passed_column(key, input));
@@ -96,47 +120,64 @@ impl<'a> Lowering<'a> {
         let keys = keys.filter(|key| groups.sets.is_empty() && has_one_reader(key)).collect();
         let (beneath, time) = match node.membership {
             Membership::ByTime => {
-                let needs = Needs { order, keys, ..Needs::in_order(Late::Marked) };
-                self.timed(input, position, windows.is_by_clock, needs).await?
+                let needs = Needs { order, keys, ..Needs::in_order(LateRows::WhenBehind) };
+                self.timed(input, position, windows.is_processing_time, needs).await?
             }
             Membership::Assigned => {
                 self.assigned(
                     input,
                     position,
                     *windows,
-                    Needs { order, keys, ..Needs::in_order(Late::Tagged) },
+                    Needs { order, keys, ..Needs::in_order(LateRows::Tagged) },
                 )
                 .await?
             }
         };
-        let mut traits = self.window_traits(*windows, self.lateness_ms(&time), position, input);
-        traits.extend(group_traits(groups, input));
+        let lateness_ms = self.lateness_ms(&time);
+        let signature =
+            window_signature(*windows, lateness_ms, (position, input), self.state.config_options());
         let mut aggregation = Aggregation::new(
             self.slicing(*windows, node.membership, time)?,
             self.exprs(&groups.keys, input)?,
             groups.sets.clone(),
             self.calls(&groups.calls, input, &beneath)?,
             outputs,
-            &beneath.step.schema(),
+            &beneath.plan.schema(),
             schema,
         )?;
         aggregation.needs_order = needs_order;
-        Ok(WindowAggregateExec::plan(beneath, aggregation, needs.order, traits))
+        aggregation.sorts_results = needs.order == RowOrder::Defined;
+        let aggregation = Arc::new(aggregation);
+        let (local, selector) = LocalWindowAggregateExec::plan(beneath, &aggregation)?;
+        let node = KeyedNode {
+            description: aggregation.describe(),
+            operator: aggregation,
+            signature: with_groups(signature, groups, input),
+            names: group_names(groups, input),
+            inputs: vec![(input, local, selector)],
+            plan,
+            has_kinds: false,
+            has_arrivals: false,
+            order: needs.order,
+        };
+        // A window fires once it has waited for its late rows.
+        Ok(self.keyed(node)?.lagging(lateness_ms))
     }
 
-    /// `input`, whose rows are in `windows` already, and its column `position` of their ends.
+    /// Plans `input`, whose rows are already assigned to `windows`. Its column `position` is
+    /// `window_end`.
     pub(super) async fn assigned(
         self,
         input: &'a LogicalPlan,
         position: usize,
         windows: Windows,
         needs: Needs,
-    ) -> Result<(StepPlan, TimeColumn)> {
-        let late = if windows.is_by_clock { Late::Ignored } else { needs.late };
+    ) -> Result<(Stream, TimeColumn)> {
+        let late = if windows.is_processing_time { LateRows::Ignored } else { needs.late };
         let beneath = self.lower(input, Needs { late, ..needs }).await?;
-        let marks = hidden(&beneath, input).filter(|_| !windows.is_by_clock).map(|(at, _)| at);
+        let arrivals = beneath.layout.arrivals().filter(|_| !windows.is_processing_time);
         let name = input.schema().field(position).name().clone();
-        Ok((beneath, TimeColumn { position, name, marks }))
+        Ok((beneath, TimeColumn { position, name, arrivals }))
     }
 
     fn slicing(
@@ -150,42 +191,53 @@ impl<'a> Lowering<'a> {
             membership,
             zone: self.zone(windows)?,
             lateness_ms: self.lateness_ms(&time),
-            hidden: time.marks,
+            arrivals: time.arrivals,
             time: (time.position, time.name),
             monitor: self.settings.monitor.clone(),
         })
     }
 
-    /// A session that ends at `t` closes at `t - 1`, and yet a row at `t` joins it. Only a table
-    /// tells exactly which came first. After another operator the row always does.
+    /// Plans the input of a SESSION. A session that ends at `t` closes at the watermark `t - 1`,
+    /// and yet a row at `t` joins it. Only rows straight from a table tell which of the two came
+    /// first. After any other operator, the row counts as first.
     async fn session_input(
         self,
         input: &'a LogicalPlan,
         position: usize,
         windows: Windows,
-    ) -> Result<(StepPlan, TimeColumn)> {
-        let needs = Needs::in_order(Late::Exact);
-        let (mut beneath, time) = self.timed(input, position, windows.is_by_clock, needs).await?;
-        if windows.is_by_clock || !reads_table(input) {
+    ) -> Result<(Stream, TimeColumn)> {
+        let needs = Needs::in_order(LateRows::Exact);
+        let (mut beneath, time) =
+            self.timed(input, position, windows.is_processing_time, needs).await?;
+        if windows.is_processing_time || !reads_table(input) {
             beneath.watermark = beneath.watermark.lagging(1);
         }
         Ok((beneath, time))
     }
 
+    fn session_signature(
+        self,
+        sessions: &Sessions,
+        windows: Windows,
+        input: &LogicalPlan,
+    ) -> StateSignature {
+        window_signature(windows, 0, (sessions.time.position, input), self.state.config_options())
+    }
+
     fn sessions(
         self,
         sessions: Sessions,
-        windows: Windows,
+        (windows, mut signature): (Windows, StateSignature),
         keys: &[Expr],
-        (input, beneath): (&LogicalPlan, StepPlan),
-        needs: Needs,
-        traits: Traits,
-    ) -> Result<StepPlan> {
-        let traits =
-            [self.window_traits(windows, 0, sessions.time.position, input), traits].concat();
+        (input, beneath): (&'a LogicalPlan, Stream),
+        plan: &'a LogicalPlan,
+        order: RowOrder,
+    ) -> Result<KeyedNode<'a>> {
+        if sessions.keeps_rows() {
+            signature = signature.contents("columns", typed_columns(input));
+        }
         let description = format!("{windows}, time={}, keys=[{}]", sessions.time.name, list(keys));
-        let exchange = Exchange::new(beneath.step.schema(), self.exprs(keys, input)?, Vec::new())?;
-        let schema = Arc::clone(&sessions.schema);
-        KeyedExec::plan(sessions, (description, traits), beneath, exchange, schema, needs.order)
+        let inputs = vec![self.keyed_input(input, beneath, keys)?];
+        Ok(KeyedNode::new(sessions, (description, signature), inputs, plan, order))
     }
 }

@@ -6,14 +6,14 @@ use std::sync::Arc;
 use datafusion::common::{Column, DFSchemaRef, Result};
 use datafusion::logical_expr::{Expr, LogicalPlan, UserDefinedLogicalNodeCore};
 
-use super::{column_of, only};
+use super::extension::{column_of, only};
 use crate::operator::{Membership, Output};
 use crate::planner::groups::Groups;
 use crate::time::Windows;
 
 /// A GROUP BY on windows, each of which gives its rows once. The bounds are not among its keys.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub(in crate::planner) struct WindowAggregate {
+pub(crate) struct WindowAggregate {
     pub(in crate::planner) input: LogicalPlan,
     pub(in crate::planner) windows: Windows,
     pub(in crate::planner) membership: Membership,
@@ -62,13 +62,14 @@ impl UserDefinedLogicalNodeCore for WindowAggregate {
 
 /// A GROUP BY that keeps a row for each key. Its input may be a changelog.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub(in crate::planner) struct GroupAggregate {
+pub(crate) struct GroupAggregate {
     pub(in crate::planner) input: LogicalPlan,
     pub(in crate::planner) groups: Groups,
     /// The windows that it groups by, and which key is their end.
     pub(in crate::planner) window: Option<(Windows, usize)>,
     pub(in crate::planner) ttl_ms: Option<i64>,
-    /// Whether it gives a changelog, or each group once: as its session or its input ends.
+    /// Whether it gives a changelog. If not, it gives each group once, when its session or its
+    /// input ends.
     pub(in crate::planner) gives_changes: bool,
     pub(in crate::planner) schema: DFSchemaRef,
 }
@@ -101,5 +102,12 @@ impl UserDefinedLogicalNodeCore for GroupAggregate {
     fn with_exprs_and_inputs(&self, exprs: Vec<Expr>, inputs: Vec<LogicalPlan>) -> Result<Self> {
         let (groups, schema) = (self.groups.with_exprs(exprs), Arc::clone(&self.schema));
         Ok(Self { input: only(inputs)?, groups, schema, ..*self })
+    }
+}
+
+impl GroupAggregate {
+    /// Whether it has no window, and emits only when its input ends.
+    pub(crate) fn is_plain_and_final(&self) -> bool {
+        self.window.is_none() && !self.gives_changes
     }
 }

@@ -8,22 +8,23 @@ use arrow::datatypes::{DataType, Field, TimeUnit};
 use datafusion::common::{Column, DFSchema, DFSchemaRef, ExprSchema, Result, Span};
 use datafusion::logical_expr::{Expr, LogicalPlan, UserDefinedLogicalNodeCore};
 
-use super::{column_of, only};
+use super::extension::{column_of, only};
 use crate::planner::groups::list;
 use crate::report::{not_a_timestamp, refusal};
 use crate::time::{Bound, WindowKind, Windows};
 
 /// How a window was written, which decides what its bounds are called.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub(in crate::planner) enum Form {
+pub(crate) enum Form {
     TableFunction,
-    /// The input may well have a `window_start` of its own.
+    /// A group window. Its bounds get names that begin with `$`, since the input may have a
+    /// `window_start` of its own.
     GroupBy,
 }
 
 /// A window function: its input's columns, then [`Bound::ALL`].
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub(in crate::planner) struct WindowAssign {
+pub(crate) struct WindowAssign {
     pub(in crate::planner) input: LogicalPlan,
     pub(in crate::planner) time: Column,
     pub(in crate::planner) windows: Windows,

@@ -7,13 +7,13 @@ use arrow::datatypes::FieldRef;
 use datafusion::common::{DFSchema, DFSchemaRef, Result};
 use datafusion::logical_expr::{Expr, LogicalPlan, SortExpr, UserDefinedLogicalNodeCore};
 
-use super::only;
+use super::extension::only;
 use crate::planner::groups::list;
 use crate::time::Windows;
 
 /// For how long a key's rows compete.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub(in crate::planner) enum Keeping {
+pub(crate) enum RankStrategy {
     /// Until their window closes. The number tells which key is its end.
     InWindow(Windows, usize),
     /// Until the first by time is certain.
@@ -23,21 +23,21 @@ pub(in crate::planner) enum Keeping {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub(in crate::planner) struct Ranking {
+pub(crate) struct Ranking {
     pub(in crate::planner) keys: Vec<Expr>,
-    /// Empty for the order of arrival.
+    /// The sort keys. With none, rows rank by arrival.
     pub(in crate::planner) order: Vec<SortExpr>,
     pub(in crate::planner) limit: usize,
     /// Whether, of equal rows, the last to arrive ranks first.
     pub(in crate::planner) prefers_later: bool,
-    pub(in crate::planner) keeping: Keeping,
-    /// Whether [`Keeping::Best`] gives a changelog, or only its final rows.
+    pub(in crate::planner) strategy: RankStrategy,
+    /// Whether [`RankStrategy::Best`] gives a changelog, or only its final rows.
     pub(in crate::planner) gives_changes: bool,
 }
 
 /// The rows whose ROW_NUMBER is within a limit: the input's columns, and then that number.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub(in crate::planner) struct TopN {
+pub(crate) struct TopN {
     pub(in crate::planner) input: LogicalPlan,
     pub(in crate::planner) ranking: Ranking,
     number: FieldRef,
@@ -65,7 +65,7 @@ impl TopN {
 
 impl fmt::Display for Ranking {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        if let Keeping::InWindow(windows, _) = self.keeping {
+        if let RankStrategy::InWindow(windows, _) = self.strategy {
             write!(f, "{windows}, ")?;
         }
         let mut order: Vec<_> = self.order.iter().map(SortExpr::to_string).collect();

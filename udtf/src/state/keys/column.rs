@@ -9,10 +9,10 @@ use arrow::array::{
 use arrow::buffer::{Buffer, NullBuffer, OffsetBuffer};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Int32Type};
-use arrow::row::{RowConverter, SortField};
 use datafusion::common::{Result, exec_datafusion_err};
 
 use super::numbering::{Strings, Words};
+use crate::state::row_format::RowFormat;
 
 pub(super) struct ColumnKeys {
     of: DataType,
@@ -27,7 +27,7 @@ enum Values {
     Eight(Words),
     Texts(Strings),
     /// Any other type, in Arrow's row format.
-    Rows(Strings, RowConverter),
+    Rows(Strings, RowFormat),
 }
 
 impl ColumnKeys {
@@ -46,6 +46,15 @@ impl ColumnKeys {
         match &self.values {
             Values::Four(words) | Values::Eight(words) => words.keys().len(),
             Values::Texts(strings) | Values::Rows(strings, _) => strings.len(),
+        }
+    }
+
+    /// Only values of eight bytes are found without a pass over the column.
+    pub(super) fn prefetch(&self, column: &ArrayRef) {
+        if let Values::Eight(words) = &self.values
+            && column.data_type() == &self.of
+        {
+            words.prefetch(&column.to_data().buffer(0)[..column.len()]);
         }
     }
 
@@ -71,8 +80,8 @@ impl ColumnKeys {
                 let texts = column.as_string::<i32>();
                 strings.intern((rows, nulls), |row| texts.value(row).as_bytes())
             }
-            Values::Rows(strings, converter) => {
-                let encoded = converter.convert_columns(std::slice::from_ref(column))?;
+            Values::Rows(strings, format) => {
+                let encoded = format.encode(std::slice::from_ref(column))?;
                 strings.intern((rows, None), |row| encoded.row(row).data())
             }
         })
@@ -133,12 +142,8 @@ impl ColumnKeys {
                 let texts = BinaryArray::try_new(offsets, bytes.into(), nulls(keys.null()))?;
                 Ok(Arc::new(StringArray::try_from_binary(texts)?))
             }
-            Values::Rows(keys, converter) => {
-                let parser = converter.parser();
-                let columns =
-                    converter.convert_rows(places.map(|id| parser.parse(keys.get(id))))?;
-                // Dictionaries come back as their values.
-                Ok(cast(&columns[0], &self.of)?)
+            Values::Rows(keys, format) => {
+                Ok(format.decode(places.map(|id| keys.get(id)))?.remove(0))
             }
         }
     }
@@ -153,6 +158,6 @@ impl ColumnKeys {
 
 impl Values {
     fn rows(of: &DataType) -> Result<Self> {
-        Ok(Self::Rows(Strings::new(), RowConverter::new(vec![SortField::new(of.clone())])?))
+        Ok(Self::Rows(Strings::new(), RowFormat::of(of)?))
     }
 }

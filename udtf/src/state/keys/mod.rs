@@ -9,7 +9,8 @@
 //!   city ─▶ 17 ──┘
 //! ```
 //!
-//! DataFusion's `GroupValues` gives its keys only by giving them up, and waits for memory row by row.
+//! DataFusion's `GroupValues` does not fit here. Reading its keys removes them, and it stalls on a
+//! cache miss for each row.
 
 mod column;
 mod numbering;
@@ -40,6 +41,11 @@ impl KeyTable {
     pub(crate) fn len(&self) -> usize {
         let pairs = self.others.last().map(|(_, pairs)| pairs.keys().len());
         pairs.or(self.first.as_ref().map(ColumnKeys::len)).unwrap_or(1)
+    }
+
+    /// Prepares for [`Self::intern`], in a table that has not been used for a while.
+    pub(crate) fn prefetch(&self, columns: &[ArrayRef]) {
+        self.first.iter().for_each(|first| first.prefetch(&columns[0]));
     }
 
     /// The number of each row's key. A column may be dictionary-encoded.

@@ -1,18 +1,21 @@
 //! The hash table beneath all keys: open addressing, with a word for each key.
 //!
-//! A number is its own word, and is found with one look at memory. That of a string is its hash, and
-//! the string is then compared too. The keys are also listed by number, so they can be read while
-//! the table is in use.
+//! A numeric key is its own word, and is found with one memory access. A string's word is its hash,
+//! so the string is compared too. The keys are also listed by number, so they can be read while the
+//! table is in use.
 
 use std::hash::{BuildHasher, Hasher};
 
 use arrow::buffer::NullBuffer;
 use foldhash::fast::RandomState;
 
+use crate::state::prefetch::{CACHED_ROWS, prefetch};
+
 /// The rows that are looked up together. The table has room for as many new keys.
 const BLOCK_ROWS: usize = 256;
 
-/// A table begins with room for its first rows, up to so many, and grows fourfold up to that size.
+/// A table begins with room for its first rows, up to this many, and grows fourfold up to that
+/// size.
 const FIRST_KEYS: usize = 1 << 13;
 
 #[derive(Clone, Copy, Default)]
@@ -39,7 +42,7 @@ impl Spread {
 
 /// The list of keys, and the rows that are being looked up.
 trait Rows {
-    /// Whether `row` has the key `id`, given whether it has its word.
+    /// Whether the key of `row` is the key `id`. `has_word` tells whether their words are equal.
     fn is_key_if(&self, has_word: bool, row: usize, id: usize) -> bool;
 
     /// Lists the key of `row`, or a blank for NULL.
@@ -47,7 +50,7 @@ trait Rows {
 }
 
 struct Table {
-    /// A power of two of them, at most half in use.
+    /// Its length is a power of two, and at most half of the entries are in use.
     entries: Vec<Entry>,
     spread: Spread,
     len: usize,
@@ -88,19 +91,20 @@ impl Table {
                     let expected = if self.len == 0 { left.min(FIRST_KEYS) } else { block.len() };
                     self.grow(if are_new && first >= BLOCK_ROWS { left } else { expected });
                 }
+
                 self.intern_block(block, &mut rows, &mut ids);
             }
         }
         ids
     }
 
-    /// `words` are those of the rows that are next to get their `ids`.
+    /// Looks up the `words` of the next rows, and appends their numbers to `ids`.
     #[inline(never)]
     fn intern_block(&mut self, words: &[u64], rows: &mut impl Rows, ids: &mut Vec<usize>) {
         let (entries, spread, first) = (self.entries.as_mut_slice(), self.spread, ids.len());
         ids.resize(first + words.len(), 0);
         let ids = &mut ids[first..];
-        // Most keys are at home. With no branch to mispredict, the waits for their entries overlap.
+        // Most keys are in their first bucket. With no branch here, their cache misses overlap.
         let (mut others, mut count) = ([0_u8; BLOCK_ROWS], 0);
         for (at, (word, id)) in words.iter().zip(&mut *ids).enumerate() {
             let entry = entries[spread.home(*word)];
@@ -176,7 +180,14 @@ impl Words {
         self.table.intern(words, nulls, (&mut self.keys, words))
     }
 
-    /// By number.
+    pub(super) fn prefetch(&self, words: &[u64]) {
+        let Table { entries, spread, .. } = &self.table;
+        if !entries.is_empty() {
+            words.iter().take(CACHED_ROWS).for_each(|word| prefetch(entries, spread.home(*word)));
+        }
+    }
+
+    /// The keys, indexed by their numbers.
     pub(super) fn keys(&self) -> &[u64] {
         &self.keys
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use datafusion::common::ScalarValue;
 use datafusion::prelude::{SessionContext, col, lit};
 use futures::TryStreamExt;
-use windrow_udtf::{Extent, StepOptions, StepSet, StreamTable};
+use windrow_udtf::{CheckpointKind, StepOptions, StepSet, StreamTable};
 
 use crate::tables::{Row, Stored, lines, query, run, session};
 
@@ -47,12 +47,12 @@ async fn with_restarts(context: &SessionContext, sql: &str) -> Vec<String> {
         let mut recovery = steps.recovery();
         parts.drain(..).for_each(|part| recovery.add(&part).unwrap());
         steps.start(recovery).await.unwrap();
-        for extent in [Extent::Whole, Extent::Changes] {
+        for checkpoint_kind in [CheckpointKind::Full, CheckpointKind::Incremental] {
             let Some(outputs) = steps.next_step().await.unwrap() else { return rows };
             for (_, output) in outputs {
                 rows.extend(lines(&output.try_collect::<Vec<_>>().await.unwrap()));
             }
-            parts.extend(steps.save(extent).unwrap().encode().0.map(Result::unwrap));
+            parts.extend(steps.save(checkpoint_kind).unwrap().encode().0.map(Result::unwrap));
         }
     }
 }

@@ -7,7 +7,7 @@ use arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
 use windrow_udtf::{Gather, Keep};
 
-use super::apply;
+use super::clauses::apply;
 use crate::error::Result;
 use crate::sql::expr::call::Param::{Any, Text};
 use crate::sql::expr::call::{Call, Typed};

@@ -1,5 +1,6 @@
 //! Aggregates, and the functions that go with OVER.
 
+mod clauses;
 mod extreme;
 mod gathered;
 mod percentile;
@@ -13,12 +14,16 @@ use datafusion::functions_aggregate::{
 };
 use datafusion::functions_window::{cume_dist, lead_lag, nth_value, ntile, rank, row_number};
 use datafusion::logical_expr::expr::NullTreatment;
-use datafusion::logical_expr::{AggregateUDF, Expr, WindowFunctionDefinition, WindowUDF};
+use datafusion::logical_expr::{AggregateUDF, Expr, WindowUDF};
 
+pub(super) use self::clauses::apply;
+pub(in crate::sql::expr) use self::clauses::split_aggregate;
+use self::clauses::{is_distinct, refuse_distinct};
 use self::extreme::FloatExtreme;
 pub(in crate::sql::expr) use self::percentile::pass_fractions;
+use super::collection;
 use super::conditional::choose;
-use super::{Table, collection};
+use super::table::FunctionTable;
 use crate::error::{Error, ErrorKind, Result};
 use crate::sql::expr::call::Param::{Any, Integer, Number, Text};
 use crate::sql::expr::call::{Call, Typed};
@@ -26,7 +31,7 @@ use crate::sql::expr::common_type::common_type;
 use crate::sql::expr::decimal::{MAX_PRECISION, Shape};
 use crate::sql::expr::site::Site;
 
-pub(super) const AGGREGATES: Table = &[
+pub(super) const AGGREGATES: FunctionTable = &[
     ("COUNT", count),
     ("SUM", |call| summing(call.takes(&[Number])?, "sum")),
     ("AVG", |call| summing(call.takes(&[Number])?, "avg")),
@@ -53,7 +58,7 @@ pub(super) const AGGREGATES: Table = &[
     ("GROUPING_ID", grouping_flags),
 ];
 
-pub(super) const OVER_FUNCTIONS: Table = &[
+pub(super) const OVER_FUNCTIONS: FunctionTable = &[
     ("ROW_NUMBER", |call| numbering(call.takes(&[])?, row_number::row_number_udwf())),
     ("RANK", |call| numbering(call.takes(&[])?, rank::rank_udwf())),
     ("DENSE_RANK", |call| numbering(call.takes(&[])?, rank::dense_rank_udwf())),
@@ -63,62 +68,6 @@ pub(super) const OVER_FUNCTIONS: Table = &[
     ("LAG", |call| neighbour(call, lead_lag::lag_udwf())),
     ("LEAD", |call| neighbour(call, lead_lag::lead_udwf())),
 ];
-
-/// Takes the arguments out of the COUNT that stands in for an aggregate, and leaves its clauses.
-pub(in crate::sql::expr) fn split_aggregate(planned: Expr) -> (Expr, Vec<Expr>) {
-    match planned {
-        // DataFusion gives `COUNT(*)` and `COUNT()` the argument 1, under an alias.
-        Expr::Alias(alias) => (*alias.expr, Vec::new()),
-        Expr::AggregateFunction(mut call) => {
-            let args = std::mem::take(&mut call.params.args);
-            (Expr::AggregateFunction(call), args)
-        }
-        Expr::WindowFunction(mut call) => {
-            let args = std::mem::take(&mut call.params.args);
-            (Expr::WindowFunction(call), args)
-        }
-        other => (other, Vec::new()),
-    }
-}
-
-/// Joins a function, the call's arguments and the call's clauses.
-pub(super) fn apply(
-    call: Call,
-    function: impl Into<WindowFunctionDefinition>,
-    of: DataType,
-) -> Result<Typed> {
-    let args = call.args.into_iter().map(|arg| arg.expr).collect();
-    let expr = match (call.clauses, function.into()) {
-        (Some(Expr::WindowFunction(mut over)), function) => {
-            (over.fun, over.params.args) = (function, args);
-            Expr::WindowFunction(over)
-        }
-        (
-            Some(Expr::AggregateFunction(mut plain)),
-            WindowFunctionDefinition::AggregateUDF(udaf),
-        ) => {
-            (plain.func, plain.params.args) = (udaf, args);
-            Expr::AggregateFunction(plain)
-        }
-        _ => return Err(Error::new(ErrorKind::Internal, "an aggregate lost its clauses")),
-    };
-    Ok(Typed { expr, of })
-}
-
-fn is_distinct(call: &Call) -> bool {
-    match &call.clauses {
-        Some(Expr::AggregateFunction(plain)) => plain.params.distinct,
-        Some(Expr::WindowFunction(over)) => over.params.distinct,
-        _ => false,
-    }
-}
-
-fn refuse_distinct(call: &Call) -> Result<()> {
-    if is_distinct(call) {
-        return Err(Error::unsupported(format!("{}(DISTINCT …) is not supported", call.name)));
-    }
-    Ok(())
-}
 
 /// Several arguments count as one row, unless one of them is NULL.
 fn count(call: Call) -> Result<Typed> {

@@ -15,8 +15,8 @@ use datafusion::logical_expr::{AggregateUDF, Expr, LogicalPlan, WindowFunctionDe
 use datafusion::physical_expr::create_physical_expr;
 use windrow_udtf::{Gather, Keep, Sample};
 
+use super::clauses::refuse_distinct;
 use super::gathered::gather;
-use super::refuse_distinct;
 use crate::error::{Error, Result};
 use crate::sql::expr::call::Param::{Any, Double, Integer};
 use crate::sql::expr::call::{Call, Typed};

@@ -14,10 +14,10 @@ use crate::error::{Error, Result};
 use crate::sql::expr::call::Param::{self, Any, Boolean, Integer, Text};
 use crate::sql::expr::call::{Call, Typed};
 use crate::sql::expr::common_type::unify;
-use crate::sql::expr::function::Table;
+use crate::sql::expr::function::table::FunctionTable;
 use crate::sql::expr::rows::Miss;
 
-pub(in crate::sql::expr::function) const FUNCTIONS: Table = &[
+pub(in crate::sql::expr::function) const FUNCTIONS: FunctionTable = &[
     ("array", array),
     ("ELEMENT", element),
     ("ARRAY_CONTAINS", contains),

@@ -9,14 +9,17 @@ use arrow::array::{
 use arrow::compute::{SortOptions, take};
 use arrow::datatypes::DataType;
 
-use super::items::parts;
 use crate::error::Result;
 use crate::sql::expr::call::{Call, Typed};
 use crate::sql::expr::common_type::unify;
 use crate::sql::expr::compare;
 
 fn has_map(of: &DataType) -> bool {
-    matches!(of, DataType::Map(..)) || parts(of).iter().any(has_map)
+    match of {
+        DataType::List(item) => has_map(item.data_type()),
+        DataType::Struct(fields) => fields.iter().any(|field| has_map(field.data_type())),
+        _ => matches!(of, DataType::Map(..)),
+    }
 }
 
 /// Binds `=` and `<>`.

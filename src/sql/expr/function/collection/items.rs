@@ -15,7 +15,7 @@ use super::equality::comparator;
 use crate::error::{Error, Result};
 use crate::sql::expr::call::{Call, sql_name};
 use crate::sql::expr::common_type::common_type;
-use crate::sql::expr::rows::{Cell, Row, Rows, settle};
+use crate::sql::expr::rows::{ArgumentRows, Cell, Row, settle};
 
 /// The type of an array's items, or of a map's keys and its values.
 pub(in crate::sql::expr::function) fn parts(of: &DataType) -> Vec<DataType> {
@@ -37,11 +37,11 @@ pub(in crate::sql::expr::function) struct Collections<'a> {
 
 impl<'a> Collections<'a> {
     /// The first argument.
-    pub(in crate::sql::expr::function) fn new(rows: &Rows<'a>) -> Self {
+    pub(in crate::sql::expr::function) fn new(rows: &ArgumentRows<'a>) -> Self {
         Self::at(rows, 0)
     }
 
-    pub(in crate::sql::expr::function) fn at(rows: &Rows<'a>, arg: usize) -> Self {
+    pub(in crate::sql::expr::function) fn at(rows: &ArgumentRows<'a>, arg: usize) -> Self {
         match rows.array(arg).as_map_opt() {
             Some(maps) => Self { arg, offsets: maps.value_offsets(), items: maps.keys() },
             None => {
@@ -73,7 +73,7 @@ pub(in crate::sql::expr::function) struct Selection {
 
 impl Selection {
     pub(in crate::sql::expr::function) fn new(
-        rows: &Rows,
+        rows: &ArgumentRows,
         mut each: impl FnMut(Row, &mut Vec<(usize, usize)>) -> Cell<()>,
     ) -> Result<Self> {
         let (mut cells, mut list, mut lengths) = (Vec::new(), Vec::new(), Vec::new());
@@ -106,7 +106,7 @@ impl Selection {
 
 /// For each row, the value at the index that `each` gives.
 pub(super) fn pick(
-    rows: &Rows,
+    rows: &ArgumentRows,
     from: &ArrayRef,
     each: impl Fn(Row) -> Cell<usize>,
 ) -> Result<ArrayRef> {

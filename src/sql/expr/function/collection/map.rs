@@ -9,9 +9,9 @@ use super::items::{Collections, Selection, list_of, map_of, map_type, parts, row
 use crate::error::{Error, Result};
 use crate::sql::expr::call::{Call, Param, Typed};
 use crate::sql::expr::common_type::unify;
-use crate::sql::expr::function::Table;
+use crate::sql::expr::function::table::FunctionTable;
 
-pub(in crate::sql::expr::function) const FUNCTIONS: Table = &[
+pub(in crate::sql::expr::function) const FUNCTIONS: FunctionTable = &[
     ("MAP", map),
     ("MAP_KEYS", |call| half(call, 0)),
     ("MAP_VALUES", |call| half(call, 1)),

@@ -14,14 +14,14 @@ use arrow::datatypes::{DataType, Field, Fields, Int32Type};
 
 pub(super) use self::equality::equals;
 use self::items::{Collections, parts, pick, with_sought};
-use super::Table;
+use super::table::FunctionTable;
 use crate::error::{Error, Result};
 use crate::options::nearest;
 use crate::sql::expr::call::Param::{self, Any, Integer};
 use crate::sql::expr::call::{Call, Typed, sql_name};
 use crate::sql::expr::rows::Miss;
 
-pub(super) const FUNCTIONS: Table =
+pub(super) const FUNCTIONS: FunctionTable =
     &[("ROW", row), ("item", item), ("field", field), ("CARDINALITY", cardinality)];
 
 pub(super) fn row(call: Call) -> Result<Typed> {

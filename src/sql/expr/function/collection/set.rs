@@ -12,9 +12,9 @@ use super::items::{Collections, Selection, parts};
 use crate::error::Result;
 use crate::sql::expr::call::{Call, Param, Typed};
 use crate::sql::expr::common_type::unify;
-use crate::sql::expr::function::Table;
+use crate::sql::expr::function::table::FunctionTable;
 
-pub(in crate::sql::expr::function) const FUNCTIONS: Table = &[
+pub(in crate::sql::expr::function) const FUNCTIONS: FunctionTable = &[
     ("ARRAY_DISTINCT", |call| bind(call.takes(&[Param::Array])?, "array_distinct", |_| true)),
     ("ARRAY_UNION", |call| bind(call.takes(&[Param::Array; 2])?, "array_union", |_| true)),
     ("ARRAY_EXCEPT", except),

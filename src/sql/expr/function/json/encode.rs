@@ -16,7 +16,7 @@ use crate::sql::expr::call::{Call, Typed, sql_name};
 use crate::sql::expr::cast::render;
 use crate::sql::expr::function::collection::items::{Collections, parts};
 use crate::sql::expr::kernel::Kernel;
-use crate::sql::expr::rows::{Cell, Miss, Rows};
+use crate::sql::expr::rows::{ArgumentRows, Cell, Miss};
 use crate::sql::expr::site::shortened;
 use crate::sql::expr::time::Zone;
 
@@ -53,7 +53,7 @@ fn write_object(members: BTreeMap<&str, Option<&str>>, out: &mut String) -> Cell
 
 /// Each value as JSON text. NULL stays NULL.
 fn encode(values: &ArrayRef) -> Result<ArrayRef> {
-    let rows = Rows::new(std::slice::from_ref(values), values.len(), Zone::UTC);
+    let rows = ArgumentRows::new(std::slice::from_ref(values), values.len(), Zone::UTC);
     match values.data_type() {
         DataType::List(_) => {
             let lists = Collections::new(&rows);

@@ -10,12 +10,12 @@ use std::fmt::Write;
 use serde_json::value::RawValue;
 
 pub(super) use self::encode::{array_of_items, as_json, object_of_members};
-use super::Table;
+use super::table::FunctionTable;
 use crate::error::Result;
 use crate::sql::expr::call::Param::Text;
 use crate::sql::expr::call::{Call, Typed};
 
-pub(super) const FUNCTIONS: Table = &[
+pub(super) const FUNCTIONS: FunctionTable = &[
     ("JSON_VALUE", query::value),
     ("JSON_QUERY", query::query),
     ("JSON_EXISTS", query::exists),

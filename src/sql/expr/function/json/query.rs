@@ -15,7 +15,7 @@ use crate::sql::expr::call::{Call, Typed};
 use crate::sql::expr::function::prepared::Prepared;
 use crate::sql::expr::rows::{Cell, Miss, Row, append_text, settle};
 use crate::sql::expr::site::shortened;
-use crate::sql::parse::parse_type_text;
+use crate::sql::syntax::parse_type_text;
 use crate::types::SqlType;
 
 /// What a function does when it has no result.

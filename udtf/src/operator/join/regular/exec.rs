@@ -9,9 +9,9 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::RegularJoin;
+use super::join::RegularJoin;
 use crate::operator::parallel::Resources;
-use crate::step::{in_partition_order, step_properties};
+use crate::stream::{in_partition_order, step_properties};
 
 #[derive(Clone)]
 pub(crate) struct RegularJoinExec {
@@ -65,7 +65,7 @@ impl ExecutionPlan for RegularJoinExec {
 
     fn execute(&self, _: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
         let input = |side: usize| {
-            Result::<_>::Ok(in_partition_order(&self.inputs[side], &context)?.boxed())
+            Result::<_>::Ok(in_partition_order(&self.inputs[side], &context, Ok)?.boxed())
         };
         let inputs = [input(0)?, input(1)?];
         let results = Arc::clone(&self.join).run(inputs, Resources::new(context));

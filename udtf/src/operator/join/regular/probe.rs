@@ -1,21 +1,21 @@
-//! One pass of an input past a table in memory, with several of its batches at work at once.
+//! The probe phase: one input streams past a table in memory, several batches at a time.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use arrow::array::{RecordBatch, UInt32Array};
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::common::Result;
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::physical_plan::stream::RecordBatchReceiverStream;
 use futures::{StreamExt, TryStreamExt, future, stream};
 
-use super::RegularJoin;
+use super::join::RegularJoin;
 use crate::operator::join::table::{JoinTable, pick, picks_of};
-use crate::operator::parallel::{Batches, Resources};
-use crate::step::batch;
+use crate::operator::parallel::Resources;
+use crate::stream::{Batches, batch};
 
-/// The results that a batch may hold ready while those of the batches before it are taken.
+/// The most result batches that a task buffers while those of earlier tasks are consumed.
 const BATCHES_AHEAD: usize = 4;
 
 /// For each of some rows, whether it has had a partner.
@@ -44,20 +44,20 @@ pub(super) struct Part {
     pub(super) is_last: bool,
 }
 
-pub(super) struct Pass {
+pub(super) struct ProbePhase {
     table: JoinTable,
-    /// The rows of the table that have had a partner, if the others are wanted.
+    /// The rows of the table that have had a partner, if the unmatched rows are emitted.
     matched: Option<Matched>,
     part: Option<Part>,
-    /// The join's columns. If it has two more, they get the last column of each side's rows: first
-    /// that of the rows that pass, and then that of the table.
+    /// The join's columns. Two more may follow for row numbers: the last column of the probe side,
+    /// and then that of the table.
     schema: SchemaRef,
-    /// No rows of the other side.
+    /// An empty batch of the probe side.
     nothing: RecordBatch,
     resources: Resources,
 }
 
-impl Pass {
+impl ProbePhase {
     pub(super) fn new(
         join: &RegularJoin,
         schema: SchemaRef,
@@ -67,7 +67,7 @@ impl Pass {
     ) -> Result<Self> {
         let matched = join.matching.pairing.pads(side).then(|| Matched::new(rows.num_rows()));
         let table = JoinTable::new(Arc::clone(&join.matching), side, rows)?;
-        let nothing = RecordBatch::new_empty(super::spilled::numbered(&join.inputs[1 - side]));
+        let nothing = RecordBatch::new_empty(numbered(&join.inputs[1 - side]));
         Ok(Self { table, matched, part, schema, nothing, resources })
     }
 
@@ -141,4 +141,11 @@ impl Pass {
         }
         batch(&self.schema, columns, picks[0].len())
     }
+}
+
+/// `schema` with a last column for the numbers of the rows.
+pub(super) fn numbered(schema: &SchemaRef) -> SchemaRef {
+    let fields = schema.fields().iter().map(|field| Field::clone(field).with_nullable(true));
+    let number = Field::new("__number", DataType::UInt64, true);
+    Arc::new(Schema::new(Vec::from_iter(fields.chain([number]))))
 }

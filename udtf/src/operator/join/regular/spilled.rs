@@ -9,52 +9,45 @@ use std::sync::Arc;
 
 use arrow::array::{RecordBatch, UInt64Array};
 use arrow::compute::{SortOptions, concat_batches};
-use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use arrow::datatypes::SchemaRef;
 use datafusion::common::Result;
 use datafusion::physical_expr::PhysicalSortExpr;
 use datafusion::physical_expr::expressions::Column;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 
-use super::probe::{Matched, Part, Pass};
-use super::{MAX_TABLE_BYTES, RegularJoin};
+use super::join::{MAX_TABLE_BYTES, RegularJoin};
+use super::probe::{Matched, Part, ProbePhase, numbered};
 use crate::operator::join::index::hashes;
-use crate::operator::parallel::{Batches, Resources, working_bytes};
+use crate::operator::parallel::{Resources, working_bytes};
 use crate::operator::sort::{Sort, Ties};
-use crate::state::{Budget, Page, pack_columns, take_all, unpack_columns};
-use crate::step::batch;
+use crate::state::{MemoryBudget, Page, pack_columns, take_all, unpack_columns};
+use crate::stream::{Batches, batch};
 
-/// Each division takes so many bits from the upper half of the hash.
+/// Each division takes this many bits from the upper half of the hash.
 const PARTITION_BITS: u32 = 5;
 const MAX_DIVISIONS: u32 = 4;
 
-/// `schema` with a last column for the numbers of the rows.
-pub(super) fn numbered(schema: &SchemaRef) -> SchemaRef {
-    let fields = schema.fields().iter().map(|field| Field::clone(field).with_nullable(true));
-    let number = Field::new("__number", DataType::UInt64, true);
-    Arc::new(Schema::new(Vec::from_iter(fields.chain([number]))))
-}
-
-pub(super) async fn join(
+pub(super) async fn join_on_disk(
     join: Arc<RegularJoin>,
     inputs: [Batches; 2],
-    mut budget: Budget,
+    mut budget: MemoryBudget,
     resources: Resources,
 ) -> Result<Batches> {
-    let room_bytes = budget.room(resources.threads).size_bytes;
+    let budget_bytes = budget.for_spilling(resources.threads, 0).size_bytes;
     let spill = Arc::new(Spill {
         schemas: [0, 1].map(|side| numbered(&join.inputs[side])),
         results: match join.keeps_order {
             true => numbered(&numbered(&join.schema)),
             false => Arc::clone(&join.schema),
         },
-        table_bytes: room_bytes.clamp(resources.task_bytes, MAX_TABLE_BYTES),
+        table_bytes: budget_bytes.clamp(resources.task_bytes, MAX_TABLE_BYTES),
         join,
         resources,
         _budget: budget,
     });
     let [left, right] = inputs;
-    // Both have rows in memory, which are the sooner gone the sooner each is read.
+    // Both inputs have rows in memory. Dividing them concurrently frees those sooner.
     let (left, right) = futures::try_join!(spill.divide(0, left, 0), spill.divide(1, right, 0))?;
     let rows = [&left, &right].map(|all| all.iter().map(|partition| partition.rows).sum());
     let results = Arc::clone(&spill).join_all([left, right], spill.join.shorter(rows), 1);
@@ -63,13 +56,13 @@ pub(super) async fn join(
 
 /// Some rows of one side, in their order.
 #[derive(Default, Clone)]
-struct Partition {
-    /// Each with the size of its rows in memory.
+struct SpillPartition {
+    /// The pages, each with the size of its rows in memory.
     pages: Vec<(Page, usize)>,
     rows: usize,
 }
 
-impl Partition {
+impl SpillPartition {
     fn size_bytes(&self) -> usize {
         self.pages.iter().map(|(_, size_bytes)| size_bytes).sum()
     }
@@ -83,24 +76,25 @@ struct Spill {
     /// The size of the rows that are indexed at once.
     table_bytes: usize,
     resources: Resources,
-    _budget: Budget,
+    _budget: MemoryBudget,
 }
 
 impl Spill {
-    /// Writes `rows` of `side`, which have been divided so many times before, to partitions.
+    /// Writes `rows` of `side` to partitions. `divisions` counts how often they were divided
+    /// before.
     async fn divide(
         self: &Arc<Self>,
         side: usize,
         rows: Batches,
         divisions: u32,
-    ) -> Result<Vec<Partition>> {
+    ) -> Result<Vec<SpillPartition>> {
         let spill = Arc::clone(self);
         let mut written = self.resources.map(self.resources.chunks(rows), move |(first, chunk)| {
             let rows = concat_batches(chunk[0].schema_ref(), &chunk)?;
             drop(chunk);
             spill.write(side, &rows, first, divisions)
         });
-        let mut partitions = vec![Partition::default(); 1 << PARTITION_BITS];
+        let mut partitions = vec![SpillPartition::default(); 1 << PARTITION_BITS];
         while let Some(chunk) = written.try_next().await? {
             for (partition, more) in partitions.iter_mut().zip(chunk) {
                 partition.pages.extend(more.pages);
@@ -116,7 +110,7 @@ impl Spill {
         rows: &RecordBatch,
         first: u64,
         divisions: u32,
-    ) -> Result<Vec<Partition>> {
+    ) -> Result<Vec<SpillPartition>> {
         let (matching, count) = (&self.join.matching, rows.num_rows());
         let hashes = hashes(&matching.pairing, &matching.keys_of(side, rows)?, count)?;
         let mut members = vec![Vec::new(); 1 << PARTITION_BITS];
@@ -132,11 +126,11 @@ impl Spill {
         let write = |members: Vec<u32>| {
             let rows = members.len();
             if rows == 0 {
-                return Ok(Partition::default());
+                return Ok(SpillPartition::default());
             }
-            let own = batch(&self.schemas[side], take_all(&columns, members)?, rows)?;
+            let own = batch(&self.schemas[side], take_all(&columns, &members)?, rows)?;
             let page = self.resources.disk.write(&pack_columns(own.columns().to_vec())?)?;
-            Ok(Partition { pages: vec![(page, working_bytes(&own))], rows })
+            Ok(SpillPartition { pages: vec![(page, working_bytes(&own))], rows })
         };
         members.into_iter().map(write).collect()
     }
@@ -151,15 +145,15 @@ impl Spill {
     /// Joins each pair of `partitions`, with an index of the side `indexed`.
     fn join_all(
         self: Arc<Self>,
-        partitions: [Vec<Partition>; 2],
+        partitions: [Vec<SpillPartition>; 2],
         indexed: usize,
         divisions: u32,
     ) -> Batches {
-        let all_bytes: usize = partitions[indexed].iter().map(Partition::size_bytes).sum();
+        let all_bytes: usize = partitions[indexed].iter().map(SpillPartition::size_bytes).sum();
         let [left, right] = partitions;
         let pairs = left.into_iter().zip(right).filter(|(left, right)| left.rows + right.rows > 0);
-        let join = move |pair: (Partition, Partition)| {
-            let (spill, pair) = (Arc::clone(&self), <[Partition; 2]>::from(pair));
+        let join = move |pair: (SpillPartition, SpillPartition)| {
+            let (spill, pair) = (Arc::clone(&self), <[SpillPartition; 2]>::from(pair));
             async move {
                 let size_bytes = pair[indexed].size_bytes();
                 let is_divisible = divisions < MAX_DIVISIONS && size_bytes < all_bytes;
@@ -175,7 +169,7 @@ impl Spill {
         stream::iter(pairs).then(join).try_flatten().boxed()
     }
 
-    fn join_in_parts(self: Arc<Self>, pair: [Partition; 2], indexed: usize) -> Batches {
+    fn join_in_parts(self: Arc<Self>, pair: [SpillPartition; 2], indexed: usize) -> Batches {
         let [left, right] = pair;
         let (table, other) = if indexed == 0 { (left, right) } else { (right, left) };
         let (mut parts, mut size_bytes) = (vec![Vec::new()], 0);
@@ -198,7 +192,7 @@ impl Spill {
                 let table = (indexed, concat_batches(&spill.schemas[indexed], &rows)?);
                 drop(rows);
                 let (schema, resources) = (Arc::clone(&spill.results), spill.resources.clone());
-                let pass = Pass::new(&spill.join, schema, table, part, resources)?;
+                let pass = ProbePhase::new(&spill.join, schema, table, part, resources)?;
                 Result::<_>::Ok(pass.join(spill.read(1 - indexed, passing)))
             }
         };

@@ -1,0 +1,28 @@
+//! Opening a connection with the client for the server's kind.
+
+use super::{Attempt, Client, JobFailure, mysql, postgres};
+use crate::connector::jdbc::address::{Address, Flavor};
+use crate::connector::jdbc::settings::JdbcSettings;
+use crate::error::Error;
+
+pub(in crate::connector::jdbc) async fn connect(
+    settings: &JdbcSettings,
+) -> Attempt<Box<dyn Client>> {
+    let JdbcSettings { address, connect_timeout, .. } = settings;
+    let connect = async {
+        let issuers = issuers(address).await?;
+        match address.flavor {
+            Flavor::MySql => mysql::connect(address, issuers).await,
+            Flavor::Postgres => postgres::connect(address, issuers).await,
+        }
+    };
+    let silent = |_| JobFailure::Passing(format!("no answer in {} s", connect_timeout.as_secs()));
+    tokio::time::timeout(*connect_timeout, connect).await.map_err(silent)?
+}
+
+/// The PEM text of the certificates to trust.
+async fn issuers(address: &Address) -> Attempt<Option<Vec<u8>>> {
+    let Some(path) = &address.issuers else { return Ok(None) };
+    let unreadable = |error| Error::io(error).context(format!("cannot read {}", path.display()));
+    Ok(Some(tokio::fs::read(path).await.map_err(unreadable)?))
+}

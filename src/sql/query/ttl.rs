@@ -1,0 +1,73 @@
+//! The STATE_TTL hint, which gives one GROUP BY a TTL of its own.
+
+use std::ops::ControlFlow;
+
+use datafusion::common::Span;
+use datafusion::sql::sqlparser::ast::{
+    BinaryOperator, Expr, Ident, Query, Select, TableFactor, Value, VisitorMut,
+};
+
+use crate::error::{Error, Result};
+use crate::options::duration_ms;
+use crate::sql::syntax::Hints;
+use crate::sql::syntax::forms::function;
+use crate::sql::syntax::visit::{proceed, visit_mut};
+
+/// Turns each hint into a condition that is always true, in which form it reaches the plan.
+pub(super) fn apply_hints(query: &mut Query, hints: &mut Hints) -> Result<()> {
+    visit_mut(query, &mut TtlMarker(hints))
+}
+
+struct TtlMarker<'a>(&'a mut Hints);
+
+impl VisitorMut for TtlMarker<'_> {
+    type Break = Error;
+
+    fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
+        proceed(self.apply(select))
+    }
+}
+
+impl TtlMarker<'_> {
+    fn apply(&mut self, select: &mut Select) -> Result<()> {
+        let hint = self.0.take_ttl(Span::try_from_sqlparser_span(select.select_token.0.span));
+        let mut inputs = Vec::new();
+        for from in &select.from {
+            let joined = from.joins.iter().map(|join| &join.relation);
+            inputs.extend([&from.relation].into_iter().chain(joined).map(names_of));
+        }
+        for (table, value) in hint.iter() {
+            let error = |message: String| Error::script(message).at(hint.span(table));
+            if !inputs.iter().flatten().any(|name| name == table) {
+                return Err(error(format!(
+                    "STATE_TTL names `{table}`, which this SELECT does not read"
+                )));
+            }
+            let ttl_ms = duration_ms(value).ok_or_else(|| {
+                error(format!("a TTL is a duration such as '1 d', not '{value}'"))
+            })?;
+            // With several inputs the hint is for their join, which keeps no state here.
+            if inputs.len() == 1 {
+                let ttl_ms = Expr::value(Value::SingleQuotedString(ttl_ms.to_string()));
+                let marker = function(Ident::new("$state_ttl"), [ttl_ms]);
+                select.selection = Some(select.selection.take().into_iter().fold(marker, and));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn and(left: Expr, right: Expr) -> Expr {
+    Expr::BinaryOp { left: Box::new(left), op: BinaryOperator::And, right: Box::new(right) }
+}
+
+fn names_of(table: &TableFactor) -> Vec<String> {
+    let (name, alias) = match table {
+        TableFactor::Table { name, alias, .. } => (name.0.last().and_then(|p| p.as_ident()), alias),
+        TableFactor::Derived { alias, .. } | TableFactor::TableFunction { alias, .. } => {
+            (None, alias)
+        }
+        _ => return Vec::new(),
+    };
+    name.into_iter().chain(alias.as_ref().map(|a| &a.name)).map(|name| name.value.clone()).collect()
+}

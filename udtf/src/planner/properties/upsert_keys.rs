@@ -1,0 +1,75 @@
+//! The upsert keys of a node.
+
+use datafusion::logical_expr::{LogicalPlan, Projection};
+
+use super::expressions::{columns_read, is_deterministic};
+use super::node::{Properties, UpsertKey};
+use super::node_kind::NodeKind;
+use super::role::{TimeRole, passed_column, window_of};
+use crate::planner::groups::Groups;
+use crate::planner::nodes::TopN;
+use crate::time::{Bound, WindowKind};
+
+pub(super) fn upsert_keys(
+    plan: &LogicalPlan,
+    kind: &NodeKind,
+    inputs: &[Properties],
+) -> Vec<UpsertKey> {
+    match (plan, kind) {
+        (_, NodeKind::Groups(groups, roles)) => {
+            group_keys(groups, roles).into_iter().map(UpsertKey::new).collect()
+        }
+        (_, NodeKind::TopN(top @ TopN { input, ranking, .. })) => {
+            let keys = ranking.keys.iter().map(|key| passed_column(key, input));
+            let number = (ranking.limit > 1).then_some(Some(top.number_column()));
+            Vec::from_iter(keys.chain(number).collect::<Option<_>>().map(UpsertKey::new))
+        }
+        (LogicalPlan::Projection(projection), _) => {
+            inputs[0].upsert_keys.iter().filter_map(|key| project(key, projection)).collect()
+        }
+        (
+            LogicalPlan::Filter(_)
+            | LogicalPlan::SubqueryAlias(_)
+            | LogicalPlan::Sort(_)
+            | LogicalPlan::Limit(_),
+            _,
+        ) => inputs[0].upsert_keys.clone(),
+        _ => Vec::new(),
+    }
+}
+
+/// `key` after a projection, if that passes all its columns on.
+fn project(
+    key: &UpsertKey,
+    Projection { expr: exprs, input, .. }: &Projection,
+) -> Option<UpsertKey> {
+    let passed = Vec::from_iter(exprs.iter().map(|expr| passed_column(expr, input)));
+    let position = |column: &usize| passed.iter().position(|it| *it == Some(*column));
+    let is_fixed = |at: &usize| {
+        let read = columns_read([&exprs[*at]], input);
+        read.iter().all(|column| key.fixed_columns.contains(column))
+            && is_deterministic(&exprs[*at])
+    };
+    let columns = key.columns.iter().map(position).collect::<Option<_>>()?;
+    Some(UpsertKey { columns, fixed_columns: (0..exprs.len()).filter(is_fixed).collect() })
+}
+
+/// The upsert keys of a GROUP BY. Each has all its plain keys and, for a window, any one bound that
+/// tells the windows apart.
+fn group_keys(groups: &Groups, roles: &[TimeRole]) -> Vec<Vec<usize>> {
+    let all = 0..groups.key_columns();
+    let Some((windows, _)) = window_of(roles) else { return vec![all.collect()] };
+    let bound_at = |column: usize| match roles.get(column) {
+        Some(TimeRole::Bound(bound, _)) => Some(*bound),
+        _ => None,
+    };
+    let tells_apart = |column: &usize| match (bound_at(*column), windows.kind()) {
+        (None, _) | (Some(Bound::Start), WindowKind::Cumulate | WindowKind::Session) => false,
+        // When clocks go back, two sessions can end at one time on the wall.
+        (Some(Bound::End), WindowKind::Session) => !windows.is_zoned,
+        (Some(Bound::Time), kind) => kind == WindowKind::Session || !windows.is_zoned,
+        _ => true,
+    };
+    let others = || all.clone().filter(|column| bound_at(*column).is_none());
+    all.clone().filter(tells_apart).map(|bound| others().chain([bound]).collect()).collect()
+}

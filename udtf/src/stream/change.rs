@@ -1,0 +1,47 @@
+//! The rows of a changelog.
+
+use std::sync::Arc;
+
+use arrow::array::Int8Array;
+use arrow::datatypes::{DataType, Field, FieldRef};
+
+/// What a row of a changelog does. A column of them is `Int8`, with Flink's and Paimon's numbers.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[repr(i8)]
+pub enum Change {
+    /// Adds a row.
+    Insert = 0,
+    /// Takes back a row that is about to be replaced.
+    UpdateBefore = 1,
+    /// Adds the row that replaces it.
+    UpdateAfter = 2,
+    /// Takes back a row.
+    Delete = 3,
+}
+
+impl Change {
+    /// The kind of change at `row`. With no column of kinds, every row is an insert.
+    pub fn at(changes: Option<&Int8Array>, row: usize) -> Self {
+        match changes.map(|changes| changes.value(row)) {
+            Some(1) => Self::UpdateBefore,
+            Some(2) => Self::UpdateAfter,
+            Some(3) => Self::Delete,
+            _ => Self::Insert,
+        }
+    }
+
+    /// `+I`, `-U`, `+U` or `-D`.
+    pub fn sign(self) -> &'static str {
+        ["+I", "-U", "+U", "-D"][self as usize]
+    }
+
+    /// Whether it takes back a row.
+    pub(crate) fn is_retraction(self) -> bool {
+        matches!(self, Self::UpdateBefore | Self::Delete)
+    }
+
+    /// The field of the system column that holds each row's kind of change.
+    pub(crate) fn field() -> FieldRef {
+        Arc::new(Field::new("__change", DataType::Int8, false))
+    }
+}
