@@ -67,7 +67,7 @@ def run(arguments: argparse.Namespace) -> None:
         return
 
     queries = [query for query in Query if arguments.only.lower() in query.value.lower()]
-    has_own_queries = arguments.measure == ["trickle"] or (
+    has_own_queries = set(arguments.measure) <= {"memory", "trickle"} or (
         arguments.measure == ["rows"] and growth.cases_like(arguments.only)
     )
     if not queries and not has_own_queries:

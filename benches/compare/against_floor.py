@@ -39,9 +39,19 @@ def measure(bench: Bench) -> None:
                 partial(bench.windrow.measure, source, job),
                 partial(bench.windrow.run, summed),
             ]
-            least, *ours = map(typical, bench.in_turns(*measures))
+            least, *ours = map(typical, bench.in_turns(*(partial(warm, it) for it in measures)))
             ratios = (f"{seconds / least:.2f}" for seconds in ours)
             bench.report.row(query.value, writer, f"{least:.2f}", *ratios)
+
+
+def warm(measure: Callable[[], Cost]) -> Cost:
+    """The second of two runs.
+
+    A virtual machine hands idle memory back to its host, and takes up to twenty times as long to
+    touch it again. That cost would fall on whichever run follows a smaller one.
+    """
+    measure()
+    return measure()
 
 
 def rewritten(bench: Bench, source: Source) -> Source:

@@ -55,6 +55,8 @@ def beyond_memory(bench: Bench) -> None:
     bench.report.table(f"A limit of {limit_bytes / 2**20:.0f} MB", *titles)
     too_large = []
     for name, (job, share) in by_user(Jobs(bench.orders)).items():
+        if bench.only.lower() not in name.lower():
+            continue
         rows = round(share * bench.orders.rows)
         source = bench.source(replace(bench.orders, rows=rows, users=2**40, orders_per_visit=1))
         engines = (bench.windrow, limited)
@@ -100,9 +102,12 @@ def save_after_kill(windrow: Windrow, source: Source, job: Job, updates: bool, t
             if not any("goes to disk" in line for line in process.stderr):
                 raise BenchmarkError("the state never went to disk")
             # The first of them may have been under way already.
-            wanted = newest_checkpoint(Path(warehouse)) + 2
-            while process.poll() is None and newest_checkpoint(Path(warehouse)) < wanted:
+            newest = partial(newest_checkpoint, Path(warehouse) if updates else to)
+            wanted = newest() + 2
+            while process.poll() is None and newest() < wanted:
                 time.sleep(0.01)
+            if process.poll() is not None:
+                raise BenchmarkError(f"the job ended before its kill:\n{process.stderr.read()}")
             process.kill()
         command = windrow.set(INTERVAL, "10 s").command(script, Path(warehouse))
         again = subprocess.run(command, capture_output=True, encoding="utf-8", check=False)
@@ -110,6 +115,7 @@ def save_after_kill(windrow: Windrow, source: Source, job: Job, updates: bool, t
         raise BenchmarkError(f"the job did not go on from its checkpoint:\n{again.stderr}")
 
 
-def newest_checkpoint(warehouse: Path) -> int:
-    names = (path.name for path in warehouse.glob(".checkpoints/*/checkpoint-*[0-9]"))
+def newest_checkpoint(sink: Path) -> int:
+    """Checkpoints are kept with the table that the job writes, which is somewhere in `sink`."""
+    names = (path.name for path in sink.glob("**/.checkpoints/*/checkpoint-*[0-9]"))
     return max((int(name.removeprefix("checkpoint-")) for name in names), default=0)

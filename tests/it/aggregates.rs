@@ -146,3 +146,23 @@ fn collect_sees_all_the_values_that_it_shares_with_a_percentile() {
     let query = "SELECT PERCENTILE(x, 0.5), CARDINALITY(COLLECT(x)), COLLECT(x)[5e0] FROM t";
     answers(&sandbox, ddl, query).iter().for_each(|rows| assert_eq!(*rows, ["2.0,3,1"]));
 }
+
+#[test]
+fn over_keeps_the_columns_that_only_its_functions_read() {
+    let sandbox = Sandbox::new();
+    let rows = [("a", "1"), ("b", "10"), ("a", "2"), ("a", "4"), ("b", "20")];
+    let ddl = table(&sandbox, &rows.map(|(k, x)| (k, x.to_owned())));
+    for (call, total) in [
+        ("SUM(x) OVER w", "51.0"),
+        ("COUNT(*) FILTER (WHERE n > 1) OVER w", "4"),
+        ("RANK() OVER w", "9"),
+        ("LAG(n) OVER w", "3"),
+        ("LEAD(n) OVER w", "9"),
+        ("n * COUNT(*) OVER w", "22"),
+    ] {
+        let query = format!(
+            "SELECT SUM(v) FROM (SELECT {call} AS v FROM t WINDOW w AS (PARTITION BY k ORDER BY ts))"
+        );
+        answers(&sandbox, ddl, &query).iter().for_each(|rows| assert_eq!(*rows, [total], "{call}"));
+    }
+}

@@ -148,7 +148,9 @@ fn replace_oldest<V>(queue: &mut VecDeque<Option<V>>, gone: usize, new: &mut [Op
     }
     let count = queue.len() + new.len();
     if count > queue.capacity() {
-        queue.reserve_exact(count.next_power_of_two() - queue.len());
+        // A short queue grows fourfold, since moving it costs more than its memory.
+        let room = [1, 4, 16].into_iter().find(|room| *room >= count);
+        queue.reserve_exact(room.unwrap_or_else(|| count.next_power_of_two()) - queue.len());
     } else if queue.capacity() > 4 * count + SHORT_QUEUE {
         queue.shrink_to(2 * count);
     }

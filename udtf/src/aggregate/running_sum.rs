@@ -98,6 +98,7 @@ impl RunningSum for DecimalSum {
     type Value = i128;
     type Sum = Decimal128Type;
 
+    #[inline]
     fn value(input: i128) -> i128 {
         input
     }
@@ -130,10 +131,12 @@ impl RunningSum for WideSum {
     type Value = i128;
     type Sum = Decimal256Type;
 
+    #[inline]
     fn value(input: i128) -> i128 {
         input
     }
 
+    #[inline]
     fn change(&mut self, value: i128, sign: i8) {
         self.merge(i256::from_i128(value.wrapping_mul(sign.into())));
     }
@@ -156,6 +159,7 @@ impl RunningSum for FloatSum {
     type Value = f64;
     type Sum = Float64Type;
 
+    #[inline]
     fn value(input: f64) -> f64 {
         input
     }
@@ -200,6 +204,7 @@ impl RunningSum for CompensatedSum {
     type Value = f64;
     type Sum = Float64Type;
 
+    #[inline]
     fn value(input: f64) -> f64 {
         input
     }

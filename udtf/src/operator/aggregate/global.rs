@@ -97,8 +97,8 @@ impl WindowShard {
 
 impl Shard for WindowShard {
     fn advance(&mut self, inputs: Vec<ShardInput>, now: OperatorTime) -> Result<ShardOutput> {
-        for (columns, rows) in &inputs[0].parts {
-            let rows = rows.start as u32..rows.end as u32;
+        for (columns, rows) in &inputs[0].picks {
+            let rows = rows.iter().copied();
             let groups = (&columns[0].as_primitive::<UInt64Type>().values()[..], &columns[1..]);
             self.slices.add(slice_groups(groups, rows, WindowId::MIN, &self.aggregation)?)?;
         }

@@ -58,8 +58,8 @@ pub(super) fn slice_groups(
     let (mut slices, mut numbers) = (Vec::<(Slice, Vec<u32>)>::new(), HashMap::new());
     let (mut last, mut count, mut has_lost_windows) = (0, 0, false);
     for row in rows {
-        let [first, last_window] = [firsts, lasts].map(|all| WindowId(all[row as usize]));
-        let slice = Slice { first, last: last_window }.from(first_open);
+        let first = WindowId(firsts[row as usize]);
+        let slice = Slice { first, last: WindowId(lasts[row as usize]) }.from(first_open);
         has_lost_windows |= first < first_open;
         if slice.is_empty() {
             continue;

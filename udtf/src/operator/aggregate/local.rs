@@ -4,6 +4,7 @@
 use std::fmt;
 use std::hash::BuildHasher;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use arrow::array::{ArrayRef, BooleanArray, Int64Array, RecordBatch, UInt64Array};
 use arrow::compute::filter_record_batch;
@@ -35,6 +36,8 @@ const MAX_LOCAL_ROWS: usize = 1 << 19;
 pub(crate) struct LocalWindowAggregateExec {
     input: Arc<dyn ExecutionPlan>,
     aggregation: Arc<Aggregation>,
+    /// How many keys a thread met last, and so will probably meet next.
+    expected_keys: Arc<AtomicUsize>,
     properties: Arc<PlanProperties>,
 }
 
@@ -55,11 +58,15 @@ impl LocalWindowAggregateExec {
         let schema = Arc::new(Schema::new(Vec::from_iter(fields)));
         let partitions = input.plan.output_partitioning().partition_count();
         let properties = step_properties(Arc::clone(&schema), partitions);
-        let plan =
-            Arc::new(Self { input: input.plan, aggregation: Arc::clone(aggregation), properties });
+        let plan = Arc::new(Self {
+            input: input.plan,
+            aggregation: Arc::clone(aggregation),
+            expected_keys: Arc::default(),
+            properties,
+        });
         let groups = Stream { plan, layout, ..input };
         let keys = keys.map(|at| groups.column(at).0).collect();
-        Ok((groups, KeySelector::new(schema, keys, Vec::new())?))
+        Ok((groups, KeySelector::new(schema, keys, Vec::new())?.without_sorting()))
     }
 
     /// Aggregates the next rows of `input`. Returns their groups, and whether more may follow.
@@ -73,13 +80,20 @@ impl LocalWindowAggregateExec {
         {
             let groups = match &mut groups {
                 Some(groups) => groups,
-                none => none.insert(LocalGroups::new(&self.aggregation)?),
+                none => {
+                    let groups = none.insert(LocalGroups::new(&self.aggregation)?);
+                    groups.keys.reserve(self.expected_keys.load(Ordering::Relaxed));
+                    groups
+                }
             };
             rows += batch.num_rows();
             groups.add(batch)?;
         }
         let groups = match groups.filter(|it| it.groups.len() > 0) {
-            Some(groups) => RecordBatch::try_new(self.schema(), groups.finish()?)?,
+            Some(groups) => {
+                self.expected_keys.store(groups.keys.len(), Ordering::Relaxed);
+                RecordBatch::try_new(self.schema(), groups.finish()?)?
+            }
             None => RecordBatch::new_empty(self.schema()),
         };
         Ok((groups, rows >= MAX_LOCAL_ROWS))

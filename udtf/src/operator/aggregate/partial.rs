@@ -98,9 +98,19 @@ impl MergedPartials {
 
     fn by_key(lists: &[Vec<Partial>], aggregation: &Aggregation) -> Result<Self> {
         let mut accumulators = Accumulators::new(&aggregation.calls)?;
-        let (mut keys, mut groups) =
-            (KeyTable::new(&aggregation.key_types)?, PairTable::<1>::default());
-        let mut rows = Vec::new();
+        let mut keys = KeyTable::new(&aggregation.key_types)?;
+        // The partials of one slice may have the same keys, or all different ones.
+        let sizes = lists.iter().flatten().map(|partial| partial.rows);
+        keys.reserve(sizes.clone().sum::<usize>().min(2 * sizes.max().unwrap_or(0)));
+        if let [list] = lists {
+            for partial in list {
+                let ids = keys.intern(&partial.keys, partial.rows)?;
+                accumulators.merge(&partial.states, &ids, keys.len())?;
+            }
+            let (rows, keys) = (vec![keys.len()], keys.take((0..keys.len() as u32).collect())?);
+            return Ok(Self { keys, accumulators, rows });
+        }
+        let (mut groups, mut rows) = (PairTable::<1>::default(), Vec::new());
         for (number, list) in lists.iter().enumerate() {
             let before = groups.len();
             for partial in list {

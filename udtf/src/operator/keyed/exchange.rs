@@ -29,6 +29,8 @@ pub(crate) struct KeySelector {
     positions: Vec<usize>,
     /// The columns of a routed batch, with no rows.
     no_rows: Block,
+    /// Whether routing sorts the columns of a batch by shard.
+    sorts: bool,
 }
 
 impl KeySelector {
@@ -54,7 +56,13 @@ impl KeySelector {
             types.push(DataType::UInt64);
         }
         let no_rows = types.iter().map(new_empty_array).collect();
-        Ok(Self { input, computed, sets, positions, no_rows })
+        Ok(Self { input, computed, sets, positions, no_rows, sorts: true })
+    }
+
+    /// Leaves the rows where they are, for an operator whose shards copy them anyway. Such a shard
+    /// reads [`ShardInput::picks`], and its rows are never deferred.
+    pub(crate) fn without_sorting(self) -> Self {
+        Self { sorts: false, ..self }
     }
 
     pub(crate) fn input(&self) -> &SchemaRef {
@@ -91,7 +99,8 @@ impl KeySelector {
         let keys = Vec::from_iter(self.positions.iter().map(|at| Arc::clone(&columns[*at])));
         let hashes = key_hashes(&keys, count)?;
         let by_shard = RowsByShard::new(&hashes, shards);
-        let columns = if shards == 1 { columns } else { take_all(&columns, by_shard.rows())? };
+        let columns =
+            if self.sorts && shards > 1 { take_all(&columns, by_shard.rows())? } else { columns };
         Ok(RoutedBatch {
             by_shard,
             size_bytes: own_bytes(&columns),
@@ -102,7 +111,7 @@ impl KeySelector {
     }
 }
 
-/// A batch whose rows are sorted by shard.
+/// A batch whose rows are sorted by shard, if its selector sorts.
 pub(super) struct RoutedBatch {
     /// The input's columns, and then the keys that are computed.
     pub(super) columns: Block,
@@ -131,7 +140,10 @@ impl RoutedBatch {
 pub(crate) struct ShardInput {
     selector: Arc<KeySelector>,
     /// Ranges of routed batches.
-    pub(crate) parts: Vec<(Block, Range<usize>)>,
+    parts: Vec<(Block, Range<usize>)>,
+    /// In place of the parts and the numbers, rows of batches that are
+    /// [not sorted](KeySelector::without_sorting).
+    pub(crate) picks: Vec<(Block, Vec<u32>)>,
     /// Each row's position among all the rows that this input has had.
     numbers: Vec<i64>,
 }
@@ -149,7 +161,7 @@ impl ShardInput {
         parts: Vec<(Block, Range<usize>)>,
         numbers: Vec<i64>,
     ) -> Self {
-        Self { selector: Arc::clone(selector), parts, numbers }
+        Self { selector: Arc::clone(selector), parts, picks: Vec::new(), numbers }
     }
 
     pub(super) fn of_shard(
@@ -157,10 +169,17 @@ impl ShardInput {
         batches: &[RoutedBatch],
         shard: usize,
     ) -> Self {
-        let count = batches.iter().map(|batch| batch.rows_of(shard).len()).sum();
+        let batches = batches.iter().filter(|batch| !batch.rows_of(shard).is_empty());
+        if !selector.sorts {
+            let pick =
+                |it: &RoutedBatch| (Arc::clone(&it.columns), it.by_shard.rows_of(shard).to_vec());
+            let picks = batches.map(pick).collect();
+            return Self { picks, ..Self::new(selector, Vec::new(), Vec::new()) };
+        }
+        let count = batches.clone().map(|batch| batch.rows_of(shard).len()).sum();
         let (mut parts, mut numbers) = (Vec::new(), Vec::with_capacity(count));
-        for batch in batches.iter().filter(|batch| !batch.rows_of(shard).is_empty()) {
-            let rows = &batch.by_shard.rows()[batch.rows_of(shard)];
+        for batch in batches {
+            let rows = batch.by_shard.rows_of(shard);
             numbers.extend(rows.iter().map(|row| batch.first_number + i64::from(*row)));
             parts.push((Arc::clone(&batch.columns), batch.rows_of(shard)));
         }
@@ -168,7 +187,7 @@ impl ShardInput {
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.numbers.is_empty()
+        self.numbers.is_empty() && self.picks.is_empty()
     }
 
     /// Takes its first `count` rows, if it has more.

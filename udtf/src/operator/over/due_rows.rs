@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch, UInt32Array};
+use arrow::array::{ArrayRef, AsArray, Int64Array, NullArray, RecordBatch, UInt32Array};
 use arrow::datatypes::UInt32Type;
 use datafusion::common::Result;
 
@@ -61,7 +61,7 @@ impl DueRows {
     pub(super) fn to_waiting(&self, mut rows: Vec<u32>, columns: usize) -> Result<RecordBatch> {
         sort_rows(self.ranks(), &mut rows);
         let addresses = self.addresses(&rows);
-        let mut waiting = self.gather(&addresses, columns)?;
+        let mut waiting = gather_columns(&self.blocks, 0..columns, &addresses)?;
         waiting.push(Arc::new(UInt32Array::from_iter_values(
             rows.iter().map(|it| self.slots[*it as usize]),
         )));
@@ -80,8 +80,19 @@ impl DueRows {
             .map_or(RowAddress { block: 0, row }, |at| self.waited[at as usize])
     }
 
-    pub(super) fn gather(&self, addresses: &[RowAddress], columns: usize) -> Result<Vec<ArrayRef>> {
-        gather_columns(&self.blocks, 0..columns, addresses)
+    /// Copies the rows' own `columns`. Those that are `unread`, in ascending order, become NULL.
+    pub(super) fn gather(
+        &self,
+        addresses: &[RowAddress],
+        columns: usize,
+        unread: &[usize],
+    ) -> Result<Vec<ArrayRef>> {
+        let read = (0..columns).filter(|at| !unread.contains(at));
+        let mut gathered = gather_columns(&self.blocks, read, addresses)?;
+        for at in unread {
+            gathered.insert(*at, Arc::new(NullArray::new(addresses.len())));
+        }
+        Ok(gathered)
     }
 
     pub(super) fn gather_origins(&self, addresses: &[RowAddress]) -> Result<ArrayRef> {

@@ -35,7 +35,7 @@ impl Frame {
         if self.start.is_some() { Retraction::Oldest } else { Retraction::Never }
     }
 
-    pub(super) fn looks_ahead(self) -> bool {
+    pub(crate) fn looks_ahead(self) -> bool {
         self.end.is_none_or(|end| end > 0)
     }
 

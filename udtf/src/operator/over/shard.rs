@@ -239,7 +239,8 @@ impl OverShard {
             (0..self.keys.capacity() as u32).for_each(|slot| self.release(slot, watermark));
         }
         let addresses = rows.addresses(&kept);
-        let passed = unnamed(rows.gather(&addresses, self.over.query_columns)?)?;
+        let passed =
+            unnamed(rows.gather(&addresses, self.over.query_columns, &self.over.unread)?)?;
         let mut results = Vec::new();
         for ((function, frame), accumulator) in
             self.over.functions.iter().zip(&mut self.accumulators)

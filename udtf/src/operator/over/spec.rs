@@ -59,6 +59,8 @@ impl OverFunction {
 pub(crate) struct Over {
     pub(crate) time: TimeColumn,
     pub(crate) query_columns: usize,
+    /// The query columns that nothing reads any more. In the results they have the type `Null`.
+    pub(crate) unread: Vec<usize>,
     pub(crate) functions: Vec<(OverFunction, Frame)>,
     /// Whether the rows are ordered by processing time, in which no row is late.
     pub(crate) is_processing_time: bool,

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Schema};
+use arrow::datatypes::{DataType, Field, Schema, SchemaBuilder};
 use datafusion::common::{Result, ScalarValue, internal_err};
 use datafusion::logical_expr::expr::{AggregateFunction, NullTreatment, WindowFunction};
 use datafusion::logical_expr::{
@@ -22,17 +22,19 @@ use crate::aggregate::Ranking;
 use crate::operator::{ColumnNames, Frame, Over, OverFunction, SortedOver, Sorting, Unit};
 use crate::planner::groups::list;
 use crate::planner::over::frame_of;
-use crate::planner::properties::{followed_time, functions, is_ranking};
+use crate::planner::properties::{columns_read, followed_time, functions, is_ranking};
 use crate::report::unsupported;
 use crate::state::StateSignature;
 use crate::stream::{RowOrder, Stream};
 use crate::time::MAX_TIME_MS;
 
 impl<'a> Lowering<'a> {
+    /// `read` has the columns of the results that are read, if they are known.
     pub(super) async fn over(
         self,
         plan: &'a LogicalPlan,
         window: &'a Window,
+        read: Option<&[usize]>,
         needs: Needs,
     ) -> Result<Stream> {
         let (Some((position, role)), Some(first)) =
@@ -68,6 +70,9 @@ impl<'a> Lowering<'a> {
         let calls =
             calls.iter().zip(frame_names).map(|(call, frame)| format!("{call} {frame}")).collect();
         let names = ColumnNames { keys: typed(keys, input), calls, ..ColumnNames::default() };
+        // Results that wait are state, which must not depend on what is read of them.
+        let may_wait = needs.order == RowOrder::Defined || frames.iter().any(|it| it.looks_ahead());
+        let unread = read.filter(|_| !may_wait).map_or_else(Vec::new, |it| unread(window, it));
         let lowered = functions(window).zip(frames);
         let lowered = lowered.map(|(function, frame)| {
             let mut function = self.function(function, input, &beneath.plan.schema())?;
@@ -81,6 +86,7 @@ impl<'a> Lowering<'a> {
         let over = Over {
             time,
             query_columns: input.schema().fields().len(),
+            unread: unread.clone(),
             functions: lowered.collect::<Result<_>>()?,
             is_processing_time,
             passes_time,
@@ -91,7 +97,14 @@ impl<'a> Lowering<'a> {
         let (has_arrivals, inputs) =
             (over.gives_arrivals(), vec![self.keyed_input(input, beneath, keys)?]);
         let node = KeyedNode::new(over, (description, signature), inputs, plan, needs.order);
-        self.keyed(KeyedNode { names, has_arrivals, ..node })
+        let mut keyed = self.keyed_plan(KeyedNode { names, has_arrivals, ..node });
+        let mut schema = SchemaBuilder::from(keyed.schema.as_ref());
+        for at in unread {
+            *schema.field_mut(at) =
+                Field::new(schema.field(at).name(), DataType::Null, true).into();
+        }
+        keyed.schema = Arc::new(schema.finish());
+        self.across_boundaries(keyed)
     }
 
     /// OVER on all the `rows` of the input. Only ranking needs DataFusion to sort them.
@@ -176,6 +189,17 @@ impl<'a> Lowering<'a> {
             otherwise: otherwise.cast_to(&value.get_type(input.schema())?)?,
         })
     }
+}
+
+/// The input columns of `window` that are neither `read` after it nor needed by its functions.
+fn unread(window: &Window, read: &[usize]) -> Vec<usize> {
+    let needed = functions(window).flat_map(|WindowFunction { fun, params }| {
+        let order = params.order_by.iter().filter(|_| Ranking::named(fun.name()).is_some());
+        params.args.iter().chain(params.filter.as_deref()).chain(order.map(|key| &key.expr))
+    });
+    let needed = columns_read(needed, &window.input);
+    let columns = 0..window.input.schema().fields().len();
+    columns.filter(|at| !read.contains(at) && !needed.contains(at)).collect()
 }
 
 fn frame_for(function: &WindowFunction, is_processing_time: bool) -> Result<Frame> {

@@ -162,7 +162,7 @@ impl<'a> Lowering<'a> {
                 LogicalPlan::Filter(filter) => self.filter(plan, filter, needs).await,
                 LogicalPlan::Projection(projection) => self.project(plan, projection, needs).await,
                 LogicalPlan::Unnest(unnest) => self.unnest(plan, unnest, needs).await,
-                LogicalPlan::Window(window) => self.over(plan, window, needs).await,
+                LogicalPlan::Window(window) => self.over(plan, window, None, needs).await,
                 LogicalPlan::Union(union) => self.union(plan, union, needs).await,
                 LogicalPlan::Join(join) => self.join(plan, join, needs).await,
                 _ if let Some(top) = node_of(plan) => self.top_n(plan, top, true, needs).await,

@@ -20,6 +20,7 @@ use crate::planner::nodes::{TopN, node_of};
 use crate::planner::properties::{
     TimeRole, columns_read, is_deterministic, passed_column, properties, roles_of,
 };
+use crate::planner::split::runs_in_steps;
 use crate::report::{TIME_ATTRIBUTE, refusal, unsupported};
 use crate::step::ColumnSet;
 use crate::stream::{Change, Stream};
@@ -84,8 +85,12 @@ impl<'a> Lowering<'a> {
             true => (Some(retraction_key(input)), retraction_key(input).into_iter().collect()),
         };
         let of_input = Needs { keys, late, retracted, ..needs };
-        let beneath = match node_of::<TopN>(input) {
-            Some(top) => {
+        let beneath = match input.as_ref() {
+            LogicalPlan::Window(window) if runs_in_steps(input) => {
+                let read = [columns_read(exprs, input), key.clone().unwrap_or_default()].concat();
+                self.over(input, window, Some(&read), of_input).await?
+            }
+            _ if let Some(top) = node_of::<TopN>(input) => {
                 let is_in_key = key.iter().flatten().any(|at| *at == top.number_column());
                 self.top_n(
                     input,
@@ -95,7 +100,7 @@ impl<'a> Lowering<'a> {
                 )
                 .await?
             }
-            None => self.lower(input, of_input).await?,
+            _ => self.lower(input, of_input).await?,
         };
         let mut columns = Vec::new();
         for (expr, field) in exprs.iter().zip(schema.fields()) {

@@ -49,6 +49,13 @@ impl ColumnKeys {
         }
     }
 
+    pub(super) fn reserve(&mut self, more: usize) {
+        match &mut self.values {
+            Values::Four(words) | Values::Eight(words) => words.reserve(more),
+            Values::Texts(strings) | Values::Rows(strings, _) => strings.reserve(more),
+        }
+    }
+
     /// Only values of eight bytes are found without a pass over the column.
     pub(super) fn prefetch(&self, column: &ArrayRef) {
         if let Values::Eight(words) = &self.values

@@ -43,6 +43,14 @@ impl KeyTable {
         pairs.or(self.first.as_ref().map(ColumnKeys::len)).unwrap_or(1)
     }
 
+    /// Makes room for about this many `more` keys.
+    pub(crate) fn reserve(&mut self, more: usize) {
+        match self.others.last_mut() {
+            Some((_, pairs)) => pairs.reserve(more),
+            None => self.first.iter_mut().for_each(|first| first.reserve(more)),
+        }
+    }
+
     /// Prepares for [`Self::intern`], in a table that has not been used for a while.
     pub(crate) fn prefetch(&self, columns: &[ArrayRef]) {
         self.first.iter().for_each(|first| first.prefetch(&columns[0]));

@@ -131,6 +131,12 @@ impl Table {
         }
     }
 
+    fn reserve(&mut self, more: usize) {
+        if 2 * (self.len + more) > self.entries.len() {
+            self.grow(more);
+        }
+    }
+
     #[inline(never)]
     fn grow(&mut self, more: usize) {
         let mut count = (2 * (self.len + more)).next_power_of_two();
@@ -138,8 +144,14 @@ impl Table {
             count = count.max(4 * self.entries.len());
         }
         self.spread.shift = u64::BITS - count.ilog2();
-        let old = std::mem::replace(&mut self.entries, vec![Entry::default(); count]);
-        for entry in old.into_iter().filter(|entry| entry.count > 0) {
+        let mut old = std::mem::replace(&mut self.entries, vec![Entry::default(); count]);
+        // Moving the entries in use together first spares a branch that cannot be predicted.
+        let mut used = 0;
+        for at in 0..old.len() {
+            old[used] = old[at];
+            used += usize::from(old[at].count > 0);
+        }
+        for &entry in &old[..used] {
             let mut at = self.spread.home(entry.word);
             while self.entries[at].count > 0 {
                 at = (at + 1) & (count - 1);
@@ -178,6 +190,11 @@ impl Words {
 
     pub(super) fn intern(&mut self, words: &[u64], nulls: Option<&NullBuffer>) -> Vec<usize> {
         self.table.intern(words, nulls, (&mut self.keys, words))
+    }
+
+    pub(super) fn reserve(&mut self, more: usize) {
+        self.table.reserve(more);
+        self.keys.reserve(more);
     }
 
     pub(super) fn prefetch(&self, words: &[u64]) {
@@ -250,6 +267,10 @@ impl Strings {
         };
         let hashes: Vec<_> = (0..rows).map(hash).collect();
         self.table.intern(&hashes, nulls, (&mut self.keys, string_of))
+    }
+
+    pub(super) fn reserve(&mut self, more: usize) {
+        self.table.reserve(more);
     }
 
     pub(super) fn len(&self) -> usize {
