@@ -10,14 +10,13 @@ use std::task::Poll;
 use arrow::datatypes::SchemaRef;
 use datafusion::common::{Result, exec_err};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_plan::execute_stream;
 use datafusion::physical_plan::execution_plan::reset_plan_states;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use futures::{StreamExt, stream};
 
 use super::drivers::SourceDrivers;
 use super::pipeline::Pipeline;
-use crate::stream::{RowOrder, Stream, in_partition_order, leading_columns};
+use crate::stream::{RowOrder, Stream, in_any_order, in_partition_order, leading_columns};
 
 /// One plan that runs in steps.
 #[derive(Debug, Clone)]
@@ -40,7 +39,7 @@ impl StepPlan {
             (reset_plan_states(Arc::clone(&self.stream.plan))?, Arc::clone(&self.schema));
         let mut rows = match self.order {
             RowOrder::Defined => in_partition_order(&plan, context, Ok)?,
-            RowOrder::Any => execute_stream(plan, Arc::clone(context))?.boxed(),
+            RowOrder::Any => in_any_order(&plan, context)?,
         };
         let mut has_failed = false;
         let rows = stream::poll_fn(move |cx| {

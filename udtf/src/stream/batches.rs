@@ -12,7 +12,7 @@ use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
 use datafusion::physical_plan::{
     ExecutionPlan, ExecutionPlanProperties, Partitioning, PlanProperties,
 };
-use futures::stream::BoxStream;
+use futures::stream::{BoxStream, PollNext};
 use futures::{StreamExt, TryStreamExt, stream};
 use tokio::sync::{Semaphore, mpsc};
 
@@ -61,9 +61,33 @@ pub(crate) fn in_partition_order<T: Send + 'static>(
     context: &Arc<TaskContext>,
     prepare: impl Fn(RecordBatch) -> Result<T> + Clone + Send + 'static,
 ) -> Result<BoxStream<'static, Result<T>>> {
+    Ok(stream::iter(run_partitions(plan, context, prepare)?).flatten().boxed())
+}
+
+/// As [`in_partition_order`], but a later partition goes first if the earlier ones are not ready.
+///
+/// DataFusion's merge buffers one batch for each partition. Its reader would wait again and again
+/// for a thread that is decoding.
+pub(crate) fn in_any_order(
+    plan: &Arc<dyn ExecutionPlan>,
+    context: &Arc<TaskContext>,
+) -> Result<Batches> {
+    let merge = |first, later| {
+        stream::select_with_strategy(first, later, |(): &mut ()| PollNext::Left).boxed()
+    };
+    let merged = run_partitions(plan, context, Ok)?.into_iter().reduce(merge);
+    Ok(merged.unwrap_or_else(|| stream::empty().boxed()))
+}
+
+fn run_partitions<T: Send + 'static>(
+    plan: &Arc<dyn ExecutionPlan>,
+    context: &Arc<TaskContext>,
+    prepare: impl Fn(RecordBatch) -> Result<T> + Clone + Send + 'static,
+) -> Result<Vec<BoxStream<'static, Result<T>>>> {
     let (partitions, mut outputs) = (plan.output_partitioning().partition_count(), Vec::new());
     if partitions == 1 {
-        return Ok(plan.execute(0, Arc::clone(context))?.map(move |rows| prepare(rows?)).boxed());
+        let rows = plan.execute(0, Arc::clone(context))?;
+        return Ok(vec![rows.map(move |rows| prepare(rows?)).boxed()]);
     }
     for partition in 0..partitions {
         let (mut batches, prepare) =
@@ -87,7 +111,7 @@ pub(crate) fn in_partition_order<T: Send + 'static>(
             let ended = ended.unwrap_or_else(|e| Err(DataFusionError::ExecutionJoin(Box::new(e))));
             std::future::ready(ended.err().map(Err))
         });
-        outputs.push(items.chain(failure));
+        outputs.push(items.chain(failure).boxed());
     }
-    Ok(stream::iter(outputs).flatten().boxed())
+    Ok(outputs)
 }

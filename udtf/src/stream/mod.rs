@@ -16,7 +16,7 @@ mod time_column;
 
 pub(crate) use self::arrival::ArrivalColumn;
 pub(crate) use self::batches::{
-    Batches, batch, in_partition_order, leading_columns, slices, step_properties,
+    Batches, batch, in_any_order, in_partition_order, leading_columns, slices, step_properties,
 };
 pub use self::change::Change;
 pub use self::edge::{Partitioner, RowOrder};
