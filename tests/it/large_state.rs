@@ -28,7 +28,7 @@ async fn a_trickle_finds_its_keys_on_disk() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-#[ignore = "takes 10 GB of memory"]
+#[ignore = "takes 17 GB of memory"]
 async fn over_two_gibibytes_of_text_in_one_shard_are_checkpointed() {
     const TEXT: &str = "REPEAT('x', 1000000) || k";
     let last_row = format!(

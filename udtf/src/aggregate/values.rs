@@ -6,14 +6,14 @@ use arrow::array::ArrayRef;
 use arrow::compute::SortOptions;
 use arrow::datatypes::DataType;
 use datafusion::common::Result;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use smallvec::SmallVec;
 
-use crate::state::{RowFormat, small_vec};
+use crate::state::RowFormat;
 
 /// One encoded value. Numbers, times and short strings are stored inline.
-#[derive(Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub(super) struct ValueBytes(#[serde(with = "small_vec")] SmallVec<[u8; 23]>);
+#[derive(Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct ValueBytes(SmallVec<[u8; 23]>);
 
 impl ValueBytes {
     pub(super) fn heap_bytes(&self) -> usize {
@@ -33,6 +33,18 @@ impl Clone for ValueBytes {
     /// `SmallVec::clone` would copy byte by byte.
     fn clone(&self) -> Self {
         Self(SmallVec::from_slice(self))
+    }
+}
+
+impl Serialize for ValueBytes {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        to.serialize_bytes(self)
+    }
+}
+
+impl<'a> Deserialize<'a> for ValueBytes {
+    fn deserialize<D: Deserializer<'a>>(from: D) -> Result<Self, D::Error> {
+        <&[u8]>::deserialize(from).map(|bytes| Self(SmallVec::from_slice(bytes)))
     }
 }
 

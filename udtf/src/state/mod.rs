@@ -34,8 +34,8 @@ pub use self::ipc::IpcStream;
 pub(crate) use self::key_group::{KeyGroups, RowsByShard, key_hashes, stable_hash};
 pub(crate) use self::keys::KeyTable;
 pub(crate) use self::packing::{
-    named, pack, pack_all, pack_batch, pack_columns, pack_onto, small_vec, unnamed, unpack,
-    unpack_at, unpack_batch, unpack_columns,
+    named, pack, pack_all, pack_batch, pack_columns, pack_onto, unnamed, unpack, unpack_at,
+    unpack_batch, unpack_columns,
 };
 pub(crate) use self::pairs::PairTable;
 pub(crate) use self::prefetch::{CACHED_ROWS, prefetch, prefetch_all, prefetch_ends};

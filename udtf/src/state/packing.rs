@@ -79,22 +79,3 @@ pub(crate) fn pack_columns(columns: Vec<ArrayRef>) -> Result<Vec<u8>> {
 pub(crate) fn unpack_columns(bytes: &[u8]) -> Result<Vec<ArrayRef>> {
     Ok(unpack_batch(bytes)?.into_parts().1)
 }
-
-/// For `#[serde(with)]`: a `SmallVec` as a sequence.
-pub(crate) mod small_vec {
-    use serde::{Deserialize, Deserializer, Serialize, Serializer};
-    use smallvec::{Array, SmallVec};
-
-    pub(crate) fn serialize<A: Array<Item: Serialize>, S: Serializer>(
-        items: &SmallVec<A>,
-        to: S,
-    ) -> Result<S::Ok, S::Error> {
-        to.collect_seq(items)
-    }
-
-    pub(crate) fn deserialize<'a, A: Array<Item: Deserialize<'a>>, D: Deserializer<'a>>(
-        from: D,
-    ) -> Result<SmallVec<A>, D::Error> {
-        Vec::deserialize(from).map(SmallVec::from_iter)
-    }
-}
