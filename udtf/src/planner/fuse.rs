@@ -12,7 +12,7 @@ use datafusion::common::{Column, Result};
 use datafusion::logical_expr::{Expr, Filter, LogicalPlan, Projection, SubqueryAlias};
 
 use super::nodes::{WindowAggregate, WindowAssign, node_of, plan_of};
-use super::properties::passed_column;
+use super::properties::{assign_beneath, passed_column, traced};
 use crate::operator::Membership;
 
 pub(crate) fn fuse_windows(plan: LogicalPlan) -> Result<LogicalPlan> {
@@ -45,24 +45,6 @@ pub(super) fn fuse_sessions(aggregate: &WindowAggregate) -> Result<Option<Window
     let keys = aggregate.groups.keys.iter().map(|key| traced(key, &aggregate.input));
     let is_own = own.collect::<HashSet<_>>() == keys.collect() && aggregate.groups.sets.is_empty();
     if is_own { fuse(aggregate) } else { Ok(None) }
-}
-
-fn assign_beneath(plan: &LogicalPlan) -> Option<&WindowAssign> {
-    node_of(plan).or_else(|| assign_beneath(plan.inputs().first()?))
-}
-
-/// `expr`, which is over `plan`, as it would be written over the window function.
-fn traced(expr: &Expr, plan: &LogicalPlan) -> Option<Expr> {
-    match plan {
-        LogicalPlan::Filter(filter) => traced(expr, &filter.input),
-        LogicalPlan::Projection(projection) => {
-            traced(&projection.expr[passed_column(expr, plan)?], &projection.input)
-        }
-        LogicalPlan::SubqueryAlias(SubqueryAlias { input, .. }) => {
-            traced(&input.schema().qualified_field(passed_column(expr, plan)?).into(), input)
-        }
-        _ => Some(expr.clone().unalias()),
-    }
 }
 
 /// A plan without its window function.

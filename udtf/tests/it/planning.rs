@@ -99,6 +99,31 @@ async fn a_dialect_can_take_flinks_form() {
 }
 
 #[tokio::test]
+async fn a_sessions_end_is_a_key_only_together_with_its_partition() {
+    let state = session_with(vec![Vec::new()]).0.state();
+    let sessions = "TABLE(SESSION(TABLE t PARTITION BY k, DESCRIPTOR(ts), INTERVAL '1' MINUTE))";
+    let renamed =
+        |key: &str| format!("(SELECT {key} AS x, window_start, window_end FROM {sessions})");
+    let cases = [
+        ("k, ", sessions.to_owned(), vec![0, 2]),
+        ("v, k, ", sessions.to_owned(), vec![0, 1, 3]),
+        ("x, ", renamed("k"), vec![0, 2]),
+        ("", sessions.to_owned(), vec![0, 1]),
+        ("v, ", sessions.to_owned(), vec![0, 1, 2]),
+        ("x, ", renamed("v"), vec![0, 1, 2]),
+    ];
+    for (keys, input, expected) in cases {
+        let keys = format!("{keys}window_start, window_end");
+        let sql = format!("SELECT {keys}, count(*) FROM {input} GROUP BY {keys}");
+        let statement =
+            DFParser::parse_sql_with_dialect(&sql, &WithTableArguments).unwrap().remove(0);
+        let plan = state.statement_to_plan(statement.unwrap()).await.unwrap();
+        let shape = windrow_udtf::result_shape(&plan, state.config_options()).unwrap();
+        assert_eq!(Vec::from_iter(shape.keys.iter().map(|key| &key.columns)), [&expected], "{sql}");
+    }
+}
+
+#[tokio::test]
 async fn what_would_not_give_flinks_answer_is_refused() {
     let (context, _) = session_with(vec![Vec::new()]);
     let minute = "INTERVAL '1' MINUTE";

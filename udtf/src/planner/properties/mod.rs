@@ -11,6 +11,7 @@ mod node_kind;
 mod role;
 mod time_attributes;
 mod upsert_keys;
+mod window_function;
 
 pub(crate) use self::derive::{followed_time, join_kind, key_roles, properties, roles_of};
 pub(crate) use self::expressions::{
@@ -20,3 +21,4 @@ pub(crate) use self::join_kind::{JoinKind, is_supported_join, sides};
 pub(crate) use self::node::Updating;
 pub use self::node::UpsertKey;
 pub(crate) use self::role::{TimeRole, passed_column, window_of};
+pub(crate) use self::window_function::{assign_beneath, traced};

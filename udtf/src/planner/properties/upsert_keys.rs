@@ -6,6 +6,7 @@ use super::expressions::{columns_read, is_deterministic};
 use super::node::{Properties, UpsertKey};
 use super::node_kind::NodeKind;
 use super::role::{TimeRole, passed_column, window_of};
+use super::window_function::{assign_beneath, traced};
 use crate::planner::groups::Groups;
 use crate::planner::nodes::TopN;
 use crate::time::{Bound, WindowKind};
@@ -17,7 +18,7 @@ pub(super) fn upsert_keys(
 ) -> Vec<UpsertKey> {
     match (plan, kind) {
         (_, NodeKind::Groups(groups, roles)) => {
-            group_keys(groups, roles).into_iter().map(UpsertKey::new).collect()
+            group_keys(groups, roles, plan.inputs()[0]).into_iter().map(UpsertKey::new).collect()
         }
         (_, NodeKind::TopN(top @ TopN { input, ranking, .. })) => {
             let keys = ranking.keys.iter().map(|key| passed_column(key, input));
@@ -56,7 +57,7 @@ fn project(
 
 /// The upsert keys of a GROUP BY. Each has all its plain keys and, for a window, any one bound that
 /// tells the windows apart.
-fn group_keys(groups: &Groups, roles: &[TimeRole]) -> Vec<Vec<usize>> {
+fn group_keys(groups: &Groups, roles: &[TimeRole], input: &LogicalPlan) -> Vec<Vec<usize>> {
     let all = 0..groups.key_columns();
     let Some((windows, _)) = window_of(roles) else { return vec![all.collect()] };
     let bound_at = |column: usize| match roles.get(column) {
@@ -70,6 +71,19 @@ fn group_keys(groups: &Groups, roles: &[TimeRole]) -> Vec<Vec<usize>> {
         (Some(Bound::Time), kind) => kind == WindowKind::Session || !windows.is_zoned,
         _ => true,
     };
-    let others = || all.clone().filter(|column| bound_at(*column).is_none());
+    // Sessions of different partitions can end together, and then differ only in their start.
+    let needs_start =
+        windows.kind() == WindowKind::Session && !keeps_partitions_apart(groups, input);
+    let is_needed =
+        |column: &usize| bound_at(*column).is_none_or(|bound| needs_start && bound == Bound::Start);
+    let others = || all.clone().filter(is_needed);
     all.clone().filter(tells_apart).map(|bound| others().chain([bound]).collect()).collect()
+}
+
+/// Whether every group is within one partition of the SESSION that `input` reads.
+fn keeps_partitions_apart(groups: &Groups, input: &LogicalPlan) -> bool {
+    let keys = groups.keys.iter().enumerate().filter(|(key, _)| groups.is_in_every_set(*key));
+    let keys = Vec::from_iter(keys.filter_map(|(_, key)| traced(key, input)));
+    assign_beneath(input)
+        .is_some_and(|assign| assign.keys.iter().all(|key| keys.contains(&key.clone().unalias())))
 }
