@@ -40,7 +40,9 @@ impl Sessions {
     pub fn aggregate(&self, input: &Stream, grouping: &Grouping) -> Answer {
         let by_own_keys = self.keys.iter().all(|key| grouping.keys.contains(key))
             && grouping.keys.iter().all(|key| self.keys.contains(key));
-        let filtered_first = self.filter.as_ref().filter(|f| by_own_keys && !f.reads_window());
+        let calls = grouping.aggregates.iter().flat_map(|it| it.argument.iter().chain(&it.filter));
+        let reads_window = calls.chain(&self.filter).any(Expr::reads_window);
+        let filtered_first = self.filter.as_ref().filter(|_| by_own_keys && !reads_window);
         let input = input.filter(filtered_first);
 
         let Assigned { rows, late_rows } = self.assign(&input);

@@ -78,6 +78,8 @@ impl Files {
     pub fn session(&self, settings: Settings) -> windrow::Result<Session> {
         let warehouse = self.folder.path().join("warehouse");
         let mut session = Session::with_warehouse(warehouse.to_str().unwrap())?;
+        // Random rows can be nearly all late.
+        session.set("windrow.allow-unsorted-input", "true")?;
         if let Some(rows) = settings.batch_size {
             session.set("windrow.batch-size", &rows.to_string())?;
         }
