@@ -12,7 +12,7 @@ from .engines import BenchmarkError, literal
 
 @contextmanager
 def saved(save: Callable[[Path], object]) -> Iterator[str]:
-    """A SELECT of the rows that `save` writes, as Parquet or CSV, into the folder it is given."""
+    """A SELECT of the rows that `save` writes, as Parquet, JSON or CSV, into a folder."""
     with TemporaryDirectory() as folder:
         save(Path(folder))
         files = [path for path in Path(folder).rglob("[!._]*") if path.is_file()]
@@ -21,6 +21,8 @@ def saved(save: Callable[[Path], object]) -> Iterator[str]:
         paths = f"[{', '.join(map(literal, files))}]"
         if files[0].suffix == ".parquet":
             yield f"FROM read_parquet({paths})"
+        elif files[0].suffix == ".json":
+            yield f"FROM read_json({paths}, format = 'newline_delimited')"
         else:
             yield f"FROM read_csv({paths}, header = false, all_varchar = true)"
 

@@ -32,6 +32,8 @@ class Bench:
     report: Report
     # What the name of each job that is measured must contain.
     only: str
+    # The hand-written queries of `benches/floor`, unless they are to be built.
+    floor: Path | None
 
     def source(self, orders: Orders) -> Source:
         print(f"Preparing {orders.rows:,} orders", file=sys.stderr)
@@ -49,7 +51,21 @@ class Bench:
         """This also warms the page cache."""
         answer.check("Windrow", lambda folder: self.windrow.save(source, job, folder))
 
+    def among(self, jobs: dict[str, T]) -> dict[str, T]:
+        """Those whose names `--only` picks."""
+        return {name: job for name, job in jobs.items() if self.only.lower() in name.lower()}
+
     def in_turns(self, *measures: Callable[[], T]) -> list[list[T]]:
         """The runs of each. They alternate, so that a slow spell of the machine hits all alike."""
-        turns = [[measure() for measure in measures] for _ in range(self.runs)]
+        turns = [[warm(measure) for measure in measures] for _ in range(self.runs)]
         return [list(runs) for runs in zip(*turns, strict=True)]
+
+
+def warm(measure: Callable[[], T]) -> T:
+    """The second of two runs.
+
+    A virtual machine hands idle memory back to its host, and takes up to twenty times as long to
+    touch it again. That cost would fall on whichever run follows another program.
+    """
+    measure()
+    return measure()

@@ -17,20 +17,13 @@ from .answers import Answer
 from .bench import Bench
 from .engines import BenchmarkError, Cost, Source, Windrow, cost_of, files
 from .peers import duck
-from .queries import Job, Jobs, Query
+from .queries import PRIMARY_KEYS, Job, Jobs
 from .table import typical
 
 HOST = "127.0.0.1"
 TASKS = 4
 FILES = 8
 JOIN_S = 1
-KEYS = {
-    Query.TUMBLE: "window_start, city",
-    Query.USERS: "window_start, user_id",
-    Query.DISTINCT: "window_start, city",
-    Query.SESSION: "window_start, user_id",
-    Query.ROWS: "order_id",
-}
 
 
 def measure(bench: Bench) -> None:
@@ -45,9 +38,9 @@ def measure(bench: Bench) -> None:
     ):
         source = in_files(whole, Path(scratch) / "orders")
         bench.report.table("Into Paimon", *titles)
-        for query in (query for query in bench.queries if query in KEYS):
+        for query in (query for query in bench.queries if query in PRIMARY_KEYS):
             job = jobs.of(query)
-            run = partial(backfill, bench.windrow, source, job, KEYS[query])
+            run = partial(backfill, bench.windrow, source, job, PRIMARY_KEYS[query])
             Answer(connection, duck.select(jobs, query)).check("The cluster", partial(run, two, 0))
             ways = (partial(run, *way) for way in [("", 1), ("", 2), (one, 0), (two, 0)])
             runs = bench.in_turns(*ways)

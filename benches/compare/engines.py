@@ -1,6 +1,7 @@
 """Building Windrow, and running a job in it."""
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -59,6 +60,12 @@ def build(*target: str) -> Path:
     return Path(next(message["executable"] for message in messages if message.get("executable")))
 
 
+def fetch_jars(cache: Path, pom: str | Path) -> Path:
+    """The folder in `cache` with the jars that a POM names. `tests/services/fetch` fills it."""
+    subprocess.run([REPOSITORY / "tests/services/fetch", cache, pom], check=True)
+    return cache / Path(pom).stem
+
+
 def files(path: Path, format: str = "parquet") -> str:
     return f"'connector' = 'filesystem', 'path' = {literal(path)}, 'format' = '{format}'"
 
@@ -67,6 +74,13 @@ def insert(job: Job, sink_options: str) -> str:
     return f"""
         CREATE TABLE result_rows ({job.columns}) WITH ({sink_options});
         INSERT INTO result_rows {job.select};"""
+
+
+def orders_table(columns: str, options: str) -> str:
+    return f"""
+        CREATE TABLE orders (
+            {columns}, WATERMARK FOR order_time AS order_time - INTERVAL '5' SECOND
+        ) WITH ({options});"""
 
 
 class Tables(Protocol):
@@ -85,13 +99,12 @@ class Source:
     orders: Orders
     path: Path
     format: str = "parquet"
+    # In Flink's SQL, if the files have other columns than the orders' own.
+    columns: str = ""
 
     def declared(self, further_options: str = "") -> str:
-        columns = ", ".join(f"{name} {type}" for name, type in self.orders.columns.items())
-        return f"""
-            CREATE TABLE orders (
-                {columns}, WATERMARK FOR order_time AS order_time - INTERVAL '5' SECOND
-            ) WITH ({files(self.path, self.format)}{further_options});"""
+        options = files(self.path, self.format) + further_options
+        return orders_table(self.columns or self.orders.declared, options)
 
 
 @dataclass(frozen=True)
@@ -108,6 +121,9 @@ class Windrow:
     def set(self, key: str, value: object) -> "Windrow":
         quoted = str(value).replace("'", "''")
         return replace(self, settings=f"{self.settings}SET '{key}' = '{quoted}';")
+
+    def in_batch_mode(self) -> "Windrow":
+        return self.set("execution.runtime-mode", "batch")
 
     def measure(self, source: Tables, job: Job) -> Cost:
         """Computes every row of the result and keeps none."""
@@ -142,3 +158,9 @@ def cost_of(*command: str, cores: int = 0, time_limit_s: int = 0) -> Cost:
         raise BenchmarkError(f"{command[0]} failed:\n{run.stderr}")
     seconds, processor_seconds, peak_bytes = run.stdout.split()
     return Cost(float(seconds), float(processor_seconds), int(peak_bytes), run.stderr)
+
+
+def processor_seconds_of(pid: int) -> float:
+    """The user and system time of a running process, so far."""
+    fields = Path(f"/proc/{pid}/stat").read_text().rsplit(")", 1)[1].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")

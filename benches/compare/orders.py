@@ -61,6 +61,15 @@ class Orders:
             "order_time": "TIMESTAMP(3)",
         } | ({"region": "STRING"} if self.regions else {})
 
+    @property
+    def declared(self) -> str:
+        """The columns, as CREATE TABLE lists them."""
+        return ", ".join(f"{name} {type}" for name, type in self.columns.items())
+
+    def quarter(self) -> "Orders":
+        """At the same rate. Jobs that read text, write tables or run in Flink take so many."""
+        return replace(self, rows=self.rows // 4, span_ms=self.span_ms // 4)
+
     def over_days(self, days: int) -> "Orders":
         """At the same rate."""
         return replace(self, rows=self.rows * days, span_ms=self.span_ms * days)

@@ -21,6 +21,16 @@ class Query(Enum):
     RANGE = "OVER 15 min by user"
 
 
+# For the queries whose results are written to Paimon tables.
+PRIMARY_KEYS = {
+    Query.TUMBLE: "window_start, city",
+    Query.USERS: "window_start, user_id",
+    Query.DISTINCT: "window_start, city",
+    Query.SESSION: "window_start, user_id",
+    Query.ROWS: "order_id",
+}
+
+
 @dataclass(frozen=True)
 class Job:
     """A SELECT from the table `orders` that gives `columns`, in that order."""

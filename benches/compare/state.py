@@ -49,21 +49,21 @@ def checkpoints(bench: Bench) -> None:
 
 
 def beyond_memory(bench: Bench) -> None:
+    if not (chosen := bench.among(by_user(Jobs(bench.orders)))):
+        return
     limit_bytes = round(LIMIT_BYTES_PER_ORDER * bench.orders.rows)
     limited = bench.windrow.set("windrow.memory-limit", limit_bytes)
     titles = ("Orders", "State", "Peak with no limit, MB", "Peak / limit", "Seconds", "Speed kept")
     bench.report.table(f"A limit of {limit_bytes / 2**20:.0f} MB", *titles)
     too_large = []
-    for name, (job, share) in by_user(Jobs(bench.orders)).items():
-        if bench.only.lower() not in name.lower():
-            continue
+    for name, (job, share) in chosen.items():
         rows = round(share * bench.orders.rows)
         source = bench.source(replace(bench.orders, rows=rows, users=2**40, orders_per_visit=1))
         engines = (bench.windrow, limited)
         free, bound = bench.in_turns(*(partial(it.measure, source, job) for it in engines))
 
-        in_batch_mode = bench.windrow.set("execution.runtime-mode", "batch")
-        save = partial((in_batch_mode if name == GROUP_BY else bench.windrow).save, source, job)
+        unlimited = bench.windrow.in_batch_mode() if name == GROUP_BY else bench.windrow
+        save = partial(unlimited.save, source, job)
         with duckdb.connect() as connection, saved(save) as select:
             resume = partial(save_after_kill, limited, source, job, name == GROUP_BY)
             Answer(connection, select).check(f"{name}, on disk and restored", resume)

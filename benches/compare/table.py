@@ -1,5 +1,6 @@
 """Figures as Markdown tables, printed as they come."""
 
+import json
 from collections.abc import Iterable
 from pathlib import Path
 from statistics import median
@@ -8,16 +9,30 @@ from .engines import Cost
 
 
 class Report:
-    """Goes to standard output, and to a file."""
+    """The figures of one measure. They go to standard output, and to NAME.md in a folder.
 
-    def __init__(self, file: Path) -> None:
-        self._file = file
-        file.write_text("", "utf-8")
+    An earlier run's file stays until there is something to say.
+    """
+
+    def __init__(self, folder: Path, name: str, heading: str) -> None:
+        self._file = folder / f"{name}.md"
+        self._heading = heading
+        self._lines: list[str] = []
+        self._panels: dict[str, dict[str, float]] = {}
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._lines
 
     def say(self, text: str) -> None:
         print(text, flush=True)
-        with self._file.open("a", encoding="utf-8") as file:
-            print(text, file=file)
+        self._lines.append(text)
+        self._file.write_text("\n".join([self._heading, *self._lines, ""]), "utf-8")
+
+    def panel(self, title: str, ratios: dict[str, float]) -> None:
+        """Saves a panel for the chart, in NAME.json."""
+        self._panels[title] = ratios
+        self._file.with_suffix(".json").write_text(json.dumps(self._panels, indent=2), "utf-8")
 
     def table(self, *titles: str) -> None:
         self.say("")

@@ -64,15 +64,15 @@ def queries(backlog_rows: int) -> dict[str, tuple[str, int]]:
 
 
 def measure(bench: Bench) -> None:
+    if not (chosen := bench.among(queries(bench.orders.rows))):
+        return
     limit_bytes = round(LIMIT_BYTES_PER_ORDER * bench.orders.rows)
     limited = bench.windrow.set("windrow.memory-limit", limit_bytes)
     span_ms = DAY_MS - DISORDER_MS
     source = bench.source(replace(bench.orders, span_ms=span_ms, users=2**40, orders_per_visit=1))
     title = f"{FILES_A_SECOND * FILE_ROWS:,} rows a second, limit {limit_bytes / 2**20:.0f} MB"
     bench.report.table(title, "State", "Results", "Median, ms", "Slowest, ms", "Peak / limit")
-    for name, (select, wait_ms) in queries(source.orders.rows).items():
-        if bench.only.lower() not in name.lower():
-            continue
+    for name, (select, wait_ms) in chosen.items():
         latencies_s, peak_bytes, log = run(limited, source, select, wait_ms)
         state = re.search("with up to (.*) of state", log)
         bench.report.row(

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from ..engines import BLACKHOLE, REPOSITORY, BenchmarkError, Tables, Way, files, insert
+from ..engines import BLACKHOLE, BenchmarkError, Tables, Way, fetch_jars, files, insert
+from ..paimon import Table
 from ..queries import Job
 
 VERSION = "2.3.0"
@@ -17,6 +18,7 @@ SETTINGS = {
     "parallelism.default": str(os.cpu_count()),
     "pipeline.object-reuse": "true",
     "state.backend.type": "hashmap",
+    "table.exec.sink.upsert-materialize": "NONE",
     "table.local-time-zone": "UTC",
     "taskmanager.memory.managed.size": "1 gb",
     "jobmanager.bind-host": "127.0.0.1",
@@ -26,6 +28,12 @@ SETTINGS = {
 JVM = ["-Xms8g", "-Xmx8g", "-XX:+UseParallelGC", "-Dfile.encoding=UTF-8", "-Dlog4j2.level=OFF"]
 # By default Flink takes a stored timestamp for microseconds, in the JVM's zone.
 READ_PARQUET = ", 'parquet.timestamp.time.unit' = 'millis', 'parquet.utc-timezone' = 'true'"
+# Large fetches and polls. Like librdkafka by default, it checks no checksums.
+READ_KAFKA = """, 'properties.max.poll.records' = '10000',
+    'properties.max.partition.fetch.bytes' = '8388608', 'properties.receive.buffer.bytes' = '-1',
+    'properties.check.crcs' = 'false'"""
+# A buffer holds all of a bucket's rows, so none is spilled, and there is nothing to compact.
+WRITE_PAIMON = ", 'write-buffer-size' = '1 gb'"
 WRITE_CSV = ", 'csv.write-bigdecimal-in-scientific-notation' = 'false'"
 
 
@@ -43,6 +51,11 @@ class Flink:
             raise BenchmarkError("Flink failed")
         return int(milliseconds) / 1000
 
+    def save_table(self, table: Table, folder: Path) -> None:
+        """Copies the rows of a Paimon table to CSV files in `folder`."""
+        copying = table.copying(files(folder, "csv") + WRITE_CSV)
+        self.run(f"SET 'execution.runtime-mode' = 'batch'; {copying}")
+
     def way(self, source: Tables, job: Job) -> Way:
         table = source.declared(READ_PARQUET if source.format == "parquet" else "")
         return Way(
@@ -54,14 +67,15 @@ class Flink:
 
 @contextmanager
 def started(cache: Path) -> Iterator[Flink]:
-    """Fetches Flink and its Parquet format into `cache`, if they are not there, and starts it."""
+    """Fetches Flink, its Parquet format and its connectors into `cache`, and starts it."""
     home = cache.parent / f"flink-{VERSION}"
     if not (home / "pyflink/lib").is_dir():
         pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--target"]
         subprocess.run([*pip, home, f"apache-flink-libraries=={VERSION}"], check=True)
-    subprocess.run([REPOSITORY / "tests/services/fetch", cache, "flink-parquet"], check=True)
+    poms = ("flink-parquet", Path(__file__).with_name("flink-connectors.xml"))
+    folders = [home / "pyflink/lib", *(fetch_jars(cache, pom) for pom in poms)]
 
-    jars = os.pathsep.join([f"{home}/pyflink/lib/*", f"{cache}/flink-parquet/*"])
+    jars = os.pathsep.join(f"{folder}/*" for folder in folders)
     timer = str(Path(__file__).with_name("FlinkTimer.java"))
     settings = (f"{key}={value}" for key, value in SETTINGS.items())
     command = ["java", *JVM, "-cp", jars, timer, *settings]
