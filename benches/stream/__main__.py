@@ -2,26 +2,25 @@
 
 import argparse
 import os
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-from broker import Broker
+from compare import kafka
 from compare.engines import BenchmarkError, build
 
 from . import measures
 from .job import Bench
 
-MEASURES = ["rate", "latency", "idle", "memory"]
+MEASURES = ["latency", "idle", "memory"]
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="benches/run kafka", description=__doc__)
     add = parser.add_argument
     add("--windrow", type=Path, metavar="PATH", help="the binary (default: build for release)")
-    add("--bare", type=Path, metavar="PATH", help="the bare consumer (default: build it too)")
     add("--only", choices=MEASURES, nargs="+", default=MEASURES, help="only these measures")
-    add("--rows", type=int, default=5_000_000, help="orders for the rate (default: %(default)s)")
     add("--minutes", type=int, default=15, help="length of the memory run (default: %(default)s)")
     add("--cache", type=Path, required=True, help=argparse.SUPPRESS)  # From benches/run.
     return parser.parse_args()
@@ -29,28 +28,20 @@ def parse_arguments() -> argparse.Namespace:
 
 def run(arguments: argparse.Namespace) -> None:
     windrow = (arguments.windrow or build("--bin", "windrow")).resolve()
-    with tempfile.TemporaryDirectory() as folder:
-        broker = Broker(Path(folder), arguments.cache / "kafka")
+    with tempfile.TemporaryDirectory() as folder, kafka.started(arguments.cache) as broker:
         bench = Bench(windrow, broker, Path(folder))
-        try:
-            broker.start()
-            print(f"{os.cpu_count()} cores, shared with the broker")
-            if "rate" in arguments.only:
-                bare = arguments.bare or build("--example", "bare_consumer")
-                measures.rate(bench, bare, arguments.rows, arguments.cache / "orders")
-            if "latency" in arguments.only:
-                measures.printed_latency(bench)
-                measures.committed_latency(bench)
-            if "idle" in arguments.only:
-                measures.idle(bench)
-            if "memory" in arguments.only:
-                measures.memory(bench, arguments.minutes)
-        finally:
-            broker.kill()
+        print(f"{os.cpu_count()} cores, shared with the broker")
+        if "latency" in arguments.only:
+            measures.printed_latency(bench)
+            measures.committed_latency(bench)
+        if "idle" in arguments.only:
+            measures.idle(bench)
+        if "memory" in arguments.only:
+            measures.memory(bench, arguments.minutes)
 
 
 if __name__ == "__main__":
     try:
         run(parse_arguments())
-    except (BenchmarkError, OSError) as error:
+    except (BenchmarkError, OSError, subprocess.CalledProcessError) as error:
         sys.exit(f"error: {error}")

@@ -11,8 +11,7 @@ from typing import IO
 
 from broker import Broker
 from compare.engines import BenchmarkError
-
-PARTITIONS = 4
+from compare.kafka import PARTITIONS
 
 RESULT = """window_start TIMESTAMP(3), window_end TIMESTAMP(3), city STRING, order_cnt BIGINT,
     total_amount DECIMAL(10, 2)"""
@@ -27,10 +26,6 @@ class Process:
     out: IO[str]
     warehouse: Path
 
-    def cpu_seconds(self) -> float:
-        fields = Path(f"/proc/{self.pid}/stat").read_text().rsplit(")", 1)[1].split()
-        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
-
     def resident_megabytes(self) -> float:
         pages = int(Path(f"/proc/{self.pid}/statm").read_text().split()[1])
         return pages * os.sysconf("SC_PAGE_SIZE") / 1e6
@@ -42,7 +37,7 @@ class Bench:
     broker: Broker
     folder: Path
 
-    def command(self, topic: str, sink: str, end: str, then: str = "") -> list[str]:
+    def command(self, topic: str, sink: str) -> list[str]:
         """For a run in a new warehouse, which is its last word."""
         script = f"""
             CREATE TABLE stats {sink};
@@ -54,11 +49,11 @@ class Bench:
                 'connector' = 'kafka', 'topic' = '{topic}', 'format' = 'json',
                 'properties.bootstrap.servers' = '{self.broker.address}',
                 'properties.group.id' = '{topic}',
-                'scan.startup.mode' = 'earliest-offset', 'scan.bounded.mode' = '{end}'
+                'scan.startup.mode' = 'earliest-offset'
             );
             INSERT INTO stats SELECT window_start, window_end, city, COUNT(*), SUM(amount)
             FROM TABLE(TUMBLE(TABLE orders, DESCRIPTOR(order_time), INTERVAL '1' MINUTE))
-            GROUP BY window_start, window_end, city; {then}"""
+            GROUP BY window_start, window_end, city;"""
         warehouse = tempfile.mkdtemp(dir=self.folder)
         return [str(self.windrow), "run", "--format", "csv", "-e", script, "--warehouse", warehouse]
 
@@ -66,7 +61,7 @@ class Bench:
     def running(self, topic: str, sink: str) -> Iterator[Process]:
         """The job that never ends, with the default settings, over a new topic."""
         self.broker.create_topic(topic, PARTITIONS, {})
-        command, log = self.command(topic, sink, "unbounded"), self.folder / f"{topic}.log"
+        command, log = self.command(topic, sink), self.folder / f"{topic}.log"
         with (
             log.open("w") as errors,
             subprocess.Popen(command, stdout=subprocess.PIPE, stderr=errors, text=True) as job,

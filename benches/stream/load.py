@@ -5,28 +5,14 @@ import time
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 from itertools import count
-from pathlib import Path
 
-import duckdb
 from broker import Broker
+from compare.kafka import PARTITIONS
 from compare.orders import CITIES
 from confluent_kafka import Producer
 
-from .job import PARTITIONS
-
 TICK_S = 0.01
 START = datetime(2026, 1, 1)
-
-
-def fill(broker: Broker, topic: str, orders: Path) -> None:
-    """Deals the orders of a file to the partitions of a new topic, in their order."""
-    broker.create_topic(topic, PARTITIONS, {})
-    producer = Producer({"bootstrap.servers": broker.address, "linger.ms": 100})
-    messages = duckdb.execute("SELECT to_json(o) FROM read_parquet(?) AS o", [str(orders)])
-    while block := messages.fetchmany(50_000):
-        for at, (message,) in enumerate(block):
-            producer.produce(topic, message, partition=at % PARTITIONS)
-        producer.flush()
 
 
 def order(number: int, minute: int, second: int) -> str:

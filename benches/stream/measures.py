@@ -6,45 +6,23 @@ import threading
 import time
 from datetime import datetime
 from itertools import islice
-from pathlib import Path
 from statistics import median, quantiles
 
-from compare.engines import BenchmarkError
-from compare.orders import DAY_MS, Orders
+from compare.engines import BenchmarkError, processor_seconds_of
 
 from . import load
 from .job import PAIMON, PRINT, Bench
 
-RUNS = 5
 LIVE_RATE = 10_000
 WINDOWS = 300
 IDLE_S = 60
 
 
-def timed(command: list[str]) -> tuple[float, str]:
-    started = time.perf_counter()
+def output_of(command: list[str]) -> str:
     run = subprocess.run(command, capture_output=True, text=True, check=False)
     if run.returncode != 0:
         raise BenchmarkError(f"{command[0]} failed:\n{run.stderr}")
-    return time.perf_counter() - started, run.stdout
-
-
-def rate(bench: Bench, bare: Path, rows: int, cache: Path) -> None:
-    orders = Orders(rows=rows, span_ms=DAY_MS * rows // 20_000_000)
-    load.fill(bench.broker, "rate", orders.cached(cache))
-    check = bench.command("rate", PAIMON, "latest-offset", "SELECT SUM(order_cnt) FROM stats")
-    if (counted := timed(check)[1].split()[-1]) != str(rows):
-        raise BenchmarkError(f"the table counts {counted} orders of {rows}")
-
-    ours, theirs = [], []
-    for _ in range(RUNS):
-        ours.append(rows / timed(bench.command("rate", PAIMON, "latest-offset"))[0])
-        theirs.append(rows / timed([str(bare), bench.broker.address, "rate", str(rows)])[0])
-    windrow, consumer = (
-        f"{median(rates):,.0f} ({min(rates):,.0f}-{max(rates):,.0f})" for rates in [ours, theirs]
-    )
-    ratio = median(ours) / median(theirs)
-    print(f"Orders a second: Windrow {windrow}, a bare consumer {consumer}; ratio {ratio:.2f}")
+    return run.stdout
 
 
 def printed_latency(bench: Bench) -> None:
@@ -76,7 +54,7 @@ def committed_latency(bench: Bench) -> None:
         hint = f"/*+ OPTIONS('scan.snapshot-id' = '{json.loads(snapshot.read_text())['id']}') */"
         query = f"SELECT COUNT(DISTINCT window_start) FROM stats {hint}"
         read = [str(bench.windrow), "run", "--format", "csv", "--warehouse", str(job.warehouse)]
-        windows = int(timed([*read, "-e", query])[1].split()[-1])
+        windows = int(output_of([*read, "-e", query]).split()[-1])
         delays += [snapshot.stat().st_ctime - at for at in closed[len(delays) : windows]]
     if len(delays) != WINDOWS:
         raise BenchmarkError(f"the table has {len(delays)} windows of {WINDOWS}")
@@ -87,9 +65,9 @@ def idle(bench: Bench) -> None:
     with bench.running("idle", PAIMON) as job:
         list(islice(load.minutes(bench.broker, "idle", LIVE_RATE, 1), 3))
         time.sleep(10)
-        before = job.cpu_seconds()
+        before = processor_seconds_of(job.pid)
         time.sleep(IDLE_S)
-        print(f"Idle: {100 * (job.cpu_seconds() - before) / IDLE_S:.2f}% of a core")
+        print(f"Idle: {100 * (processor_seconds_of(job.pid) - before) / IDLE_S:.2f}% of a core")
 
 
 def memory(bench: Bench, minutes: int) -> None:
