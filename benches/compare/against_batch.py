@@ -1,71 +1,60 @@
-"""Windrow against DuckDB, Polars and DataFusion, on one Parquet file."""
+"""Windrow against DuckDB, Polars and DataFusion, on one file of Parquet or Arrow."""
 
-from functools import partial
-from pathlib import Path
 from statistics import geometric_mean, median
 
+from . import inputs
 from .answers import Answer
-from .bench import Bench
-from .engines import REPOSITORY, Source, Way, Windrow, files, literal
+from .bench import Bench, fastest
+from .engines import Source
 from .peers import duck, fusion, polar
 from .queries import Jobs, Query
 from .table import spread
 
 PEERS = (duck.NAME, polar.NAME, fusion.NAME)
+# A peer whose trial takes so many times the best peer's cannot be the fastest. It is not run again.
+OUTPACED = 2
 
 
-def measure(bench: Bench) -> dict[Query, float]:
-    """Gives the fastest peer's time over Windrow's."""
-    source, jobs = bench.source(bench.orders), Jobs(bench.orders)
-    titles = (f"{name}, s" for name in ("Windrow", *PEERS))
-    bench.report.table("Query", *titles, "Fastest / Windrow")
-    ratios = {}
-    with bench.duckdb(source) as connection:
-        context = fusion.connect(source.path)
-        for query in bench.queries:
-            job = jobs.of(query)
-            answer = Answer(connection, duck.select(jobs, query))
-            bench.check(answer, source, job)
-            peers = [
-                fastest(duck.ways(connection, jobs, query)),
-                fastest(polar.ways(source.path, query)),
-                fastest(fusion.ways(context, query)),
-            ]
-            for peer in peers:
-                answer.check(peer.engine, peer.save)
-
-            ours, *theirs = bench.in_turns(
-                bench.windrow.way(source, job).measure,
-                *(peer.measure for peer in peers),
-            )
-            ratios[query] = min(map(median, theirs)) / median(ours)
-            times = (f"{median(seconds):.2f}" for seconds in theirs)
-            bench.report.row(query.value, spread(ours), *times, f"{ratios[query]:.2f}")
-        mean = f"{geometric_mean(ratios.values()):.2f}"
-        bench.report.row("Geometric mean", *[""] * (1 + len(PEERS)), mean)
-
-        if Query.TUMBLE in bench.queries:
-            answer = Answer(connection, duck.select(jobs, Query.TUMBLE))
-            answer.check("The main job", partial(save_main_job, bench.windrow, source))
-            [costs] = bench.in_turns(lambda: bench.windrow.run(main_job(source)).seconds)
-            bench.report.say(f"\nThe main job, into Paimon, takes {spread(costs)} s.")
-    return ratios
+def measure(bench: Bench) -> None:
+    written = bench.source(bench.orders)
+    # Each with its name in the chart, if it is shown there.
+    sources = {
+        "PyArrow's Parquet": (written, "Parquet"),
+        "DuckDB's Parquet": (inputs.by_duckdb(written), ""),
+        "Arrow IPC": (inputs.in_arrow(written), "Arrow"),
+    }
+    titles = [f"{name}, s" for name in ("Windrow", *PEERS)]
+    for title, (source, charted) in sources.items():
+        bench.report.table(title, *titles, "Fastest / Windrow")
+        ratios = {query.value: compare(bench, source, written, query) for query in bench.queries}
+        for name, summary in (("Geometric mean", geometric_mean), ("Least", min)):
+            bench.report.row(name, *[""] * len(titles), f"{summary(ratios.values()):.2f}")
+        if charted:
+            bench.report.panel(f"as the fastest batch engine,\non {charted}", ratios)
 
 
-def fastest(ways: list[Way]) -> Way:
-    """Trying them warms the engine up too."""
-    return min(ways, key=lambda way: min(way.measure(), way.measure()))
+def compare(bench: Bench, source: Source, written: Source, query: Query) -> float:
+    """Reports one query, and gives the fastest peer's time over Windrow's.
 
+    The right answer comes from `written`, which has the same orders as `source`.
+    """
+    jobs = Jobs(source.orders)
+    select, windrow = duck.select(jobs, query), bench.windrow.way(source, jobs.of(query))
+    with bench.duckdb(written) as connection, bench.duckdb(source) as peer_connection:
+        trials = [
+            fastest([duck.way(peer_connection, source, select)]),
+            fastest(polar.ways(source, query)),
+            fastest([fusion.way(source, query)]),
+        ]
+        answer = Answer(connection, select)
+        for way in (windrow, *(peer for peer, _ in trials)):
+            answer.check(way.engine, way.save)
 
-def main_job(source: Source) -> str:
-    """Up to its commit."""
-    script = (REPOSITORY / "data/city_minute_stats.sql").read_text("utf-8")
-    script = script[: script.rindex("SELECT * FROM")]
-    return script.replace("'data/orders.parquet'", literal(source.path))
-
-
-def save_main_job(windrow: Windrow, source: Source, folder: Path) -> None:
-    columns = Jobs(source.orders).of(Query.TUMBLE).columns
-    windrow.run(f"""{main_job(source)}
-        CREATE TABLE result_rows ({columns}) WITH ({files(folder)});
-        INSERT INTO result_rows SELECT * FROM ads.city_minute_stats;""")
+        theirs = {peer.engine: seconds for peer, seconds in trials}
+        rivals = [peer for peer, seconds in trials if seconds < OUTPACED * min(theirs.values())]
+        ours, *runs = bench.in_turns(windrow.measure, *(peer.measure for peer in rivals))
+    theirs |= {peer.engine: median(seconds) for peer, seconds in zip(rivals, runs, strict=True)}
+    ratio = min(theirs.values()) / median(ours)
+    times = (f"{theirs[name]:.2f}" for name in PEERS)
+    bench.report.row(query.value, spread(ours), *times, f"{ratio:.2f}")
+    return ratio

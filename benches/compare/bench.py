@@ -11,7 +11,7 @@ from typing import TypeVar
 import duckdb
 
 from .answers import Answer
-from .engines import Source, Windrow
+from .engines import Source, Way, Windrow
 from .orders import Orders
 from .peers import duck
 from .queries import Job, Query
@@ -43,7 +43,7 @@ class Bench:
     def duckdb(self, source: Source) -> Iterator[duckdb.DuckDBPyConnection]:
         with (
             tempfile.TemporaryDirectory() as scratch,
-            duck.connect(source.path, Path(scratch)) as connection,
+            duck.connect(source, Path(scratch)) as connection,
         ):
             yield connection
 
@@ -59,6 +59,11 @@ class Bench:
         """The runs of each. They alternate, so that a slow spell of the machine hits all alike."""
         turns = [[warm(measure) for measure in measures] for _ in range(self.runs)]
         return [list(runs) for runs in zip(*turns, strict=True)]
+
+
+def fastest(ways: list[Way]) -> tuple[Way, float]:
+    """The way that is fastest in one trial of each, and its seconds there."""
+    return min(((way, warm(way.measure)) for way in ways), key=lambda trial: trial[1])
 
 
 def warm(measure: Callable[[], T]) -> T:

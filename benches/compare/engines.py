@@ -5,12 +5,13 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol
 
-from .orders import Orders
+from .orders import Orders, TimeUnit
 from .queries import Job
 
 REPOSITORY = Path(__file__).parents[2]
@@ -41,6 +42,15 @@ class Way:
     measure: Callable[[], float]
     # Writes the result into a folder, as Parquet or CSV files.
     save: Callable[[Path], object]
+
+
+def seconds_of(work: Callable[[], object]) -> float:
+    """Freeing the result is not in that time."""
+    started = time.perf_counter()
+    result = work()
+    seconds = time.perf_counter() - started
+    del result
+    return seconds
 
 
 def literal(path: Path) -> str:
@@ -101,6 +111,8 @@ class Source:
     format: str = "parquet"
     # In Flink's SQL, if the files have other columns than the orders' own.
     columns: str = ""
+    # That of `order_time`, in Parquet and Arrow.
+    time_unit: TimeUnit = "ms"
 
     def declared(self, further_options: str = "") -> str:
         options = files(self.path, self.format) + further_options

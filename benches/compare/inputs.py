@@ -6,12 +6,16 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import duckdb
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from .engines import Source, literal
 from .layouts import Layout
+from .orders import PRODUCTS
+
+CATEGORIES = 50
 
 
 def cached(source: Source, suffix: str, write: Callable[[Path], object]) -> Path:
@@ -39,7 +43,7 @@ def by_duckdb(source: Source) -> Source:
     def write(path: Path) -> None:
         copy_with_duckdb(f"FROM read_parquet({literal(source.path)})", path, "FORMAT parquet")
 
-    return replace(source, path=cached(source, ".duckdb.parquet", write))
+    return replace(source, path=cached(source, ".duckdb.parquet", write), time_unit="us")
 
 
 def in_arrow(source: Source) -> Source:
@@ -52,6 +56,17 @@ def in_arrow(source: Source) -> Source:
                 writer.write_batch(batch)
 
     return Source(source.orders, cached(source, ".arrow", write), "arrow")
+
+
+def products(source: Source) -> Path:
+    """A Parquet file with the category of each product that these orders can name."""
+
+    def write(path: Path) -> None:
+        ids = np.random.default_rng(source.orders.seed).permutation(PRODUCTS) + 1
+        categories = [f"category {id % CATEGORIES}" for id in ids]
+        pq.write_table(pa.table({"product_id": ids, "category": categories}), path)
+
+    return cached(source, ".products.parquet", write)
 
 
 def halves(source: Source, folder: Path, format: str) -> Iterator[tuple[pa.Table, Path]]:

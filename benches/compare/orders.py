@@ -4,6 +4,7 @@ import tempfile
 from dataclasses import astuple, dataclass, replace
 from itertools import chain
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
@@ -28,6 +29,10 @@ REGIONS = 30
 HOMES = 1_000_000
 # PyArrow's default row group, so the file is laid out as if it had been written in one call.
 BLOCK_ROWS = 1024 * 1024
+
+TimeUnit = Literal["ms", "us"]
+# A tick is one of a file's units of time.
+MINUTE_TICKS: dict[TimeUnit, int] = {"ms": MINUTE_MS, "us": 1000 * MINUTE_MS}
 
 CITIES = Path(__file__).with_name("cities.txt").read_text("utf-8").split()
 

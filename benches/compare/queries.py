@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from enum import Enum
 
-from .orders import Orders
+from .orders import PRODUCTS, Orders
 
 WINDOW = "window_start TIMESTAMP(3), window_end TIMESTAMP(3)"
 
@@ -115,6 +115,30 @@ class Jobs:
             f"{self._declared(key)}, order_cnt BIGINT, total_amount {self.total}",
             f"SELECT {key}, COUNT(*), SUM(amount) FROM orders GROUP BY {key}",
         )
+
+    def filter_and_sum(self) -> Job:
+        """The filter keeps half of the orders, and statistics rule none out."""
+        return Job(
+            f"total_amount {self.total}",
+            f"SELECT SUM(amount) FROM orders WHERE product_id <= {PRODUCTS // 2}",
+        )
+
+    def by_category(self) -> Job:
+        """It also reads the table `products`."""
+        return Job(
+            f"category STRING, order_cnt BIGINT, total_amount {self.total}",
+            """SELECT category, COUNT(*), SUM(amount)
+            FROM orders JOIN products ON orders.product_id = products.product_id
+            GROUP BY category""",
+        )
+
+    def sort(self, skipped_rows: int = 0) -> Job:
+        """With an offset the order decides which rows there are, so no engine can drop the sort."""
+        offset = f" OFFSET {skipped_rows} ROWS" if skipped_rows else ""
+        return Job(self.orders.declared, f"SELECT * FROM orders ORDER BY amount, order_id{offset}")
+
+    def copy(self) -> Job:
+        return Job(self.orders.declared, "SELECT * FROM orders")
 
     def _declared(self, key: str) -> str:
         return ", ".join(f"{name} {self.orders.columns[name]}" for name in key.split(", "))

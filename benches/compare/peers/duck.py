@@ -1,13 +1,12 @@
 """DuckDB, with each query sliced by hand. Its answers are also those that all others must give."""
 
-import time
-from functools import partial
 from pathlib import Path
 
 import duckdb
 
-from ..engines import Way, literal
+from ..engines import Source, Way, literal, seconds_of
 from ..queries import Jobs, Query
+from . import mapped
 
 NAME = f"DuckDB {duckdb.__version__}"
 
@@ -123,24 +122,27 @@ def select(jobs: Jobs, query: Query) -> str:
     }[query]
 
 
-def connect(orders: Path, scratch: Path) -> duckdb.DuckDBPyConnection:
-    """With the view `orders`."""
+def connect(source: Source, scratch: Path) -> duckdb.DuckDBPyConnection:
+    """With the view `orders`, if they are in a Parquet file."""
     config = {"preserve_insertion_order": "false", "temp_directory": str(scratch / "spill")}
     connection = duckdb.connect(config={**config})
     connection.execute("SET enable_progress_bar = false")
-    connection.execute(f"CREATE VIEW orders AS FROM read_parquet({literal(orders)})")
+    if source.format == "parquet":
+        connection.execute(f"CREATE VIEW orders AS FROM read_parquet({literal(source.path)})")
     return connection
 
 
-def ways(connection: duckdb.DuckDBPyConnection, jobs: Jobs, query: Query) -> list[Way]:
-    def measure(sql: str) -> float:
-        started = time.perf_counter()
+def way(connection: duckdb.DuckDBPyConnection, source: Source, sql: str) -> Way:
+    """For a SELECT from `orders`, on a connection to `source`. Each run maps an Arrow file anew."""
+
+    def run(statement: str) -> object:
+        if source.format == "arrow":
+            connection.register("orders", mapped.table(source.path))
+        return connection.execute(statement).fetchall()
+
+    return Way(
+        NAME,
         # This keeps no row, and is no slower than filling a temporary table.
-        connection.execute(f"EXPLAIN ANALYZE {sql}").fetchall()
-        return time.perf_counter() - started
-
-    def save(sql: str, folder: Path) -> None:
-        connection.execute(f"COPY ({sql}) TO {literal(folder / 'rows.parquet')}")
-
-    sql = select(jobs, query)
-    return [Way(NAME, partial(measure, sql), partial(save, sql))]
+        lambda: seconds_of(lambda: run(f"EXPLAIN ANALYZE {sql}")),
+        lambda folder: run(f"COPY ({sql}) TO {literal(folder / 'rows.parquet')}"),
+    )
