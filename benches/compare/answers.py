@@ -10,12 +10,17 @@ import duckdb
 from .engines import BenchmarkError, literal
 
 
+def is_data(path: Path, folder: Path) -> bool:
+    """A sink hides its checkpoints and markers, or their folders, by a leading `.` or `_`."""
+    return path.is_file() and not any(name[0] in "._" for name in path.relative_to(folder).parts)
+
+
 @contextmanager
 def saved(save: Callable[[Path], object]) -> Iterator[str]:
     """A SELECT of the rows that `save` writes, as Parquet, JSON or CSV, into a folder."""
     with TemporaryDirectory() as folder:
         save(Path(folder))
-        files = [path for path in Path(folder).rglob("[!._]*") if path.is_file()]
+        files = [path for path in Path(folder).rglob("*") if is_data(path, Path(folder))]
         if not files:
             raise BenchmarkError("an engine wrote no result")
         paths = f"[{', '.join(map(literal, files))}]"

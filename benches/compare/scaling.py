@@ -38,7 +38,8 @@ def check_all(bench: Bench, source: Source) -> None:
 
 def threads(bench: Bench) -> None:
     sources = [bench.source(replace(bench.orders, hot=hot)) for hot in (False, True)]
-    check_all(bench, sources[1])
+    for source in sources:
+        check_all(bench, source)
     bench.report.table("One core's time / two cores'", "Even", "One key has half the rows")
     for query in bench.queries:
         cells = []

@@ -13,6 +13,7 @@ import duckdb
 from .answers import Answer, saved
 from .bench import Bench
 from .engines import BenchmarkError, Source, Windrow, files, insert
+from .paimon import Table
 from .queries import Job, Jobs, cumulate, session
 from .table import peak_megabytes, typical
 
@@ -43,9 +44,23 @@ def checkpoints(bench: Bench) -> None:
     engines = [bench.windrow.set(INTERVAL, interval) for interval in ("1 d", "1 s")]
     bench.report.table("Checkpoints", "With none, s", "Every second, s", "Throughput kept")
     for name, (job, _) in by_user(Jobs(source.orders)).items():
+        saves = [partial(save_final_rows, it, source, job, name == GROUP_BY) for it in engines]
+        with duckdb.connect() as connection, saved(saves[0]) as select:
+            Answer(connection, select).check(f"{name}, with checkpoints", saves[1])
         runs = bench.in_turns(*(partial(it.measure, source, job) for it in engines))
         none, often = map(typical, runs)
         bench.report.row(name, f"{none:.2f}", f"{often:.2f}", f"{none / often:.0%}")
+
+
+def save_final_rows(windrow: Windrow, source: Source, job: Job, updates: bool, to: Path) -> None:
+    """A result that updates goes to the files by way of a table."""
+    if not updates:
+        windrow.save(source, job, to)
+        return
+    with TemporaryDirectory() as scratch:
+        table = Table(job, "user_id", Path(scratch) / "totals")
+        windrow.run(source.declared() + table.writing())
+        table.save(windrow, to)
 
 
 def beyond_memory(bench: Bench) -> None:
