@@ -1,6 +1,7 @@
 //! The building blocks of operator state: in memory, on disk and in checkpoints.
 
 mod budget;
+mod byte_order;
 mod delta;
 mod disk;
 mod gather;
@@ -23,6 +24,7 @@ mod tables;
 mod timers;
 
 pub(crate) use self::budget::{MemoryBudget, SpillBudget};
+pub use self::byte_order::byte_order;
 pub use self::delta::CheckpointKind;
 pub(crate) use self::delta::{DeltaItem, SavedEntries, StateDelta};
 pub(crate) use self::disk::{Disk, Page, new_entry};

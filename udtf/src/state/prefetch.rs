@@ -44,7 +44,7 @@ pub(crate) fn prefetch_ends<T>(queue: &VecDeque<T>) {
 #[inline(always)]
 #[allow(
     unsafe_code,
-    reason = "safe code can only load, which waits; docs/performance.md has the gain"
+    reason = "safe code can only load, which waits; docs/architecture.md has the gain"
 )]
 fn prefetch_line(address: *const u8) {
     use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};

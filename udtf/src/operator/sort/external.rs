@@ -14,7 +14,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use super::runs::{Run, key_ranges, merge_until_few, merged};
 use crate::aggregate::evaluate;
 use crate::operator::parallel::Resources;
-use crate::state::{MemoryBudget, RowFormat};
+use crate::state::{MemoryBudget, RowFormat, byte_order};
 use crate::stream::{Batches, batch};
 
 /// The order of rows whose keys are equal. With either, it does not depend on the batches.
@@ -143,17 +143,9 @@ impl Sort {
         let encoded = self.row_format.encode(&columns)?;
         drop((rows, columns));
 
-        // Most comparisons end within the first bytes, which are at hand.
-        let with_prefix = |row: &'_ [u8]| {
-            let (mut prefix, length) = ([0; 16], row.len().min(16));
-            prefix[..length].copy_from_slice(&row[..length]);
-            u128::from_be_bytes(prefix)
-        };
-        let mut sorted =
-            Vec::from_iter(encoded.iter().map(|it| (with_prefix(it.data()), it.data())));
-        sorted.sort_unstable();
-        sorted.truncate(self.fetch.unwrap_or(usize::MAX));
-        Ok(Run::of(sorted.into_iter().map(|(_, row)| row), resources))
+        let rows = Vec::from_iter(encoded.iter().map(|row| row.data()));
+        let order = byte_order(&rows).into_iter().take(self.fetch.unwrap_or(usize::MAX));
+        Ok(Run::of(&Vec::from_iter(order.map(|at| rows[at as usize])), resources))
     }
 
     /// With a small `fetch`, the rows whose `keys` are low enough to be in the result.

@@ -13,7 +13,7 @@ use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 
 use crate::operator::parallel::Resources;
-use crate::state::{Disk, Page, pack_columns, unpack_columns};
+use crate::state::{Disk, Page, byte_order, pack_columns, prefetch, unpack_columns};
 
 /// A task's rows are divided into this many blocks.
 const BLOCKS_PER_TASK: usize = 32;
@@ -30,20 +30,27 @@ enum Block {
 }
 
 impl Run {
-    /// `rows` are in order.
-    pub(super) fn of<'a>(rows: impl Iterator<Item = &'a [u8]>, resources: &Resources) -> Self {
-        let (mut run, mut rows) = (Self::default(), rows.peekable());
-        let block_bytes = resources.task_bytes / BLOCKS_PER_TASK;
-        while rows.peek().is_some() {
-            let mut block = LargeBinaryBuilder::new();
-            while block.values_slice().len() < block_bytes
-                && let Some(row) = rows.next()
-            {
+    /// `rows` are in order, and may lie anywhere.
+    pub(super) fn of(mut rows: &[&[u8]], resources: &Resources) -> Self {
+        const PREFETCHED_ROWS: usize = 16;
+
+        let (mut run, block_bytes) = (Self::default(), resources.task_bytes / BLOCKS_PER_TASK);
+        while !rows.is_empty() {
+            let (mut count, mut size_bytes) = (0, 0);
+            while size_bytes < block_bytes && count < rows.len() {
+                (count, size_bytes) = (count + 1, size_bytes + rows[count].len());
+            }
+            let mut block = LargeBinaryBuilder::with_capacity(count, size_bytes);
+            for (at, row) in rows[..count].iter().enumerate() {
+                if let Some(later) = rows.get(at + PREFETCHED_ROWS) {
+                    [0, later.len().saturating_sub(1)]
+                        .into_iter()
+                        .for_each(|at| prefetch(later, at));
+                }
                 block.append_value(row);
             }
-            let mut block = block.finish();
-            block.shrink_to_fit();
-            run.0.push_back(Block::InMemory(block));
+            run.0.push_back(Block::InMemory(block.finish()));
+            rows = &rows[count..];
         }
         run
     }
@@ -128,11 +135,13 @@ fn first_beyond(block: &LargeBinaryArray, start: usize, end: &[u8]) -> usize {
     low
 }
 
-/// The rows of one range in order. The stable sort finds the parts, and only merges them.
+/// The rows of one range in order. Sorting them as integers is faster than merging them as bytes.
 pub(super) fn merged(parts: &[LargeBinaryArray]) -> Vec<&[u8]> {
-    let mut rows = Vec::from_iter(parts.iter().flat_map(|part| part.iter().flatten()));
-    rows.sort();
-    rows
+    let rows = Vec::from_iter(parts.iter().flat_map(|part| part.iter().flatten()));
+    match parts.len() {
+        1 => rows,
+        _ => byte_order(&rows).into_iter().map(|at| rows[at as usize]).collect(),
+    }
 }
 
 /// Merges runs on disk with each other, until a block of each fits in memory.
@@ -142,7 +151,7 @@ pub(super) async fn merge_until_few(mut runs: Vec<Run>, resources: &Resources) -
         let own = resources.clone();
         let ranges = key_ranges(runs.drain(..count).collect(), resources);
         let pieces = resources.map(ranges, move |parts| {
-            let mut piece = Run::of(merged(&parts).into_iter(), &own);
+            let mut piece = Run::of(&merged(&parts), &own);
             piece.spill(&own.disk).map(|()| piece.0)
         });
         runs.push(Run(pieces.try_concat().await?));
