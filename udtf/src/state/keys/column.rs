@@ -11,7 +11,8 @@ use arrow::compute::cast;
 use arrow::datatypes::{DataType, Int32Type};
 use datafusion::common::{Result, exec_datafusion_err};
 
-use super::numbering::{Strings, Words};
+use super::numbering::Words;
+use super::strings::Strings;
 use crate::state::row_format::RowFormat;
 
 pub(super) struct ColumnKeys {
@@ -84,12 +85,11 @@ impl ColumnKeys {
             }
             Values::Eight(words) => words.intern(&column.to_data().buffer(0)[..rows], nulls),
             Values::Texts(strings) => {
-                let texts = column.as_string::<i32>();
-                strings.intern((rows, nulls), |row| texts.value(row).as_bytes())
+                strings.intern_array(&column.as_string::<i32>().clone().into())
             }
             Values::Rows(strings, format) => {
                 let encoded = format.encode(std::slice::from_ref(column))?;
-                strings.intern((rows, None), |row| encoded.row(row).data())
+                strings.intern(rows, |row| encoded.row(row).data())
             }
         })
     }

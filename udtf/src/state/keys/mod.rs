@@ -14,6 +14,7 @@
 
 mod column;
 mod numbering;
+mod strings;
 
 use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;

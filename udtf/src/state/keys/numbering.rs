@@ -1,10 +1,10 @@
 //! The hash table beneath all keys: open addressing, with a word for each key.
 //!
 //! A numeric key is its own word, and is found with one memory access. A string's word is its hash,
-//! so the string is compared too. The keys are also listed by number, so they can be read while the
+//! so the [string](super::strings) is compared too. The keys are also listed by number, so they can be read while the
 //! table is in use.
 
-use std::hash::{BuildHasher, Hasher};
+use std::hash::BuildHasher;
 
 use arrow::buffer::NullBuffer;
 use foldhash::fast::RandomState;
@@ -41,7 +41,7 @@ impl Spread {
 }
 
 /// The list of keys, and the rows that are being looked up.
-trait Rows {
+pub(super) trait Rows {
     /// Whether the key of `row` is the key `id`. `has_word` tells whether their words are equal.
     fn is_key_if(&self, has_word: bool, row: usize, id: usize) -> bool;
 
@@ -49,23 +49,23 @@ trait Rows {
     fn push(&mut self, row: Option<usize>);
 }
 
-struct Table {
+pub(super) struct Table {
     /// Its length is a power of two, and at most half of the entries are in use.
     entries: Vec<Entry>,
     spread: Spread,
-    len: usize,
+    pub(super) len: usize,
     /// The number of NULL, which has no entry.
-    null: Option<usize>,
+    pub(super) null: Option<usize>,
 }
 
 impl Table {
-    fn new() -> Self {
+    pub(super) fn new() -> Self {
         let spread = Spread { seed: RandomState::default().hash_one(0_u8), shift: 63 };
         Self { entries: Vec::new(), spread, len: 0, null: None }
     }
 
     #[inline(always)]
-    fn intern(
+    pub(super) fn intern(
         &mut self,
         words: &[u64],
         nulls: Option<&NullBuffer>,
@@ -131,7 +131,7 @@ impl Table {
         }
     }
 
-    fn reserve(&mut self, more: usize) {
+    pub(super) fn reserve(&mut self, more: usize) {
         if 2 * (self.len + more) > self.entries.len() {
             self.grow(more);
         }
@@ -160,7 +160,7 @@ impl Table {
         }
     }
 
-    fn size_bytes(&self) -> usize {
+    pub(super) fn size_bytes(&self) -> usize {
         size_of_val(self.entries.as_slice())
     }
 }
@@ -215,78 +215,5 @@ impl Words {
 
     pub(super) fn size_bytes(&self) -> usize {
         self.table.size_bytes() + size_of_val(self.keys())
-    }
-}
-
-/// Numbers strings of bytes.
-pub(super) struct Strings {
-    table: Table,
-    hasher: RandomState,
-    keys: EndToEnd,
-}
-
-struct EndToEnd {
-    bytes: Vec<u8>,
-    offsets: Vec<usize>,
-}
-
-impl EndToEnd {
-    #[inline(always)]
-    fn get(&self, id: usize) -> &[u8] {
-        &self.bytes[self.offsets[id]..self.offsets[id + 1]]
-    }
-}
-
-impl<'a, F: Fn(usize) -> &'a [u8]> Rows for (&mut EndToEnd, F) {
-    #[inline(always)]
-    fn is_key_if(&self, has_word: bool, row: usize, id: usize) -> bool {
-        has_word && self.0.get(id) == self.1(row)
-    }
-
-    fn push(&mut self, row: Option<usize>) {
-        self.0.bytes.extend_from_slice(row.map_or(&[], &self.1));
-        self.0.offsets.push(self.0.bytes.len());
-    }
-}
-
-impl Strings {
-    pub(super) fn new() -> Self {
-        let keys = EndToEnd { bytes: Vec::new(), offsets: vec![0] };
-        Self { table: Table::new(), hasher: RandomState::default(), keys }
-    }
-
-    pub(super) fn intern<'a>(
-        &mut self,
-        (rows, nulls): (usize, Option<&NullBuffer>),
-        string_of: impl Fn(usize) -> &'a [u8],
-    ) -> Vec<usize> {
-        let hash = |row| {
-            let mut hasher = self.hasher.build_hasher();
-            hasher.write(string_of(row));
-            hasher.finish()
-        };
-        let hashes: Vec<_> = (0..rows).map(hash).collect();
-        self.table.intern(&hashes, nulls, (&mut self.keys, string_of))
-    }
-
-    pub(super) fn reserve(&mut self, more: usize) {
-        self.table.reserve(more);
-    }
-
-    pub(super) fn len(&self) -> usize {
-        self.table.len
-    }
-
-    #[inline]
-    pub(super) fn get(&self, id: usize) -> &[u8] {
-        self.keys.get(id)
-    }
-
-    pub(super) fn null(&self) -> Option<usize> {
-        self.table.null
-    }
-
-    pub(super) fn size_bytes(&self) -> usize {
-        self.table.size_bytes() + self.keys.bytes.len() + size_of_val(self.keys.offsets.as_slice())
     }
 }
