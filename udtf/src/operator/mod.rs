@@ -1,7 +1,7 @@
 //! The physical operators.
 //!
 //! Those that keep state run once in every step, in the [keyed framework](keyed). The sort, the
-//! regular join and `concat` run only once, above the steps.
+//! regular join, `partial_groups` and `concat` run only once, above the steps.
 
 mod aggregate;
 mod assign;
@@ -15,6 +15,7 @@ mod materialize;
 mod output;
 mod over;
 mod parallel;
+mod partial_groups;
 mod rank;
 mod session;
 mod slicing;
@@ -39,6 +40,7 @@ pub(crate) use self::keyed::{
 pub(crate) use self::materialize::{Derivation, Materialize};
 pub(crate) use self::output::Output;
 pub(crate) use self::over::{Frame, Over, OverFunction, SortedOver, Sorting, Unit, WAITING_TABLE};
+pub(crate) use self::partial_groups::PartialGroupsExec;
 pub(crate) use self::rank::{FIRST_ROWS_TABLE, KeepFirst, TopNEmit, TopNOperator};
 pub(crate) use self::session::{SessionContent, Sessions};
 pub(crate) use self::slicing::{Membership, Slicing};

@@ -55,9 +55,23 @@ impl Resources {
         work: impl Fn(T) -> Result<U> + Send + Sync + 'static,
     ) -> BoxStream<'static, Result<U>> {
         let work = Arc::new(work);
-        let spawn = move |item| {
+        self.spawn(items, move |item| {
             let work = Arc::clone(&work);
-            let task = SpawnedTask::spawn(async move { work(item) });
+            async move { work(item) }
+        })
+    }
+
+    /// As [`Self::map`], for work that is asynchronous.
+    pub(super) fn spawn<T: Send + 'static, U: Send + 'static, F>(
+        &self,
+        items: BoxStream<'static, Result<T>>,
+        work: impl Fn(T) -> F + Send + 'static,
+    ) -> BoxStream<'static, Result<U>>
+    where
+        F: Future<Output = Result<U>> + Send + 'static,
+    {
+        let spawn = move |item| {
+            let task = SpawnedTask::spawn(work(item));
             async {
                 task.join_unwind().await.map_err(|it| DataFusionError::ExecutionJoin(it.into()))?
             }

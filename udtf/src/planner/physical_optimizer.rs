@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use datafusion::common::Result;
-use datafusion::common::tree_node::TreeNode;
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::config::ConfigOptions;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::aggregate_statistics::AggregateStatistics;
@@ -11,7 +11,9 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::aggregates::AggregateExec;
 
 use super::stable::StableWindowSorts;
+use crate::operator::PartialGroupsExec;
 use crate::step::RevealSteps;
+use crate::time::TimeOptions;
 
 type Rule = Arc<dyn PhysicalOptimizerRule + Send + Sync>;
 
@@ -23,7 +25,39 @@ pub(super) fn physical_rules(stock: &[Rule]) -> Vec<Rule> {
             _ => vec![Arc::clone(rule)],
         }
     };
-    stock.iter().flat_map(mended).chain([Arc::new(RevealSteps) as Rule]).collect()
+    stock
+        .iter()
+        .flat_map(mended)
+        .chain([Arc::new(GroupsOnAllThreads) as Rule, Arc::new(RevealSteps)])
+        .collect()
+}
+
+/// Gives each GROUP BY of a job a first phase on all threads.
+#[derive(Debug)]
+struct GroupsOnAllThreads;
+
+impl PhysicalOptimizerRule for GroupsOnAllThreads {
+    fn optimize(
+        &self,
+        plan: Arc<dyn ExecutionPlan>,
+        config: &ConfigOptions,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let is_job = TimeOptions::of(config).is_job;
+        plan.transform_up(|plan| {
+            let aggregate = plan.downcast_ref::<AggregateExec>().filter(|_| is_job);
+            let split = aggregate.map(PartialGroupsExec::split).transpose()?.flatten();
+            Ok(split.map_or(Transformed::no(plan), Transformed::yes))
+        })
+        .data()
+    }
+
+    fn name(&self) -> &str {
+        "groups_on_all_threads"
+    }
+
+    fn schema_check(&self) -> bool {
+        true
+    }
 }
 
 /// DataFusion's `aggregate_statistics`, skipped where an aggregate has a FILTER. That rule would
