@@ -3,6 +3,7 @@
 //! Rows are grouped by a hash of their keys. If the condition also bounds a value of theirs, as
 //! `b.ts BETWEEN a.ts AND a.ts + 10` does, each group is sorted by it, and only a range is tried.
 
+use std::hint::select_unpredictable;
 use std::ops::Range;
 
 use arrow::array::{ArrayRef, UInt32Array};
@@ -14,6 +15,9 @@ use datafusion::common::{JoinType, Result};
 
 use super::predicate::{JoinPredicate, MAX_CANDIDATES};
 use crate::state::RowFormat;
+
+/// Distinct keys hardly ever fill a bucket further.
+const MAX_UNIQUE_BUCKET: usize = 16;
 
 /// A row, and its partner if it has one. A mark join names any row as the partner.
 pub(super) type Pair = (u32, Option<u32>);
@@ -78,6 +82,8 @@ pub(super) struct Index {
     bounds: Bounds,
     /// For each entry, the row with the greatest `end` in its bucket so far.
     furthest: Vec<u32>,
+    /// Whether no row can have more than one candidate, as when the keys are a primary key.
+    pub(super) is_unique: bool,
 }
 
 /// A row that looks for partners, and the entries that it has yet to try.
@@ -114,7 +120,40 @@ impl Index {
                 }));
             }
         }
-        Self { starts, entries, bounds, furthest }
+        let has_distinct_tags = |ends: &[u32]| {
+            let bucket = &entries[ends[0] as usize..ends[1] as usize];
+            let is_first = |at: usize| bucket[..at].iter().all(|it| it.tag != bucket[at].tag);
+            bucket.len() <= MAX_UNIQUE_BUCKET && (1..bucket.len()).all(is_first)
+        };
+        let is_unique = !entries.is_empty() && starts.windows(2).all(has_distinct_tags);
+        Self { starts, entries, bounds, furthest, is_unique }
+    }
+
+    /// In an index that is unique: the positions of those `hashes` that have a candidate, and its row.
+    pub(super) fn only_candidates(&self, hashes: &[Option<u64>]) -> [Vec<u32>; 2] {
+        let (mut own, mut theirs) = (vec![0; hashes.len()], vec![0; hashes.len()]);
+        let (mut count, last) = (0, self.entries.len() - 1);
+        for (row, hash) in hashes.iter().enumerate() {
+            let Some(hash) = hash else { continue };
+            let (bucket, tag) = (*hash as usize & (self.starts.len() - 2), (hash >> 32) as u32);
+            let (first, end) = (self.starts[bucket] as usize, self.starts[bucket + 1] as usize);
+            // Nearly all are among the first three. With no branch on which, cache misses overlap.
+            let [a, b, c] = [0, 1, 2].map(|step| self.entries[last.min(first + step)]);
+            let mut entry =
+                select_unpredictable(a.tag == tag, a, select_unpredictable(b.tag == tag, b, c));
+            if (entry.tag != tag) & (end > first + 3) {
+                entry = self.entries[first..end]
+                    .iter()
+                    .copied()
+                    .find(|it| it.tag == tag)
+                    .unwrap_or(entry);
+            }
+            (own[count], theirs[count]) = (row as u32, entry.row);
+            count += usize::from(entry.tag == tag);
+        }
+        own.truncate(count);
+        theirs.truncate(count);
+        [own, theirs]
     }
 
     pub(super) fn size_bytes(&self) -> usize {

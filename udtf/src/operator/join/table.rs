@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, BooleanArray, RecordBatch, UInt32Array};
+use arrow::array::{Array, ArrayRef, BooleanArray, RecordBatch, UInt32Array};
+use arrow::buffer::BooleanBuffer;
 use arrow::compute::take;
 use datafusion::common::{JoinType, Result};
 use datafusion::physical_plan::PhysicalExpr;
@@ -74,6 +75,39 @@ impl JoinTable {
         Ok(Search::new(1 - self.side, probes.collect()))
     }
 
+    /// All the results of `rows`, as [`picks_of`] gives them, if none can have two partners. That
+    /// needs no [`Search`].
+    pub(super) fn join_by_unique_key(
+        &self,
+        rows: &RecordBatch,
+    ) -> Result<Option<[UInt32Array; 2]>> {
+        let (pairing, count) = (&self.matching.pairing, rows.num_rows());
+        if !self.index.is_unique
+            || pairing.is_filter()
+            || self.matching.at_most.iter().any(Option::is_some)
+        {
+            return Ok(None);
+        }
+        let hashes = hashes(pairing, &self.matching.keys_of(1 - self.side, rows)?, count)?;
+        let [own, theirs] = self.index.only_candidates(&hashes).map(UInt32Array::from);
+        let holds = match own.len() {
+            0 => BooleanBuffer::new_unset(0),
+            pairs => pairing.test(pairs, |column| self.column(column, rows, [&own, &theirs]))?,
+        };
+        let pairs = holds.set_indices().map(|at| (own.value(at), theirs.value(at)));
+        Ok(Some(match (holds.count_set_bits(), pairing.pads(1 - self.side)) {
+            (found, pads) if found == if pads { count } else { own.len() } => [own, theirs],
+            (_, false) => {
+                <[Vec<u32>; 2]>::from(pairs.unzip::<_, _, Vec<_>, Vec<_>>()).map(Into::into)
+            }
+            (_, true) => {
+                let mut partners = vec![None; count];
+                pairs.for_each(|(row, partner)| partners[row as usize] = Some(partner));
+                [UInt32Array::from_iter_values(0..count as u32), partners.into()]
+            }
+        }))
+    }
+
     /// The next results of a `search` for the partners of `rows`.
     pub(super) fn next(
         &self,
@@ -122,8 +156,14 @@ pub(super) fn picks_of(pairs: &[Pair]) -> [UInt32Array; 2] {
 
 /// Arrow's `take`, which for some types wants a first row even where it gives only NULL.
 pub(super) fn pick(column: &ArrayRef, picks: &UInt32Array) -> Result<ArrayRef> {
-    Ok(match column.is_empty() {
-        true => arrow::array::new_null_array(column.data_type(), picks.len()),
-        false => take(column, picks, None)?,
+    let is_whole = || {
+        let moved =
+            picks.values().iter().zip(0..).fold(0, |moved, (pick, row)| moved | (pick ^ row));
+        moved == 0 && picks.null_count() == 0
+    };
+    Ok(match column.len() {
+        0 => arrow::array::new_null_array(column.data_type(), picks.len()),
+        rows if rows == picks.len() && is_whole() => Arc::clone(column),
+        _ => take(column, picks, None)?,
     })
 }

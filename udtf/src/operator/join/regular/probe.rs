@@ -89,6 +89,19 @@ impl ProbePhase {
         let sender = results.tx();
         results.spawn(async move {
             let table = &self.table;
+            if self.part.is_none()
+                && rows.num_rows() <= self.resources.batch_rows
+                && let Some([own, theirs]) = table.join_by_unique_key(&rows)?
+            {
+                if let Some(matched) = &self.matched {
+                    theirs.iter().flatten().for_each(|row| matched.set(row as usize));
+                }
+                if !own.is_empty() {
+                    // Nobody listens if the query has ended.
+                    let _ = sender.send(self.results(&rows, [&own, &theirs])).await;
+                }
+                return Ok(());
+            }
             let mut search =
                 table.search(&rows, &table.matching.keys_of(1 - table.side, &rows)?)?;
             if let Some(Part { matched, is_last }) = &self.part {
