@@ -76,11 +76,11 @@ pub use planner::{
 };
 pub use source::{
     DecodedBatch, Lookup, LookupFunction, LookupSource, LookupTable, Piece, Scan, Source, Split,
-    SplitEnumerator, SplitPosition, StreamTable,
+    SplitEnumerator, SplitPosition, StreamTable, TimeSlices,
 };
 pub use state::CheckpointKind;
 #[doc(hidden)]
-pub use state::IpcStream;
+pub use state::{IpcStream, byte_order};
 pub use stream::{Change, Partitioner, RowOrder};
 pub use time::{Clock, TimeOptions, Watermark};
 pub use watermark::{EventTime, Writer, WriterWatermark};

@@ -24,7 +24,7 @@ const BOUNDS_MS: [i64; 36] = [
 const EXACT_ROWS: u64 = 200_000;
 
 /// A prime, so that it keeps in step with no pattern in a batch.
-const STRIDE: usize = 17;
+const STRIDE: usize = 127;
 
 /// A histogram of how far each row was behind the latest event time before it in its split.
 ///

@@ -116,14 +116,14 @@ impl Slicer {
             Membership::Assigned => stored_ms.clone(),
         };
         slots.clear();
-        slots.resize(times_ms.len(), NO_SLOT);
+        slots.reserve(times_ms.len());
         let mut all_have_slots = true;
         let mut row = 0;
         while row < times_ms.len() {
             let slot = self.look_up(times_ms[row])?;
             all_have_slots &= slot != NO_SLOT;
             let run = run_length(&times_ms[row..], &self.recent[0].0);
-            slots[row..row + run].fill(slot);
+            slots.extend(std::iter::repeat_n(slot, run));
             row += run;
         }
         let arrival_column =
@@ -203,7 +203,11 @@ impl Slicer {
 
 /// How many of the leading times are within `range`.
 fn run_length(times_ms: &[i64], range: &Range<i64>) -> usize {
-    let width = (range.end - range.start) as u64;
-    let is_outside = |time: &i64| time.wrapping_sub(range.start) as u64 >= width;
-    times_ms.iter().position(is_outside).unwrap_or(times_ms.len())
+    const BLOCK: usize = 16;
+
+    // It is negative for a time outside, so a block is tested with no branch.
+    let margins = |time: &i64| time.wrapping_sub(range.start) | (range.end - 1).wrapping_sub(*time);
+    let is_inside = |block: &&[i64; BLOCK]| block.iter().fold(0, |all, it| all | margins(it)) >= 0;
+    let whole = BLOCK * times_ms.as_chunks().0.iter().take_while(is_inside).count();
+    whole + times_ms[whole..].iter().take_while(|time| margins(time) >= 0).count()
 }

@@ -20,6 +20,7 @@ use datafusion::common::Result;
 use datafusion::physical_plan::PhysicalExpr;
 
 use super::enumerator::SplitEnumerator;
+use super::slices::TimeSlices;
 use super::split::Split;
 use crate::watermark::EventTime;
 
@@ -87,6 +88,8 @@ pub struct Scan {
     /// Whether the source may leave out single rows that fail `filter`. It may not if a watermark
     /// or a checkpoint depends on them.
     pub may_skip_rows: bool,
+    /// Set if a column of times is read only to find their windows.
+    pub slices: Option<TimeSlices>,
 }
 
 impl Scan {
@@ -102,6 +105,7 @@ impl Scan {
             filter: None,
             may_skip_splits: false,
             may_skip_rows: false,
+            slices: None,
         }
     }
 }

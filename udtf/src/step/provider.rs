@@ -50,7 +50,14 @@ impl TableProvider for StreamTable {
         let schema = Arc::new(self.schema.project(&columns)?);
         let order = RowOrder::Defined;
         let (filters, keys) = (filters.to_vec(), ColumnSet::NONE);
-        let request = ScanRequest { columns, filters, keys, lateness: ArrivalNeed::Ignored, order };
+        let request = ScanRequest {
+            columns,
+            filters,
+            keys,
+            lateness: ArrivalNeed::Ignored,
+            order,
+            sliced: None,
+        };
         let chunks = self.open(request, &SharedScans::default(), session).await?;
         let pipeline =
             Pipeline::new(JobSettings::of(session.config()).threads, session.runtime_env());

@@ -15,9 +15,11 @@ use super::settings::JobSettings;
 use super::source_reader::{ReadOrder, SourcePlan};
 use crate::expr::{TimeExpr, is_immutable, only_where};
 use crate::report::refusal;
-use crate::source::{ArrivalNeed, Filters, Scan, ScanColumns, StreamTable, plan_filter};
+use crate::source::{
+    ArrivalNeed, Filters, Scan, ScanColumns, StreamTable, TimeSlices, plan_filter,
+};
 use crate::stream::{ArrivalColumn, RowOrder, StreamLayout};
-use crate::time::{Interval, TableClock, Zone, duration_millis};
+use crate::time::{Interval, TableClock, Windows, Zone, duration_millis};
 use crate::watermark::{EventTime, SkewGuard, WatermarkStrategy};
 
 /// What depends on the watermarks of a table's splits.
@@ -38,6 +40,8 @@ pub(crate) struct ScanRequest {
     pub(crate) keys: ColumnSet,
     pub(crate) lateness: ArrivalNeed,
     pub(crate) order: RowOrder,
+    /// A column of the table that is read only to find these windows.
+    pub(crate) sliced: Option<(usize, Windows)>,
 }
 
 /// The tables that one job reads, so that each is read once however often it is named.
@@ -107,8 +111,9 @@ impl StreamTable {
                     RowOrder::Defined => WatermarkUse::Order,
                     RowOrder::Any => WatermarkUse::None,
                 };
-                self.plan_source_read(&columns, (self.filters_of(readers), usage), keys, session)
-                    .await?
+                let sliced = request.sliced.filter(|_| readers.len() == 1);
+                let filters = (self.filters_of(readers), usage);
+                self.plan_source_read(&columns, filters, (keys, sliced), session).await?
             }
         };
         let needs_arrivals = request.lateness != ArrivalNeed::Ignored;
@@ -150,7 +155,7 @@ impl StreamTable {
         &self,
         requested: &[usize],
         (filters, usage): (Filters, WatermarkUse),
-        keys: ColumnSet,
+        (keys, sliced): (ColumnSet, Option<(usize, Windows)>),
         session: &dyn Session,
     ) -> Result<SourcePlan> {
         let settings = JobSettings::of(session.config());
@@ -168,6 +173,10 @@ impl StreamTable {
             may_skip_rows: may_skip_splits && usage == WatermarkUse::None,
             ..self.scan_for(&needed, keys, &settings)?
         };
+        // A watermark that also follows the clock could make any row late.
+        if self.source.is_bounded() && idle_timeout.is_none() && !scan.wants_places {
+            scan.slices = sliced.and_then(|sliced| self.time_slices(sliced, &needed));
+        }
         let enumerator = self.source.enumerator(&scan, session)?;
         let mut partitions = match enumerator {
             Some(_) => Vec::new(),
@@ -200,6 +209,25 @@ impl StreamTable {
             is_aligned: false,
             idle_timeout_ms: idle_timeout.map(duration_millis).filter(|ms| *ms > 0),
             settings: settings.for_reader(),
+        })
+    }
+
+    /// `None` unless `column` is stored, and at most a plain watermark reads it too.
+    fn time_slices(
+        &self,
+        (column, windows): (usize, Windows),
+        needed: &[usize],
+    ) -> Option<TimeSlices> {
+        let stored = self.columns[column].try_as_col()?;
+        let readers = needed.iter().filter(|it| self.columns[**it].column_refs().contains(stored));
+        let delay_ms = match self.event_time() {
+            Some(time) => Some(self.delay_ms().filter(|_| time == column)?),
+            None => None,
+        };
+        (readers.count() == 1).then(|| TimeSlices {
+            column: stored.name.clone(),
+            windows,
+            delay_ms,
         })
     }
 

@@ -49,6 +49,10 @@ impl Zone {
         millis_of(zone.offset_from_utc_datetime(&instant.naive_utc()))
     }
 
+    pub(crate) fn is_utc(self) -> bool {
+        self.0.is_none()
+    }
+
     /// What the clock shows at an instant.
     pub(crate) fn wall(self, instant_ms: i64) -> i64 {
         instant_ms.saturating_add(self.offset_ms(instant_ms))

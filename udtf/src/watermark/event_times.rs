@@ -176,7 +176,8 @@ impl EventTimes {
         if rows.len() == self.times_ms.len() {
             return self.highest;
         }
-        rows.map(|row| self.proposal(row)).max().unwrap_or(Watermark::START)
+        let highest_ms = self.proposals_ms[rows].iter().max();
+        highest_ms.map_or(Watermark::START, |it| Watermark(it.saturating_sub(self.delay_ms)))
     }
 
     /// False if no row is at or behind its watermark, when the first arrives at `watermark`.

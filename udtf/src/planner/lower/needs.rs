@@ -2,6 +2,7 @@
 
 use crate::step::ColumnSet;
 use crate::stream::RowOrder;
+use crate::time::Windows;
 
 /// What an operator needs of those beneath it.
 #[derive(Clone, Copy)]
@@ -17,6 +18,9 @@ pub(super) struct Needs {
     /// Whether it wants rows as soon as they exist, and takes them in any order. An operator with
     /// state still keeps to `order`, unless that makes it wait.
     pub(super) is_prompt: bool,
+    /// A column of the table beneath that is read only to find these windows. It is set only above
+    /// the filters and projections of one table.
+    pub(super) sliced: Option<(usize, Windows)>,
 }
 
 impl Needs {
@@ -28,6 +32,7 @@ impl Needs {
             takes_net_changes: false,
             retracted: ColumnSet::ALL,
             is_prompt: false,
+            sliced: None,
         }
     }
 

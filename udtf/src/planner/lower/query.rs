@@ -192,6 +192,7 @@ impl<'a> Lowering<'a> {
             filters: filters.to_vec(),
             keys: needs.keys,
             lateness,
+            sliced: needs.sliced,
             order: if needs.is_prompt { RowOrder::Any } else { needs.order },
         };
         Ok(self.pipeline.add_table(table.open(request, self.shared, self.state).await?))

@@ -4,15 +4,18 @@ use std::sync::Arc;
 
 use arrow::datatypes::FieldRef;
 use datafusion::common::{Result, ScalarValue};
-use datafusion::logical_expr::{LogicalPlan, ScalarFunctionImplementation, Volatility, create_udf};
+use datafusion::logical_expr::{
+    Filter, LogicalPlan, Projection, ScalarFunctionImplementation, Volatility, create_udf,
+};
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr};
 use datafusion::physical_plan::projection::ProjectionExec;
 
-use super::lowering::Lowering;
+use super::lowering::{Lowering, readers};
 use super::needs::{LateRows, Needs};
-use crate::planner::properties::{JoinKind, join_kind, properties, sides};
-use crate::planner::split::first_to_run_once;
+use crate::planner::properties::{JoinKind, join_kind, passed_column, properties, sides};
+use crate::planner::split::{first_to_run_once, runs_in_steps};
+use crate::planner::tables::scanned_columns;
 use crate::stream::{ArrivalColumn, Stream, TimeColumn};
 use crate::time::{Windows, Zone, duration_millis};
 
@@ -24,6 +27,24 @@ pub(super) fn reads_table(plan: &LogicalPlan) -> bool {
             matches!(join_kind(join), JoinKind::Lookup { stream } if reads_table(sides(join)[stream]))
         }
         other => matches!(other, LogicalPlan::TableScan(_)),
+    }
+}
+
+/// The column of the table beneath `plan` that becomes its column `position`, if `plan` only filters
+/// and projects that table, and reads the column for nothing else.
+pub(super) fn only_passed(plan: &LogicalPlan, position: usize) -> Option<usize> {
+    match plan {
+        _ if !runs_in_steps(plan) => None,
+        LogicalPlan::TableScan(scan) => scanned_columns(scan).get(position).copied(),
+        LogicalPlan::SubqueryAlias(alias) => only_passed(&alias.input, position),
+        LogicalPlan::Filter(Filter { input, predicate, .. }) => {
+            only_passed(input, position).filter(|_| readers(position, [predicate], input) == 0)
+        }
+        LogicalPlan::Projection(Projection { input, expr, .. }) => {
+            let beneath = passed_column(&expr[position], input)?;
+            only_passed(input, beneath).filter(|_| readers(beneath, expr, input) == 1)
+        }
+        _ => None,
     }
 }
 

@@ -8,7 +8,7 @@ use datafusion::logical_expr::{Expr, LogicalPlan};
 use super::lowering::{KeyedNode, Lowering, readers};
 use super::needs::{LateRows, Needs};
 use super::signature::{group_names, typed, typed_columns, window_signature, with_groups};
-use super::time::reads_table;
+use super::time::{only_passed, reads_table};
 use crate::operator::{
     Aggregation, LocalWindowAggregateExec, Membership, Output, SessionContent, Sessions, Slicing,
     WindowAssignExec,
@@ -120,7 +120,12 @@ impl<'a> Lowering<'a> {
         let keys = keys.filter(|key| groups.sets.is_empty() && has_one_reader(key)).collect();
         let (beneath, time) = match node.membership {
             Membership::ByTime => {
-                let needs = Needs { order, keys, ..Needs::in_order(LateRows::WhenBehind) };
+                let is_sliced = !(needs_order || windows.is_processing_time)
+                    && self.zone(*windows)?.is_utc()
+                    && readers(position, groups.keys.iter().chain(&groups.calls), input) == 0;
+                let sliced = only_passed(input, position).filter(|_| is_sliced);
+                let sliced = sliced.map(|column| (column, *windows));
+                let needs = Needs { order, keys, sliced, ..Needs::in_order(LateRows::WhenBehind) };
                 self.timed(input, position, windows.is_processing_time, needs).await?
             }
             Membership::Assigned => {
