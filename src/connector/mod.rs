@@ -1,5 +1,6 @@
 #![doc = include_str!("../../docs/connectors.md")]
 
+mod background;
 mod blackhole;
 mod buffer;
 mod builtin;

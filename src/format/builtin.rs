@@ -39,7 +39,10 @@ impl Format for JsonFormat {
 #[async_trait]
 impl MessageDecoder for JsonDecoder {
     async fn decode(&self, messages: &BinaryArray) -> Result<DecodedBlock, Fault> {
-        self.decode_records(present(messages))
+        let offsets = messages.value_offsets();
+        let places =
+            present(messages).map(|(at, _)| (at, offsets[at] as usize..offsets[at + 1] as usize));
+        self.decode_records(messages.value_data(), places)
     }
 }
 

@@ -17,7 +17,9 @@ use arrow::error::ArrowError;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use chrono::DateTime;
 
+use super::parse::usual::{self, Window};
 use super::parse::{self, Cause, Clock};
+use super::texts::{Texts, as_strings, spans_of};
 use super::uuid::spelled;
 use super::{exact, excerpt, text};
 use crate::error::Error;
@@ -127,6 +129,7 @@ impl Converter {
         let from = array.data_type();
         let is_exact = |of: &DataType| of.is_integer() || of.is_decimal();
         match from {
+            Decimal128(..) if has_few_bits(array.as_primitive()) => {}
             Decimal128(..) => check_digits(array.as_primitive::<Decimal128Type>())?,
             Decimal256(..) => check_digits(array.as_primitive::<Decimal256Type>())?,
             _ => {}
@@ -219,7 +222,7 @@ impl Converter {
     }
 
     fn utf8(&mut self, bytes: &BinaryArray) -> Converted {
-        if let Ok(strings) = StringArray::try_from_binary(bytes.clone()) {
+        if let Some(strings) = as_strings(bytes) {
             return Ok(Arc::new(strings));
         }
         let strings = bytes.iter().enumerate().map(|(row, value)| match value {
@@ -298,91 +301,122 @@ impl Converter {
         Ok(())
     }
 
-    fn parse(&mut self, texts: &StringArray, to: &DataType) -> Converted {
+    fn parse(&mut self, strings: &StringArray, to: &DataType) -> Converted {
+        self.read(Texts { bytes: strings.value_data(), spans: &spans_of(strings) }, to)
+    }
+
+    /// Reads the text of scalars as the type `to`.
+    pub(super) fn read(&mut self, texts: Texts, to: &DataType) -> Converted {
         match *to {
             DataType::Int8 => self.integers::<Int8Type>(texts, to),
             DataType::Int16 => self.integers::<Int16Type>(texts, to),
             DataType::Int32 => self.integers::<Int32Type>(texts, to),
             DataType::Int64 => self.integers::<Int64Type>(texts, to),
-            DataType::Float32 => self.primitives::<Float32Type>(texts, to, parse::float),
-            DataType::Float64 => self.primitives::<Float64Type>(texts, to, parse::float),
+            DataType::Float32 => {
+                self.primitives::<Float32Type>(texts, to, |_, _| None, parse::float)
+            }
+            DataType::Float64 => {
+                self.primitives::<Float64Type>(texts, to, usual::double, parse::float)
+            }
             DataType::Decimal128(precision, scale) => {
                 let limit = 10u128.pow(precision.into());
-                self.primitives::<Decimal128Type>(texts, to, |t| parse::decimal(t, scale, limit))
+                let usual = |window: &Window, len| {
+                    usual::decimal(window, len, scale).filter(|it| it.unsigned_abs() < limit)
+                };
+                self.primitives::<Decimal128Type>(texts, to, usual, |t| {
+                    parse::decimal(t, scale, limit)
+                })
             }
-            DataType::Date32 => self.primitives::<Int32Type>(texts, to, parse::date),
+            DataType::Date32 => self.primitives::<Int32Type>(texts, to, |_, _| None, parse::date),
             DataType::Time32(unit) => {
-                self.primitives::<Int32Type>(texts, to, |text| parse::time(text, unit))
+                self.primitives::<Int32Type>(texts, to, |_, _| None, |text| parse::time(text, unit))
             }
             DataType::Timestamp(unit, ref zone) => {
                 let clock = if zone.is_some() { Clock::Instant } else { Clock::Wall };
-                self.primitives::<Int64Type>(texts, to, |text| parse::timestamp(text, unit, clock))
+                let mut times = usual::Timestamps::new(unit, clock);
+                let usual = |window: &Window, len| times.read(window, len);
+                self.primitives::<Int64Type>(texts, to, usual, |it| {
+                    parse::timestamp(it, unit, clock)
+                })
             }
             DataType::Boolean => self.values::<BooleanArray, _>(texts, to, parse::boolean),
             DataType::Binary => self.values::<BinaryArray, _>(texts, to, |text| {
                 BASE64_STANDARD.decode(text.trim()).map_err(|_| Cause::NotBase64)
             }),
+            DataType::Utf8 | DataType::Dictionary(..) => {
+                self.convert(&(Arc::new(texts.gather()) as ArrayRef), to)
+            }
             _ => Err(mismatch(&DataType::Utf8, to)),
         }
     }
 
-    fn integers<T>(&mut self, texts: &StringArray, to: &DataType) -> Converted
+    fn integers<T>(&mut self, texts: Texts, to: &DataType) -> Converted
     where
         T: ArrowPrimitiveType<Native: TryFrom<i128>>,
     {
-        match self.stored_as {
-            StoredAs::Text => self.primitives::<T>(texts, to, parse::integer),
-            StoredAs::Typed => self.primitives::<T>(texts, to, parse::whole_number),
-        }
+        let usual = |window: &Window, len| i128::from(usual::integer(window, len)?).try_into().ok();
+        let parse = match self.stored_as {
+            StoredAs::Text => parse::integer,
+            StoredAs::Typed => parse::whole_number,
+        };
+        self.primitives::<T>(texts, to, usual, parse)
     }
 
-    /// Parses to a type that is laid out like `T`.
+    /// Parses to a type that is laid out like `T`: by its `usual` spelling, or else by `parse`.
+    #[inline(never)]
     fn primitives<T: ArrowPrimitiveType>(
         &mut self,
-        texts: &StringArray,
+        texts: Texts,
         to: &DataType,
+        mut usual: impl FnMut(&Window, usize) -> Option<T::Native>,
         parse: impl Fn(&str) -> Result<T::Native, Cause>,
     ) -> Converted {
-        let mut values = Vec::with_capacity(texts.len());
-        let mut nulls = NullBufferBuilder::new(texts.len());
-        for (row, text) in texts.iter().enumerate() {
-            let value = self.value(row, text, to, &parse)?;
-            nulls.append(value.is_some());
-            values.push(value.unwrap_or_default());
+        let mut others = Vec::new();
+        let mut values = Vec::from_iter(texts.spans.iter().enumerate().map(|(row, span)| {
+            let window = texts.bytes.get(span.start as usize..).and_then(<[u8]>::first_chunk);
+            window.and_then(|window| usual(window, span.len as usize)).unwrap_or_else(|| {
+                others.push(row);
+                T::Native::default()
+            })
+        }));
+        let mut nulls = NullBufferBuilder::new(values.len());
+        for row in others {
+            match self.value(row, texts, to, &parse)? {
+                Some(value) => values[row] = value,
+                None => {
+                    nulls.append_n_non_nulls(row - nulls.len());
+                    nulls.append_null();
+                }
+            }
         }
+        nulls.append_n_non_nulls(values.len() - nulls.len());
         retype(PrimitiveArray::<T>::new(values.into(), nulls.finish()), to)
     }
 
     fn values<A: Array + FromIterator<Option<V>> + 'static, V>(
         &mut self,
-        texts: &StringArray,
+        texts: Texts,
         to: &DataType,
         parse: impl Fn(&str) -> Result<V, Cause>,
     ) -> Converted {
-        let values = texts.iter().enumerate().map(|(row, text)| self.value(row, text, to, &parse));
+        let values = (0..texts.spans.len()).map(|row| self.value(row, texts, to, &parse));
         // Arrow's collectors need the exact length, which collecting a `Result` does not tell.
         Ok(Arc::new(A::from_iter(values.collect::<Converted<Vec<_>>>()?)))
     }
 
-    #[inline]
     fn value<V>(
         &mut self,
         row: usize,
-        text: Option<&str>,
+        texts: Texts,
         to: &DataType,
         parse: impl Fn(&str) -> Result<V, Cause>,
     ) -> Converted<Option<V>> {
-        let Some(text) = text else { return Ok(None) };
-        match parse(text) {
-            Ok(_)
-                if self.is_exact
-                    && let Some(cause) = exact::change(text, to) =>
-            {
-                self.give_up(row, text.as_bytes(), to, cause).map(|()| None)
-            }
-            Ok(value) => Ok(Some(value)),
-            Err(cause) => self.give_up(row, text.as_bytes(), to, cause).map(|()| None),
-        }
+        let Some(bytes) = texts.spans[row].of(texts.bytes) else { return Ok(None) };
+        let parsed = str::from_utf8(bytes).map_err(|_| Cause::NotUtf8).and_then(|text| {
+            let value = parse(text)?;
+            self.is_exact.then(|| exact::change(text, to)).flatten().map_or(Ok(value), Err)
+        });
+        parsed.map(Some).or_else(|cause| self.give_up(row, bytes, to, cause).map(|()| None))
     }
 
     /// Counts a bad value, which the caller then turns to NULL, or reports it.
@@ -416,6 +450,12 @@ pub(crate) fn check_is_unique(name: &str, stored: &Fields) -> Converted<()> {
         0 | 1 => Ok(()),
         _ => Err(Misfit::new(None, Error::data("more than one has that name")).within(name)),
     }
+}
+
+/// Whether no value is negative, and all their bits together fit the type. That is quick to tell.
+fn has_few_bits(decimals: &PrimitiveArray<Decimal128Type>) -> bool {
+    let bits = decimals.values().iter().fold(0, |bits, value| bits | value);
+    bits >= 0 && Decimal128Type::is_valid_decimal_precision(bits, decimals.precision())
 }
 
 /// Refuses a decimal that is too long for its own type. Arrow would print only its first digits.

@@ -1,9 +1,9 @@
-//! JSON, CSV and raw bytes, to and from Arrow. Nothing here knows where bytes come from or go.
+//! JSON, CSV and raw bytes, to and from Arrow, and Parquet from it. Nothing here knows where bytes come from or go.
 //!
 //! Decoding takes a block of whole records through two stages:
 //!
 //! ```text
-//! bytes ──json, csv──▶ columns of text ──convert──▶ columns of the declared types
+//! bytes ──json, csv──▶ where each value lies ──convert──▶ columns of the declared types
 //! ```
 //!
 //! The first stage only finds the values. The second reads them, so a decimal or a time means the
@@ -19,12 +19,14 @@ pub(crate) mod infer;
 pub(crate) mod json;
 mod lines;
 mod message;
+pub(crate) mod parquet;
 mod parse;
 mod raw;
 mod registry;
 #[cfg(test)]
 mod tests;
 pub(crate) mod text;
+mod texts;
 pub(crate) mod uuid;
 pub(crate) mod zone;
 

@@ -90,6 +90,19 @@ pub(crate) fn scalars(array: &dyn Array, style: Style) -> Result<StringArray> {
             let values = array.as_primitive::<Decimal128Type>();
             each(array, |row, out| write_scientific(values.value(row), *scale, out))
         }
+        DataType::Decimal128(_, scale @ 1..=18) => {
+            let (values, mut digits) =
+                (array.as_primitive::<Decimal128Type>(), itoa::Buffer::new());
+            each(array, |row, out| {
+                let (value, scale) = (values.value(row), *scale as usize);
+                let digits = digits.format(value.unsigned_abs());
+                let (whole, fraction) = digits.split_at(digits.len().saturating_sub(scale));
+                let sign = if value < 0 { "-" } else { "" };
+                let whole = if whole.is_empty() { "0" } else { whole };
+                let zeros = &"000000000000000000"[..scale - fraction.len()];
+                [sign, whole, ".", zeros, fraction].into_iter().try_for_each(|it| out.write_str(it))
+            })
+        }
         DataType::Binary => {
             let values = array.as_binary::<i32>();
             each(array, |row, out| {
@@ -131,11 +144,17 @@ fn timestamps(
         let Some(zone) = zone else { return Some(utc) };
         utc.checked_add_offset(*zone.from_utc_datetime(&utc).fixed_offset().offset())
     };
+    // Most times are on the day of the one before.
+    let (mut day, mut date) = (None, String::new());
     each(array, |row, out| {
         let count = counts.value(row);
         let time = on_clock(count.div_euclid(per_second)).ok_or(fmt::Error)?;
-        write!(out, "{:04}-{:02}-{:02}", time.year(), time.month(), time.day())?;
-        out.write_char(style.time_separator)?;
+        if day.replace(time.date()) != Some(time.date()) {
+            date.clear();
+            write!(date, "{:04}-{:02}-{:02}", time.year(), time.month(), time.day())?;
+            date.push(style.time_separator);
+        }
+        out.write_str(&date)?;
         write_time(time.time(), count.rem_euclid(per_second), digits, style, out)?;
         out.write_str(suffix)
     })
@@ -149,11 +168,19 @@ fn write_time(
     style: Style,
     out: &mut impl Write,
 ) -> fmt::Result {
-    write!(out, "{:02}:{:02}:{:02}", time.hour(), time.minute(), time.second())?;
     while style.short_fractions && digits > 0 && fraction % 10 == 0 {
         (fraction, digits) = (fraction / 10, digits - 1);
     }
-    if digits > 0 { write!(out, ".{fraction:0digits$}") } else { Ok(()) }
+    let mut text = *b"00:00:00.000000000";
+    let parts =
+        [time.hour(), time.minute(), time.second()].map(i64::from).into_iter().chain([fraction]);
+    for (mut value, places) in parts.zip([0..2, 3..5, 6..8, 9..9 + digits]) {
+        for digit in text[places].iter_mut().rev() {
+            (*digit, value) = (b'0' + (value % 10) as u8, value / 10);
+        }
+    }
+    let text = &text[..if digits > 0 { 9 + digits } else { 8 }];
+    out.write_str(str::from_utf8(text).map_err(|_| fmt::Error)?)
 }
 
 /// Writes a decimal as Java does once its trailing zeros are stripped.

@@ -1,21 +1,25 @@
 //! A folder of files as the destination of a job.
 
-use std::sync::Arc;
-
 use arrow::array::RecordBatch;
+use arrow::compute::concat_batches;
 use async_trait::async_trait;
-use parking_lot::Mutex;
+use tokio::sync::OwnedMutexGuard;
 
 use super::commit::{Commit, LastCommit};
 use super::settings::{ENCODING, FileFormat, FileSettings};
 use super::writer::Writer;
 use super::{listing, location};
+use crate::connector::background::{Background, blocking};
+use crate::connector::buffer::held_bytes;
 use crate::connector::{Home, Owner, PendingCommit, Sink, SinkMemory, SinkMode, TableSpec};
 use crate::error::{Error, Result};
 use crate::storage::{Folder, S3Settings};
 
 /// Parquet and Arrow files both hold an Arrow schema, and readers refuse one that is nested deeper.
 const MAX_DEPTH: usize = 60;
+
+/// The rows that are collected for one task of the writer.
+const TASK_BYTES: usize = 4 << 20;
 
 /// The sink of a `filesystem` table. It creates nothing until it is written to.
 pub(crate) async fn sink(spec: TableSpec, zone: &str) -> Result<Box<dyn Sink>> {
@@ -46,7 +50,10 @@ pub(crate) async fn sink(spec: TableSpec, zone: &str) -> Result<Box<dyn Sink>> {
         folder,
         has_rows,
         last_commit: None,
-        writer: Arc::new(Mutex::new(writer)),
+        memory: SinkMemory::default(),
+        rows: Vec::new(),
+        size_bytes: 0,
+        writer: Background::new(writer),
     }))
 }
 
@@ -55,22 +62,39 @@ struct FileSink {
     has_rows: bool,
     /// Set if the job takes checkpoints and never ends.
     last_commit: Option<LastCommit>,
-    writer: Arc<Mutex<Writer>>,
+    memory: SinkMemory,
+    /// The rows for the writer's next task.
+    rows: Vec<RecordBatch>,
+    size_bytes: usize,
+    writer: Background<Writer>,
 }
 
 impl FileSink {
-    /// Runs `work` on a thread that may wait for the disk.
-    async fn run<T: Send + 'static>(
-        &self,
-        work: impl FnOnce(&mut Writer) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
-        let writer = Arc::clone(&self.writer);
-        let outcome = tokio::task::spawn_blocking(move || {
-            let mut writer = writer.lock();
-            work(&mut writer).map_err(|e| e.context(format!("cannot write to {}", writer.path())))
+    /// Hands the rows so far to the writer, once it is done with those before them.
+    async fn flush(&mut self) -> Result<()> {
+        let Self { memory, rows, size_bytes, writer, .. } = self;
+        let write = writer.start(|mut writer| {
+            writer.keep_within(memory.clone());
+            let rows = std::mem::take(rows);
+            *size_bytes = 0;
+            run(writer, move |writer| match rows.first() {
+                Some(first) => writer.write(&concat_batches(first.schema_ref(), &rows)?),
+                None => Ok(()),
+            })
         });
-        outcome.await.map_err(Error::internal)?
+        write.await
     }
+}
+
+/// Runs `work` on a thread that may wait for the disk.
+async fn run<T: Send + 'static>(
+    mut writer: OwnedMutexGuard<Writer>,
+    work: impl FnOnce(&mut Writer) -> Result<T> + Send + 'static,
+) -> Result<T> {
+    blocking(move || {
+        work(&mut writer).map_err(|e| e.context(format!("cannot write to {}", writer.path())))
+    })
+    .await
 }
 
 #[async_trait]
@@ -80,7 +104,7 @@ impl Sink for FileSink {
     }
 
     fn keep_within(&mut self, memory: SinkMemory) {
-        self.writer.lock().keep_within(memory);
+        self.memory = memory;
     }
 
     fn home(&self) -> Option<Home> {
@@ -107,15 +131,20 @@ impl Sink for FileSink {
             last_commit.check_is_not_after(number).await?;
         }
         let owner = owner.clone();
-        self.run(move |writer| writer.resume(&owner, files)).await
+        run(self.writer.lock_owned().await, move |writer| writer.resume(&owner, files)).await
     }
 
     async fn write(&mut self, rows: RecordBatch) -> Result<()> {
-        self.run(move |writer| writer.write(&rows)).await
+        self.size_bytes += held_bytes(rows.columns())?;
+        self.rows.push(rows);
+        if self.size_bytes >= TASK_BYTES { self.flush().await } else { Ok(()) }
     }
 
     async fn prepare(&mut self, number: u64) -> Result<PendingCommit> {
-        Commit { number, files: self.run(Writer::prepare).await? }.encode()
+        self.flush().await?;
+        self.writer.finish().await?;
+        Commit { number, files: run(self.writer.lock_owned().await, Writer::prepare).await? }
+            .encode()
     }
 
     async fn commit(&mut self, pending: PendingCommit) -> Result<()> {
@@ -123,11 +152,14 @@ impl Sink for FileSink {
         if let Some(last_commit) = self.last_commit.as_ref().filter(|_| !files.is_empty()) {
             last_commit.set(number).await?;
         }
-        self.run(move |writer| writer.commit(&files)).await
+        run(self.writer.lock_owned().await, move |writer| writer.commit(&files)).await
     }
 
     async fn abort(&mut self) {
-        let abort = self.run(|writer| {
+        // Whatever has failed there, its files go too.
+        let _ = self.writer.finish().await;
+        (self.rows, self.size_bytes) = (Vec::new(), 0);
+        let abort = run(self.writer.lock_owned().await, |writer| {
             writer.abort();
             Ok(())
         });

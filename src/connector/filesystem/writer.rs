@@ -27,7 +27,7 @@ const MAX_BUFFER_BYTES: usize = 64 << 20;
 const MAX_OPEN_FILES: usize = 128;
 
 /// The most rows that are written between two looks at a file's size.
-const MAX_SLICE_ROWS: usize = 8192;
+const MAX_SLICE_ROWS: usize = 64 << 10;
 
 pub(super) struct Writer {
     settings: FileSettings,
@@ -218,7 +218,7 @@ impl Writer {
                         self.staging.create(folder, self.settings.format.name())?;
                     OpenFile {
                         staged,
-                        encoder: Encoder::new(&self.settings, rows.schema_ref(), path)?,
+                        encoder: Encoder::new(&self.settings, rows, path)?,
                         rows: 0,
                         is_idle: false,
                     }

@@ -11,6 +11,7 @@ use paimon::spec::{DataFileMeta, TableSchema};
 use paimon::table::SchemaManager;
 use paimon::{CommitMessage, Table, TableCommit};
 
+use super::stats;
 use super::store::{Access, Lock, Store};
 use crate::error::{Error, Result};
 
@@ -147,17 +148,12 @@ impl Handle {
 
     /// The crate keeps its naming of partitions' folders to itself, and other engines must find the
     /// same folders. So it is asked to delete a file there, through a store that only takes note.
-    pub(super) async fn folder_of(
-        &self,
-        bucket: &Bucket,
-        any_file: &DataFileMeta,
-    ) -> Result<String> {
+    pub(super) async fn folder_of(&self, bucket: &Bucket) -> Result<String> {
         let asked = Arc::new(AskedPath::default());
         let files = FileIOBuilder::new("file").with_provider(asked.clone()).build()?;
         let (name, location) = (self.name().clone(), self.table.location().to_owned());
         let table = Table::new(files, name, location, self.schema().clone(), None);
-        let file =
-            DataFileMeta { external_path: None, extra_files: Vec::new(), ..any_file.clone() };
+        let file = DataFileMeta { file_name: "file".into(), ..stats::empty_file()? };
         let message = CommitMessage::new(bucket.partition.clone(), bucket.number, vec![file]);
         TableCommit::new(table, String::new()).abort(&[message]).await?;
         let folder = asked.0.get().and_then(|path| Some(path.rsplit_once('/')?.0.to_owned()));

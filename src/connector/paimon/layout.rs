@@ -4,7 +4,7 @@
 //! _KEY_id, _SEQUENCE_NUMBER, _VALUE_KIND, id, city, orders
 //! ```
 //!
-//! The `paimon` crate leaves out the `_KEY_` copies of the key, without which Paimon before 1.0
+//! The `paimon` crate's writer leaves out the `_KEY_` copies of the key, without which Paimon before 1.0
 //! cannot read the file. So the crate is given a schema that has them as ordinary columns, and the
 //! statistics of its files are then cut back to the columns of the table.
 
@@ -21,7 +21,7 @@ use super::options;
 use super::stats::{self, Stats};
 use crate::error::{Error, Result};
 
-/// The most that a row group takes in memory while records are written again.
+/// The most that a row group takes in memory while it is written.
 pub(super) const ROW_GROUP_BYTES: usize = 32 << 20;
 
 /// What Java adds to the id of a column for its copy.
@@ -31,7 +31,13 @@ const KEY_ID_OFFSET: i32 = i32::MAX / 2;
 const FULL_STATISTICS: (&str, &str) = ("metadata.stats-dense-store", "false");
 
 /// With `#COLUMN` after it, the option is for that column alone.
-const DICTIONARY: &str = "parquet.enable.dictionary";
+pub(super) const DICTIONARY: &str = "parquet.enable.dictionary";
+
+/// The positions in the table of the columns with these `names`.
+pub(super) fn positions(schema: &TableSchema, names: &[String]) -> Vec<usize> {
+    let position = |name: &String| schema.fields().iter().position(|field| field.name() == name);
+    names.iter().filter_map(position).collect()
+}
 
 /// The position of each column of the key in the table, and its copy.
 pub(super) fn key_copies(schema: &TableSchema) -> Vec<(usize, DataField)> {
@@ -53,6 +59,14 @@ pub(super) fn record_fields(schema: &TableSchema) -> Vec<DataField> {
     let kind = DataType::TinyInt(TinyIntType::with_nullable(false));
     let number = system(SEQUENCE_NUMBER_FIELD_ID, SEQUENCE_NUMBER_FIELD_NAME, number);
     [&[number, system(VALUE_KIND_FIELD_ID, VALUE_KIND_FIELD_NAME, kind)], schema.fields()].concat()
+}
+
+/// All the columns of a data file.
+pub(super) fn file_fields(schema: &TableSchema) -> Vec<DataField> {
+    if schema.primary_keys().is_empty() {
+        return schema.fields().to_vec();
+    }
+    key_copies(schema).into_iter().map(|(_, copy)| copy).chain(record_fields(schema)).collect()
 }
 
 /// The schema for the crate's writer: the columns of the table, and then the [`key_copies`].
@@ -78,16 +92,13 @@ pub(super) fn append_schema(
     edited(schema, options, parts)
 }
 
-/// The columns that are written faster and smaller with no dictionary: those that have no value twice
-/// in a file, and the copies of the key, by which a file is sorted.
-fn plain_columns(schema: &TableSchema) -> Vec<String> {
+/// The columns that have no value twice in a data file, and so gain nothing from a dictionary.
+pub(super) fn unique_columns(schema: &TableSchema) -> Vec<String> {
     let mut names = vec![SEQUENCE_NUMBER_FIELD_NAME.to_owned()];
-    names.extend(key_copies(schema).iter().map(|(_, copy)| copy.name().to_owned()));
     if let [key] = stats::key_fields(schema).as_slice() {
         names.push(key.name().to_owned());
+        names.extend(key_copies(schema).iter().map(|(_, copy)| copy.name().to_owned()));
     }
-    // The option takes a dot for the way into a ROW.
-    names.retain(|name| !name.contains('.'));
     names
 }
 
@@ -98,7 +109,8 @@ fn edited(
     parts: serde_json::Value,
 ) -> Result<TableSchema> {
     options.insert(FULL_STATISTICS.0.into(), FULL_STATISTICS.1.into());
-    for name in plain_columns(schema) {
+    // The option takes a dot for the way into a ROW.
+    for name in unique_columns(schema).iter().filter(|name| !name.contains('.')) {
         options.entry(format!("{DICTIONARY}#{name}")).or_insert_with(|| "false".into());
     }
     let schema = schema.copy_with_replaced_options(options);

@@ -1,17 +1,20 @@
 //! Apache Paimon tables, in a warehouse or at a path of their own.
 //!
-//! The `paimon` crate reads and writes the files of the format. This module adds what it leaves to
-//! its caller: commits that lose nothing beside other writers, compaction and expiry, following a
-//! table as a stream, and refusing options that it would ignore.
+//! The `paimon` crate reads the files of the format, and writes its manifests. This module adds a
+//! faster writer of data files, and what the crate leaves to its caller: commits that lose nothing
+//! beside other writers, compaction and expiry, following a table as a stream, and refusing options
+//! that it would ignore.
 //!
 //! ```text
 //! warehouse, table ──▶ read, write ──▶ upkeep ──▶ log ──▶ handle ──▶ store
 //! ```
 
 mod alter;
+mod data_file;
 mod definition;
 mod error;
 mod evolution;
+mod footer_stats;
 mod handle;
 mod layout;
 mod located;

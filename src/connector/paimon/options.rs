@@ -250,7 +250,7 @@ pub(super) fn effective<'a>(schema: &'a TableSchema, key: &str) -> Option<&'a st
 pub(super) fn write_buffer_bytes(schema: &TableSchema) -> usize {
     let size = |key| schema.options().get(key).and_then(|text| parse_size(text));
     let buffer = size("write-buffer-size").unwrap_or(DEFAULT_WRITE_BUFFER_BYTES);
-    // The crate rolls only an append table's files by size. Others are as large as the buffer.
+    // The crate's writer rolls only an append table's files by size.
     let file = size("target-file-size").filter(|_| !schema.primary_keys().is_empty());
     file.map_or(buffer, |file| file.min(buffer))
 }

@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use paimon::spec::{BinaryRow, DataField, DataFileMeta, Datum, TableSchema};
+use paimon::spec::{BinaryRow, DataField, DataFileMeta, Datum, EMPTY_SERIALIZED_ROW, TableSchema};
 use serde::de::DeserializeOwned;
 
 use crate::error::{Error, Result};
@@ -43,6 +43,36 @@ pub(super) fn encode<T: DeserializeOwned>(columns: &[Stats], fields: &[DataField
         "_NULL_COUNTS": columns.iter().map(|column| column.nulls).collect::<Vec<_>>(),
     });
     serde_json::from_value(stats).map_err(Error::internal)
+}
+
+/// The description of a new data file that has no name and no rows yet.
+pub(super) fn empty_file() -> Result<DataFileMeta> {
+    /// `DataFileMeta::file_source` of a file that a writer wrote.
+    const FROM_WRITER: i32 = 0;
+
+    Ok(DataFileMeta {
+        file_name: String::new(),
+        file_size: 0,
+        row_count: 0,
+        min_key: EMPTY_SERIALIZED_ROW.clone(),
+        max_key: EMPTY_SERIALIZED_ROW.clone(),
+        key_stats: encode(&[], &[])?,
+        value_stats: encode(&[], &[])?,
+        min_sequence_number: 0,
+        max_sequence_number: 0,
+        schema_id: 0,
+        level: 0,
+        extra_files: Vec::new(),
+        creation_time: None,
+        delete_row_count: Some(0),
+        embedded_index: None,
+        file_source: Some(FROM_WRITER),
+        value_stats_cols: None,
+        external_path: None,
+        first_row_id: None,
+        write_cols: None,
+        column_max_sequence_numbers: None,
+    })
 }
 
 /// The order in which data files are sorted.

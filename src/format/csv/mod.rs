@@ -4,6 +4,7 @@ mod header;
 mod inferred;
 mod read;
 mod records;
+mod scan;
 mod write;
 
 use arrow::datatypes::{DataType, Fields};

@@ -6,12 +6,14 @@ use arrow::array::{
     Array, ArrayRef, AsArray, BinaryBuilder, ListBuilder, StringArray, StringBuilder, StructArray,
 };
 use arrow::buffer::NullBuffer;
-use arrow::datatypes::{DataType, Field, Fields};
+use arrow::datatypes::{DataType, Field, FieldRef, Fields};
 
 use super::CsvFormat;
 use super::records::{Record, Records};
+use super::scan::{Scanned, scan};
 use crate::error::{Error, Result};
 use crate::format::convert::{Converter, Misfit};
+use crate::format::texts::{Span, Texts};
 use crate::format::{DecodedBlock, Fault, excerpt};
 use crate::types::type_name;
 
@@ -41,6 +43,61 @@ pub(super) struct Layout {
 
 impl CsvDecoder {
     pub(in crate::format) fn decode(&self, block: &[u8]) -> Result<DecodedBlock, Fault> {
+        self.scan(block).map_or_else(|| self.read(block), Ok)
+    }
+
+    /// `None` if the block, or a value in it, is for the general reader.
+    fn scan(&self, block: &[u8]) -> Option<DecodedBlock> {
+        let Self { format, wanted, layout } = self;
+        if !format.is_plain() || wanted.iter().any(|field| field.data_type().is_nested()) {
+            return None;
+        }
+        let is_wanted =
+            Vec::from_iter((0..layout.width).map(|at| layout.positions.contains(&Some(at))));
+        let Scanned { bytes, offsets, fields } =
+            scan(block, format.delimiter, format.quote, &is_wanted)?;
+        let mut converter = self.converter();
+        let column = |(position, field): (&Option<usize>, &FieldRef)| {
+            let spans = match position {
+                Some(position) => {
+                    self.present_spans(&bytes, fields.get(*position)?, field.data_type())
+                }
+                None => vec![Span::NULL; offsets.len()],
+            };
+            converter.read(Texts { bytes: &bytes, spans: &spans }, field.data_type()).ok()
+        };
+        let columns = layout.positions.iter().zip(wanted).map(column).collect::<Option<_>>()?;
+        Some(DecodedBlock { nulled: converter.nulled, ..DecodedBlock::new(columns, offsets) })
+    }
+
+    /// What is [present](Self::present) of each of `spans`.
+    fn present_spans(&self, bytes: &[u8], spans: &[Span], declared: &DataType) -> Vec<Span> {
+        let null_len = self.format.null_literal.as_ref().map_or(0, String::len);
+        let present = |span: &Span| {
+            let value = span.of(bytes)?;
+            match value {
+                [b'!'..=b'[' | b']'.., ..] if value.len() != null_len && !self.layout.is_padded => {
+                    Some(*span)
+                }
+                _ => {
+                    let kept = self.present(value, declared)?;
+                    let padding = if kept.len() < value.len() {
+                        value.len() - value.trim_ascii_start().len()
+                    } else {
+                        0
+                    };
+                    Some(Span::new(span.start as usize + padding, kept.len()))
+                }
+            }
+        };
+        spans.iter().map(|span| present(span).unwrap_or(Span::NULL)).collect()
+    }
+
+    fn converter(&self) -> Converter {
+        Converter::for_text(self.format.ignore_parse_errors).exact_if(self.format.is_inferred)
+    }
+
+    fn read(&self, block: &[u8]) -> Result<DecodedBlock, Fault> {
         let (mut rows, mut columns) = (DecodedBlock::default(), self.builders());
         self.gather(Records::new(&self.format, block), block, None, &mut columns, &mut rows)?;
         self.convert(columns, rows)
@@ -87,8 +144,7 @@ impl CsvDecoder {
     ) -> Result<DecodedBlock, Fault> {
         let fields: Vec<ArrayRef> =
             columns.iter_mut().map(|it| Arc::new(it.finish()) as _).collect();
-        let mut converter =
-            Converter::for_text(self.format.ignore_parse_errors).exact_if(self.format.is_inferred);
+        let mut converter = self.converter();
         let mut texts = Vec::with_capacity(fields.len());
         for (bytes, field) in fields.iter().zip(&self.wanted) {
             let text = converter.convert(bytes, &DataType::Utf8);
@@ -238,4 +294,67 @@ impl CsvDecoder {
 fn unclosed(record: &Record) -> Error {
     Error::data(format!("a quote in {} is never closed", excerpt(record.raw)))
         .with_help("if quotes are plain text here, set 'csv.disable-quote-character' = 'true'")
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::sample::select;
+
+    use super::*;
+    use crate::format::csv::scan::ends_with_a_record;
+
+    const FIELDS: &[&str] = &[
+        "1",
+        "-2.50",
+        "",
+        " ",
+        " 3 ",
+        "n/a",
+        r"\N",
+        "上海",
+        "a text of several words",
+        "5\" disk",
+        "\"\"",
+        "\"a,b\"",
+        "\"4\"",
+        "\"x\"\"y\"\"\"",
+        "\"two\nlines\"",
+        "\"a\" ",
+        "\"a\"b",
+        "\"open",
+    ];
+
+    fn record() -> impl Strategy<Value = String> {
+        let fields = prop::collection::vec(select(FIELDS), 2..5);
+        (fields, select(&["\n", "\r\n", "\n\n"][..]))
+            .prop_map(|(fields, end)| fields.join(",") + end)
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig::with_cases(200))]
+
+        #[test]
+        fn what_the_scan_takes_it_reads_as_the_general_reader_does(
+            mut records in prop::collection::vec(record(), 60),
+            null_literal in prop::option::of(Just("n/a".to_owned())),
+            is_padded: bool,
+        ) {
+            let format = CsvFormat { null_literal, ignore_parse_errors: true, ..CsvFormat::default() };
+            let types = [DataType::Utf8, DataType::Int64, DataType::Decimal128(5, 2)];
+            let all = Fields::from_iter(types.map(|of| Field::new(of.to_string(), of, true)));
+            let mut decoder = format.by_position(&all, &Fields::from(vec![all[0].clone(), all[2].clone()]));
+            decoder.layout.is_padded = is_padded;
+            let summary = |rows: DecodedBlock| (rows.columns, rows.offsets, rows.nulled, rows.rejected.len());
+            for block in records.windows(2).map(|pair| pair.concat().into_bytes()) {
+                if let Some(scanned) = decoder.scan(&block) {
+                    prop_assert_eq!(summary(scanned), summary(decoder.read(&block).unwrap()));
+                }
+                prop_assert!(!ends_with_a_record(&block, b',', b'"') || decoder.read(&block).is_ok());
+            }
+            records.retain(|record| decoder.scan(record.as_bytes()).is_some());
+            let block = records.concat().into_bytes();
+            prop_assert_eq!(decoder.scan(&block).map(summary), decoder.read(&block).ok().map(summary));
+        }
+    }
 }

@@ -3,6 +3,7 @@
 use csv_core::{ReadRecordResult, Reader, ReaderBuilder};
 
 use super::CsvFormat;
+use super::scan::ends_with_a_record;
 use crate::format::lines::whole_lines;
 
 /// The records of a block, one at a time. Blank lines and comments are passed over.
@@ -225,10 +226,20 @@ impl<'a> Record<'a> {
 }
 
 impl CsvFormat {
+    /// Whether only delimiters, quotes and line breaks have a meaning in it.
+    pub(super) fn is_plain(&self) -> bool {
+        self.escape.is_none() && !self.trim_spaces && !self.allow_comments
+    }
+
     pub(in crate::format) fn whole_records(&self, bytes: &[u8]) -> usize {
         let lines = &bytes[..whole_lines(bytes)];
-        if self.quote.iter().chain(&self.escape).all(|byte| memchr::memchr(*byte, lines).is_none())
-        {
+        let is_whole = match self.quote.filter(|_| self.is_plain()) {
+            Some(quote) => ends_with_a_record(lines, self.delimiter, quote),
+            None => {
+                self.quote.iter().chain(&self.escape).all(|it| memchr::memchr(*it, lines).is_none())
+            }
+        };
+        if is_whole {
             return lines.len();
         }
         let mut records = Records::new(self, lines);

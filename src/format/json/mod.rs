@@ -1,10 +1,10 @@
 //! JSON: an object for each row, usually on a line of its own.
 //!
-//! There is one general reader, and a fast path for blocks of flat rows. Both give columns of text.
+//! There is one general reader, and a fast path for blocks with nothing unusual in them.
 //!
 //! ```text
-//! lines ──┬── scan ─────────────────┬──▶ columns of text
-//!         └── tape ──▶ columns ─────┘
+//! lines ──┬── scan ──▶ where each value lies ──┬──▶ columns of the declared types
+//!         └── tape ──▶ columns of text ────────┘
 //! ```
 
 mod columns;

@@ -1,12 +1,13 @@
 //! Decoding JSON records: by the [scan](super::scan) if it takes the whole block, and else line by
 //! line with the general reader.
 
-use arrow::array::ArrayRef;
+use std::ops::Range;
+
 use arrow::datatypes::Fields;
 
 use super::columns::{LineState, RowBuilder};
 use super::options::JsonFormat;
-use super::scan;
+use super::scan::{Scan, can_scan};
 use super::selected::Selected;
 use super::strict::{check_strictly, first_value, without_half_pairs};
 use super::tape::{JsonKind, Tape};
@@ -36,64 +37,67 @@ impl JsonDecoder {
     }
 
     pub(in crate::format) fn decode_lines(&self, block: &[u8]) -> Result<DecodedBlock, Fault> {
-        let (offsets, lines): (Vec<_>, Vec<_>) = filled_lines(block).unzip();
-        self.decode(offsets, &lines, self.may_scan() && is_utf8(block))
+        match self.scan(block, Scan::lines) {
+            Some(rows) => Ok(rows),
+            None => self.read(filled_lines(block)),
+        }
     }
 
-    /// Decodes messages or other records, each with its offset.
-    pub(crate) fn decode_records<'a>(
+    /// Decodes messages or other records. Each comes with its offset, and with where it is in `block`.
+    pub(crate) fn decode_records(
         &self,
-        records: impl Iterator<Item = (usize, &'a [u8])>,
+        block: &[u8],
+        records: impl Iterator<Item = (usize, Range<usize>)> + Clone,
     ) -> Result<DecodedBlock, Fault> {
-        let (offsets, lines): (Vec<_>, Vec<_>) =
-            records.map(|(at, it)| (at, it.trim_ascii())).unzip();
-        self.decode(offsets, &lines, self.may_scan() && lines.iter().all(|line| is_utf8(line)))
+        let scanned = self.scan(block, |scan| {
+            scan.records(records.clone().map(|(_, record)| record))?;
+            Some(records.clone().map(|(offset, _)| offset).collect())
+        });
+        match scanned {
+            Some(rows) => Ok(rows),
+            None => self.read(records.map(|(offset, record)| (offset, block[record].trim_ascii()))),
+        }
     }
 
-    fn decode(
+    fn converter(&self) -> Converter {
+        Converter::for_text(self.format.ignore_parse_errors).exact_if(self.format.is_inferred)
+    }
+
+    /// `read` gives the offsets of the rows. The scan cannot tell a missing member from a null.
+    fn scan<'a>(
+        &'a self,
+        block: &'a [u8],
+        read: impl FnOnce(&mut Scan<'a>) -> Option<Vec<usize>>,
+    ) -> Option<DecodedBlock> {
+        if self.format.fail_on_missing_field
+            || !self.wanted.iter().all(|it| can_scan(it.data_type()))
+        {
+            return None;
+        }
+        let (mut scan, mut converter) =
+            (Scan::new(block, &self.wanted, self.selected.is_none())?, self.converter());
+        let offsets = read(&mut scan)?;
+        let columns = scan.finish(offsets.len(), &mut converter)?;
+        Some(DecodedBlock { nulled: converter.nulled, ..DecodedBlock::new(columns, offsets) })
+    }
+
+    fn read<'a>(
         &self,
-        offsets: Vec<usize>,
-        lines: &[&[u8]],
-        may_scan: bool,
+        lines: impl Iterator<Item = (usize, &'a [u8])>,
     ) -> Result<DecodedBlock, Fault> {
-        let mut rows = match may_scan.then(|| self.scan(lines)).flatten() {
-            Some(columns) => DecodedBlock { columns, offsets, ..DecodedBlock::default() },
-            None => self.read(&offsets, lines)?,
-        };
-        let mut converter =
-            Converter::for_text(self.format.ignore_parse_errors).exact_if(self.format.is_inferred);
-        rows.columns =
-            converter.columns(&rows.columns, &self.wanted).map_err(|misfit| rows.fault(misfit))?;
-        rows.nulled += converter.nulled;
-        Ok(rows)
-    }
-
-    /// The scan knows only scalars, and cannot tell a missing member from a null.
-    fn may_scan(&self) -> bool {
-        let is_flat = self.wanted.iter().all(|field| !field.data_type().is_nested());
-        is_flat && !self.format.fail_on_missing_field
-    }
-
-    fn scan(&self, lines: &[&[u8]]) -> Option<Vec<ArrayRef>> {
-        scan::scalars(&self.wanted, self.selected.is_none(), lines)
-    }
-
-    fn read(&self, offsets: &[usize], lines: &[&[u8]]) -> Result<DecodedBlock, Fault> {
         let (tape, rows) = Default::default();
         let mut reader =
             LineReader { decoder: self, tape, columns: RowBuilder::new(&self.wanted), rows };
-        for (&offset, line) in offsets.iter().zip(lines) {
+        for (offset, line) in lines {
             if reader.add_line(offset, line).is_err() {
                 reader.add_bad_line(offset, line).map_err(|error| Fault { offset, error })?;
             }
         }
-        let columns = reader.columns.finish().map_err(|error| Fault { offset: 0, error })?;
-        Ok(DecodedBlock { columns, ..reader.rows })
+        let texts = reader.columns.finish().map_err(|error| Fault { offset: 0, error })?;
+        let (rows, mut converter) = (reader.rows, self.converter());
+        let columns = converter.columns(&texts, &self.wanted).map_err(|it| rows.fault(it))?;
+        Ok(DecodedBlock { columns, nulled: rows.nulled + converter.nulled, ..rows })
     }
-}
-
-fn is_utf8(bytes: &[u8]) -> bool {
-    simdutf8::basic::from_utf8(bytes).is_ok()
 }
 
 /// The general reader, at work on one block.
@@ -155,8 +159,6 @@ impl LineReader<'_> {
 
 #[cfg(test)]
 mod tests {
-    use std::sync::Arc;
-
     use arrow::datatypes::{DataType, Field};
     use proptest::prelude::*;
     use proptest::sample::select;
@@ -196,6 +198,10 @@ mod tests {
         "[]",
         r#"{"a":[2,"}"]}"#,
         "[1,]",
+        r#"[ 1, null ,"x"]"#,
+        r#"{ "b":1,"a":[3, 4]}"#,
+        r#"{"a":[1],"a":null}"#,
+        "{}",
         "",
     ];
     const ENDS: &[&str] = &["}", "}", "}", " }", ",}", "", "}}", "}{}"];
@@ -209,11 +215,16 @@ mod tests {
         (members, select(ENDS)).prop_map(|(members, end)| format!("{{{}{end}", members.join(",")))
     }
 
-    fn decoder() -> JsonDecoder {
-        let wanted = ["a", "b"].map(|name| Field::new(name, DataType::Utf8, true));
-        JsonDecoder::new(
-            JsonFormat::from_options(&mut Options::default()).unwrap(),
-            wanted.to_vec().into(),
+    /// A decoder of `a` as text, and `b` as the type `of`.
+    fn decoder(of: DataType) -> JsonDecoder {
+        let wanted = [Field::new("a", DataType::Utf8, true), Field::new("b", of, true)];
+        let format = JsonFormat::from_options(&mut Options::default()).unwrap();
+        JsonDecoder::new(JsonFormat { ignore_parse_errors: true, ..format }, wanted.to_vec().into())
+    }
+
+    fn row_of_list() -> DataType {
+        DataType::Struct(
+            vec![Field::new("a", DataType::new_list(DataType::Int32, true), true)].into(),
         )
     }
 
@@ -222,24 +233,40 @@ mod tests {
 
         #[test]
         fn what_the_scan_takes_it_reads_as_the_general_reader_does(
-            lines in prop::collection::vec(line(), 100)
+            mut lines in prop::collection::vec(line(), 100),
+            of in select(vec![DataType::Utf8, DataType::Float64, DataType::new_list(DataType::Utf8, true), row_of_list()]),
         ) {
-            let decoder = decoder();
-            let mut lines: Vec<_> = lines.iter().map(|line| line.trim().as_bytes()).collect();
-            lines.retain(|line| decoder.scan(&[line]).is_some());
-            let slow = decoder.read(&vec![0; lines.len()], &lines).unwrap();
-            prop_assert_eq!(decoder.scan(&lines), Some(slow.columns));
+            let decoder = decoder(of);
+            let summary = |rows: DecodedBlock| (rows.columns, rows.offsets, rows.nulled, rows.rejected.len());
+            let scan = |block: &str| decoder.scan(block.as_bytes(), Scan::lines).map(summary);
+            let read = |block: &str| summary(decoder.read(filled_lines(block.as_bytes())).unwrap());
+            for block in lines.windows(2).map(|pair| pair.join("\n")) {
+                prop_assert!(scan(&block).is_none_or(|scanned| scanned == read(&block)), "{}", block);
+            }
+            lines.retain(|line| scan(line).is_some());
+            let block = lines.join("\r\n ");
+            prop_assert_eq!(scan(&block), Some(read(&block)));
         }
     }
 
     #[test]
-    fn the_scan_takes_spaces_escapes_other_orders_and_nested_members_that_are_not_read() {
-        let lines =
-            [r#"{"a":1,"b":"x"}"#, r#"{"a": 2 , "c":{"a":[]}}"#, r#"{"b":"\u4e0a","a":null}"#];
-        let columns = decoder().scan(&lines.map(str::as_bytes)).unwrap();
-        let expected = [[Some("1"), Some("2"), None], [Some("x"), None, Some("上")]];
+    fn the_scan_takes_spaces_escapes_other_orders_and_nested_values() {
+        let block = br#"{"a":1,"b":{"a":[1, 2]}}
+            {"a": 2 , "c":{"a":[]}}
+
+            {"b":{},"a":"\u4e0a"}"#;
+        let rows = decoder(row_of_list()).scan(block, Scan::lines).unwrap();
+        let texts = rows.columns.iter().map(|column| crate::format::text::render(column).unwrap());
         let expected =
-            expected.map(|it| Arc::new(arrow::array::StringArray::from(it.to_vec())) as ArrayRef);
-        assert_eq!(columns, expected);
+            [[Some("1"), Some("2"), Some("上")], [Some("([1, 2])"), None, Some("(NULL)")]];
+        assert!(texts.eq(expected.map(|it| arrow::array::StringArray::from(it.to_vec()))));
+    }
+
+    #[test]
+    fn an_object_does_not_reach_into_the_next_record() {
+        let (decoder, block) = (decoder(DataType::Utf8), b"{\"a\":\"x\n\"}");
+        assert!(decoder.scan(block, Scan::lines).is_none());
+        let rows = decoder.decode_records(block, [(0, 0..7), (1, 8..10)].into_iter()).unwrap();
+        assert_eq!((rows.offsets.len(), rows.rejected.len()), (0, 2));
     }
 }

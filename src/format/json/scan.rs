@@ -1,71 +1,235 @@
-//! The fast path of JSON: picks scalars out of objects, and passes over the members that no query
-//! reads without copying them.
+//! The fast path of JSON: one pass that notes where the wanted values lie, and passes over the others.
+//! Nothing is copied before it is read as its type.
 //!
-//! Most lines have the same keys in the same order as the line before, so all that lies between two
-//! values is first compared with what was there last time. Whatever is unusual is left to the
-//! general reader, which also words the errors.
+//! Most objects have their keys in the order of the one before. So all that lies between two values is
+//! first compared with what followed the same key last time, and only looked up if it differs.
+//! Whatever is unusual is left to the general reader, which also words the errors.
 
+use std::borrow::Cow;
+use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, NullBufferBuilder, StringArray};
+use arrow::array::{ArrayRef, ListArray, StructArray};
 use arrow::buffer::OffsetBuffer;
-use arrow::datatypes::Fields;
-use serde::de::IgnoredAny;
+use arrow::datatypes::{DataType, Fields};
+use foldhash::HashMap;
 
-use super::strict::is_too_deep;
-use super::token::{number, plain_string};
+use super::token::{after_spaces, escaped_string, number, plain_string, skip_nested, unescape};
+use crate::format::convert::Converter;
+use crate::format::texts::{MAX_BYTES, Span, Texts, nulls_of};
 
-/// A column of text for each of `wanted`, if each line is an object in which those are scalars. The
-/// lines are UTF-8, and have other members only if it `may_skip` them.
-pub(super) fn scalars(wanted: &Fields, may_skip: bool, lines: &[&[u8]]) -> Option<Vec<ArrayRef>> {
-    let mut columns: Vec<_> = wanted.iter().map(|_| Column::new(lines.len())).collect();
-    let mut members = Vec::new();
-    for line in lines {
-        object(line, (wanted, may_skip), &mut members, &mut columns)?;
-        columns.iter_mut().for_each(Column::end_row);
+/// Whether the scan can read a column of this type. It knows no MAP.
+pub(super) fn can_scan(of: &DataType) -> bool {
+    match of {
+        DataType::Struct(fields) => fields.iter().all(|field| can_scan(field.data_type())),
+        DataType::List(element) => can_scan(element.data_type()),
+        other => !other.is_nested(),
     }
-    columns.into_iter().map(Column::finish).collect()
 }
 
-struct Column {
-    bytes: Vec<u8>,
-    offsets: Vec<i32>,
-    nulls: NullBufferBuilder,
-    /// Where the text of the current row begins, and whether it has any.
-    start: usize,
-    has_value: bool,
+/// The scan of one block.
+pub(super) struct Scan<'a> {
+    block: Block<'a>,
+    rows: Objects<'a>,
 }
 
-impl Column {
-    fn new(rows: usize) -> Self {
-        let (bytes, mut offsets) = (Vec::with_capacity(24 * rows), Vec::with_capacity(rows + 1));
-        offsets.push(0);
-        Self { bytes, offsets, nulls: NullBufferBuilder::new(rows), start: 0, has_value: false }
+struct Block<'a> {
+    text: &'a str,
+    /// The strings that had escapes. Their spans count on from the end of `text`.
+    unescaped: String,
+    /// Whether an object may have members that are not wanted.
+    may_skip: bool,
+}
+
+impl<'a> Scan<'a> {
+    /// `None` if the block is not UTF-8.
+    pub(super) fn new(block: &'a [u8], wanted: &'a Fields, may_skip: bool) -> Option<Self> {
+        let text = simdutf8::basic::from_utf8(block).ok().filter(|text| text.len() < MAX_BYTES)?;
+        let block = Block { text, unescaped: String::new(), may_skip };
+        Some(Self { block, rows: Objects::new(wanted) })
     }
 
-    /// Of two members with one name, the later counts.
+    /// Reads an object from each line that is not blank, and gives the offsets of those lines.
+    pub(super) fn lines(&mut self) -> Option<Vec<usize>> {
+        let bytes = self.block.text.as_bytes();
+        let (mut offsets, mut at, mut line_start, mut breaks) = (Vec::new(), 0, Some(0), 0);
+        while let Some(byte) = bytes.get(at) {
+            match byte {
+                b'\n' | b'\r' => (at, line_start, breaks) = (at + 1, Some(at + 1), breaks + 1),
+                b' ' | b'\t' => at += 1,
+                _ => {
+                    offsets.push(line_start.take()?);
+                    at = self.rows.read(&mut self.block, at, offsets.len() - 1)?;
+                }
+            }
+        }
+        // Any other line break lies within an object.
+        let count = |byte| memchr::memchr_iter(byte, bytes).count();
+        (breaks == count(b'\n') + count(b'\r')).then_some(offsets)
+    }
+
+    /// Reads the object that fills each of `records`, but for spaces.
+    pub(super) fn records(&mut self, records: impl Iterator<Item = Range<usize>>) -> Option<()> {
+        let bytes = self.block.text.as_bytes();
+        records.enumerate().try_for_each(|(row, record)| {
+            let end = self.rows.read(&mut self.block, after_spaces(bytes, record.start), row)?;
+            (after_spaces(&bytes[..record.end], end) == record.end).then_some(())
+        })
+    }
+
+    /// The wanted columns of so many `rows`. `None` if a value does not fit its type.
+    pub(super) fn finish(self, rows: usize, converter: &mut Converter) -> Option<Vec<ArrayRef>> {
+        let Block { text, unescaped, .. } = self.block;
+        let all = if unescaped.is_empty() {
+            Cow::Borrowed(text)
+        } else {
+            [text, &unescaped].concat().into()
+        };
+        self.rows.finish(all.as_bytes(), rows, converter)
+    }
+}
+
+/// The values of one column or field. It may lack the last rows, which are then NULL.
+struct Column<'a> {
+    /// For a scalar, where its text lies. For an ARRAY, which of the elements are its own.
+    spans: Vec<Span>,
+    parts: Parts<'a>,
+}
+
+enum Parts<'a> {
+    None,
+    Fields(Objects<'a>),
+    /// The elements, and how many they are.
+    Elements(Box<Column<'a>>, usize),
+}
+
+impl<'a> Column<'a> {
+    fn new(of: &'a DataType) -> Self {
+        let parts = match of {
+            DataType::Struct(fields) => Parts::Fields(Objects::new(fields)),
+            DataType::List(element) => Parts::Elements(Self::new(element.data_type()).into(), 0),
+            _ => Parts::None,
+        };
+        Self { spans: Vec::new(), parts }
+    }
+
+    /// Reads the value of `row` that begins at `at`, and gives its end.
     #[inline(always)]
-    fn set(&mut self, text: Option<&[u8]>) {
-        self.bytes.truncate(self.start);
-        self.bytes.extend_from_slice(text.unwrap_or_default());
-        self.has_value = text.is_some();
+    fn read(&mut self, block: &mut Block<'a>, at: usize, row: usize) -> Option<usize> {
+        let (span, end) = match self.parts {
+            Parts::None => block.scalar(at)?,
+            _ => self.read_nested(block, at, row)?,
+        };
+        if self.spans.len() != row {
+            // Of two members with one name the later counts, which the general reader sees to.
+            (self.spans.len() < row).then(|| self.spans.resize(row, Span::NULL))?;
+        }
+        self.spans.push(span);
+        Some(end)
     }
 
-    #[inline(always)]
-    fn end_row(&mut self) {
-        self.start = self.bytes.len();
-        self.offsets.push(self.start as i32);
-        self.nulls.append(std::mem::take(&mut self.has_value));
+    #[inline(never)]
+    fn read_nested(
+        &mut self,
+        block: &mut Block<'a>,
+        at: usize,
+        row: usize,
+    ) -> Option<(Span, usize)> {
+        let bytes = block.text.as_bytes();
+        match &mut self.parts {
+            _ if bytes[at..].starts_with(b"null") => Some((Span::NULL, at + 4)),
+            Parts::Fields(objects) => Some((Span::new(0, 0), objects.read(block, at, row)?)),
+            Parts::Elements(elements, count) if bytes.get(at) == Some(&b'[') => {
+                let (first, mut at) = (*count, after_spaces(bytes, at + 1));
+                while *bytes.get(at)? != b']' {
+                    if *count > first {
+                        at = (bytes[at] == b',').then(|| after_spaces(bytes, at + 1))?;
+                    }
+                    at = after_spaces(bytes, elements.read(block, at, *count)?);
+                    *count += 1;
+                }
+                Some((Span::new(first, *count - first), at + 1))
+            }
+            _ => None,
+        }
     }
 
-    fn finish(mut self) -> Option<ArrayRef> {
-        i32::try_from(self.bytes.len()).ok()?;
-        let offsets = OffsetBuffer::new(self.offsets.into());
-        Some(Arc::new(StringArray::try_new(offsets, self.bytes.into(), self.nulls.finish()).ok()?))
+    fn finish(
+        mut self,
+        of: &DataType,
+        bytes: &[u8],
+        rows: usize,
+        converter: &mut Converter,
+    ) -> Option<ArrayRef> {
+        self.spans.resize(rows, Span::NULL);
+        Some(match (self.parts, of) {
+            (Parts::Fields(objects), _) => {
+                let (fields, nulls) = (objects.fields.clone(), nulls_of(&self.spans));
+                let columns = objects.finish(bytes, rows, converter)?;
+                Arc::new(StructArray::try_new_with_length(fields, columns, nulls, rows).ok()?)
+            }
+            (Parts::Elements(elements, count), DataType::List(element)) => {
+                let offsets =
+                    OffsetBuffer::from_lengths(self.spans.iter().map(|it| it.len as usize));
+                let values = elements.finish(element.data_type(), bytes, count, converter)?;
+                let nulls = nulls_of(&self.spans);
+                Arc::new(ListArray::try_new(Arc::clone(element), offsets, values, nulls).ok()?)
+            }
+            _ => converter.read(Texts { bytes, spans: &self.spans }, of).ok()?,
+        })
     }
 }
 
-/// What was last seen at one position in an object.
+impl Block<'_> {
+    /// Where the text of the scalar at `at` lies, and where the scalar ends.
+    #[inline(always)]
+    fn scalar(&mut self, at: usize) -> Option<(Span, usize)> {
+        match &self.text.as_bytes()[at..] {
+            [b'"', body @ ..] => match plain_string(body) {
+                Some(len) => Some((Span::new(at + 1, len), at + len + 2)),
+                None => self.escaped(at + 1),
+            },
+            rest @ [b'0'..=b'9' | b'-', ..] => {
+                number(rest).map(|len| (Span::new(at, len), at + len))
+            }
+            [b'n', b'u', b'l', b'l', ..] => Some((Span::NULL, at + 4)),
+            [b't', b'r', b'u', b'e', ..] => Some((Span::new(at, 4), at + 4)),
+            [b'f', b'a', b'l', b's', b'e', ..] => Some((Span::new(at, 5), at + 5)),
+            _ => None,
+        }
+    }
+
+    #[inline(never)]
+    fn escaped(&mut self, body: usize) -> Option<(Span, usize)> {
+        let (end, before) =
+            (body + escaped_string(&self.text.as_bytes()[body..])?, self.unescaped.len());
+        unescape(&self.text[body..end], &mut self.unescaped);
+        Some((Span::new(self.text.len() + before, self.unescaped.len() - before), end + 1))
+    }
+
+    /// The end of the value at `at`, which is not wanted.
+    #[inline(always)]
+    fn skip(&mut self, at: usize) -> Option<usize> {
+        let bytes = self.text.as_bytes();
+        match &bytes[at..] {
+            [b'"', body @ ..] => {
+                Some(at + plain_string(body).or_else(|| escaped_string(body))? + 2)
+            }
+            [b'{' | b'[', ..] => skip_nested(bytes, at),
+            _ => Some(self.scalar(at)?.1),
+        }
+    }
+}
+
+/// The objects at one place in the rows: the rows themselves, or the values of one ROW.
+struct Objects<'a> {
+    fields: &'a Fields,
+    columns: Vec<Column<'a>>,
+    /// All that it has seen, and their positions by their openings. The first stands before an object.
+    members: Vec<Member<'a>>,
+    known: HashMap<&'a [u8], usize>,
+}
+
 struct Member<'a> {
     /// From the end of the value before it to the beginning of its own, such as `, "city": `.
     opening: &'a [u8],
@@ -73,91 +237,96 @@ struct Member<'a> {
     head: u128,
     mask: u128,
     column: Option<usize>,
+    /// The member that followed it last time.
+    next: usize,
 }
 
 impl Member<'_> {
     #[inline(always)]
     fn begins(&self, rest: &[u8]) -> bool {
         match rest.first_chunk() {
-            Some(head) if self.opening.len() <= 16 => {
-                u128::from_le_bytes(*head) & self.mask == self.head
-            }
-            _ => rest.starts_with(self.opening),
+            Some(head) if u128::from_le_bytes(*head) & self.mask != self.head => false,
+            Some(_) if self.opening.len() <= 16 => true,
+            _ => !self.opening.is_empty() && rest.starts_with(self.opening),
         }
     }
 }
 
-#[inline(always)]
-fn object<'a>(
-    line: &'a [u8],
-    (wanted, may_skip): (&Fields, bool),
-    members: &mut Vec<Member<'a>>,
-    columns: &mut [Column],
-) -> Option<()> {
-    let (mut rest, mut position) = (line, 0);
-    loop {
-        let Some(member) = members.get(position).filter(|known| known.begins(rest)) else {
-            if position > 0 && matches!(after_spaces(rest), [b'}']) {
-                return Some(());
-            }
-            members.truncate(position);
-            let member = opening(rest, if position == 0 { b'{' } else { b',' }, wanted);
-            members.push(member.filter(|it| may_skip || it.column.is_some())?);
-            continue;
-        };
-        rest = after_spaces(&rest[member.opening.len()..]);
-        let mut give = |text: Option<&[u8]>| member.column.map(|column| columns[column].set(text));
-        let length = match rest.first()? {
-            b'"' if let Some(length) = plain_string(&rest[1..]) => {
-                give(Some(&rest[1..=length]));
-                length + 2
-            }
-            b'"' => {
-                let (text, length) = next_value::<String>(rest)?;
-                give(Some(text.as_bytes()));
-                length
-            }
-            b'0'..=b'9' | b'-' => {
-                number(rest).inspect(|length| _ = give(Some(&rest[..*length])))?
-            }
-            b'{' | b'[' if member.column.is_none() && !is_too_deep(line) => {
-                next_value::<IgnoredAny>(rest)?.1
-            }
-            _ => {
-                let words: [&[u8]; 3] = [b"null", b"true", b"false"];
-                let word = words.into_iter().find(|word| rest.starts_with(word))?;
-                give((word != b"null").then_some(word));
-                word.len()
-            }
-        };
-        (rest, position) = (&rest[length..], position + 1);
+impl<'a> Objects<'a> {
+    fn new(fields: &'a Fields) -> Self {
+        let no_member = Member { opening: &[], head: 1, mask: 0, column: None, next: 0 };
+        let columns = fields.iter().map(|field| Column::new(field.data_type())).collect();
+        Self { fields, columns, members: vec![no_member], known: HashMap::default() }
     }
-}
 
-#[inline(always)]
-fn after_spaces(mut rest: &[u8]) -> &[u8] {
-    while let [b' ' | b'\t' | b'\n' | b'\r', after @ ..] = rest {
-        rest = after;
+    /// Reads the object of `row` that begins at `at`, and gives its end.
+    #[inline(always)]
+    fn read(&mut self, block: &mut Block<'a>, mut at: usize, row: usize) -> Option<usize> {
+        let (bytes, mut last) = (block.text.as_bytes(), 0);
+        loop {
+            let mut next = self.members[last].next;
+            if !self.members[next].begins(&bytes[at..]) {
+                let mark = after_spaces(bytes, at);
+                match (bytes.get(mark)?, last) {
+                    (b'}', 1..) => return Some(mark + 1),
+                    (b'{', 0) if bytes.get(after_spaces(bytes, mark + 1)) == Some(&b'}') => {
+                        return Some(after_spaces(bytes, mark + 1) + 1);
+                    }
+                    (b'{', 0) | (b',', 1..) => next = self.look_up(block, at, mark + 1)?,
+                    _ => return None,
+                }
+                self.members[last].next = next;
+            }
+            let member = &self.members[next];
+            at += member.opening.len();
+            if bytes.get(at).is_some_and(|byte| *byte <= b' ') {
+                at = after_spaces(bytes, at);
+            }
+            at = match member.column {
+                Some(column) => self.columns[column].read(block, at, row)?,
+                None => block.skip(at)?,
+            };
+            last = next;
+        }
     }
-    rest
-}
 
-#[cold]
-fn opening<'a>(all: &'a [u8], first: u8, wanted: &Fields) -> Option<Member<'a>> {
-    let rest = after_spaces(after_spaces(all).strip_prefix(&[first])?);
-    let (key, length) = next_value::<String>(rest)?;
-    let rest = after_spaces(after_spaces(&rest[length..]).strip_prefix(b":")?);
-    let opening = &all[..all.len() - rest.len()];
-    let word = |byte_of: fn(u8) -> u8| {
-        opening.iter().take(16).rfold(0, |word, byte| word << 8 | u128::from(byte_of(*byte)))
-    };
-    let column = wanted.iter().position(|field| *field.name() == key);
-    Some(Member { opening, head: word(|byte| byte), mask: word(|_| u8::MAX), column })
-}
+    /// The member whose opening begins at `start`, and has its key after `mark`.
+    #[inline(never)]
+    fn look_up(&mut self, block: &Block<'a>, start: usize, mark: usize) -> Option<usize> {
+        let bytes = block.text.as_bytes();
+        let quote = after_spaces(bytes, mark);
+        let body = bytes[quote..].strip_prefix(b"\"")?;
+        let key_end = quote + 1 + plain_string(body).or_else(|| escaped_string(body))?;
+        let colon =
+            Some(after_spaces(bytes, key_end + 1)).filter(|at| bytes.get(*at) == Some(&b':'))?;
+        let opening = &bytes[start..after_spaces(bytes, colon + 1)];
+        if let Some(known) = self.known.get(opening) {
+            return Some(*known);
+        }
+        let mut key = String::new();
+        unescape(&block.text[quote + 1..key_end], &mut key);
+        let column = self.fields.iter().position(|field| *field.name() == key);
+        if column.is_none() && !block.may_skip {
+            return None;
+        }
+        let word = |byte_of: fn(u8) -> u8| {
+            opening.iter().take(16).rfold(0, |word, byte| word << 8 | u128::from(byte_of(*byte)))
+        };
+        self.members.push(Member {
+            opening,
+            head: word(|it| it),
+            mask: word(|_| u8::MAX),
+            column,
+            next: 0,
+        });
+        self.known.insert(opening, self.members.len() - 1);
+        Some(self.members.len() - 1)
+    }
 
-/// The value that `rest` begins with, and its length.
-#[inline(never)]
-fn next_value<'a, T: serde::Deserialize<'a>>(rest: &'a [u8]) -> Option<(T, usize)> {
-    let mut values = serde_json::Deserializer::from_slice(rest).into_iter();
-    Some((values.next()?.ok()?, values.byte_offset()))
+    fn finish(self, bytes: &[u8], rows: usize, converter: &mut Converter) -> Option<Vec<ArrayRef>> {
+        let columns = self.columns.into_iter().zip(self.fields);
+        columns
+            .map(|(column, field)| column.finish(field.data_type(), bytes, rows, converter))
+            .collect()
+    }
 }

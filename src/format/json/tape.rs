@@ -13,7 +13,7 @@
 use std::borrow::Cow;
 
 use super::strict::{MAX_DEPTH, check_strictly};
-use super::token::{number, plain_string};
+use super::token::{after_spaces, escaped_string, number, plain_string, unescape};
 use crate::error::{Error, Result};
 use crate::format::excerpt;
 
@@ -110,60 +110,6 @@ impl Tape {
         self.entries.push(Entry { kind, has_escapes, start, end: start + length, size: 1 });
         Some(start + length)
     }
-}
-
-#[inline(always)]
-fn after_spaces(line: &[u8], mut at: usize) -> usize {
-    while matches!(line.get(at), Some(b' ' | b'\t' | b'\n' | b'\r')) {
-        at += 1;
-    }
-    at
-}
-
-/// The length of the text before the closing quote, if all its escapes are valid.
-fn escaped_string(body: &[u8]) -> Option<usize> {
-    let mut length = 0;
-    loop {
-        length += match &body[length..] {
-            [b'"', ..] => return Some(length),
-            [b'\\', b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't', ..] => 2,
-            rest @ [b'\\', ..] => code_unit(rest).map(|_| 6)?,
-            rest => memchr::memchr2(b'"', b'\\', rest)?,
-        };
-    }
-}
-
-/// The UTF-16 code unit of the `\uXXXX` that `rest` begins with.
-fn code_unit(rest: &[u8]) -> Option<u32> {
-    let digits = rest.strip_prefix(b"\\u")?.first_chunk::<4>()?;
-    digits.iter().try_fold(0, |unit, digit| Some(unit << 4 | char::from(*digit).to_digit(16)?))
-}
-
-/// Appends the text that the `body` of a string spells. Half a surrogate pair becomes `?`.
-fn unescape(mut body: &str, out: &mut String) {
-    while let Some(at) = body.bytes().position(|byte| byte == b'\\') {
-        out.push_str(&body[..at]);
-        let escape = &body.as_bytes()[at..];
-        let (code, length) = match code_unit(escape) {
-            Some(high @ 0xD800..0xDC00)
-                if let Some(low @ 0xDC00..0xE000) = code_unit(&escape[6..]) =>
-            {
-                (0x10000 + ((high - 0xD800) << 10) + (low - 0xDC00), 12)
-            }
-            Some(unit) => (unit, 6),
-            None => match escape[1] {
-                b'b' => (0x8, 2),
-                b't' => (0x9, 2),
-                b'n' => (0xA, 2),
-                b'f' => (0xC, 2),
-                b'r' => (0xD, 2),
-                itself => (itself.into(), 2),
-            },
-        };
-        out.push(char::from_u32(code).unwrap_or('?'));
-        body = &body[at + length..];
-    }
-    out.push_str(body);
 }
 
 /// A value on a [`Tape`].

@@ -1,7 +1,7 @@
 //! Rows as JSON lines.
 
 use std::borrow::Cow;
-use std::fmt::{self, Display, Write};
+use std::fmt::{self, Write};
 use std::sync::{Arc, LazyLock};
 
 use arrow::array::{ArrayRef, BinaryArray, RecordBatch, StringArray, StructArray};
@@ -94,21 +94,25 @@ fn scalars(array: &ArrayRef, role: Role, style: Style) -> Result<StringArray> {
         if is_bare && text.ends_with(|c: char| c.is_ascii_digit()) {
             return out.write_str(text);
         }
-        write!(out, "{}", quoted(text))
+        write_quoted(text, out)
     })
 }
 
 /// `text` as a JSON string.
-fn quoted(text: &str) -> impl Display {
-    fmt::from_fn(move |f| {
-        if text.bytes().any(|byte| byte < b' ' || byte == b'"' || byte == b'\\') {
-            return serde_json::Value::from(text).fmt(f);
-        }
-        ["\"", text, "\""].into_iter().try_for_each(|piece| f.write_str(piece))
-    })
+fn quoted(text: &str) -> String {
+    let mut quoted = String::new();
+    write_string(text, &mut quoted);
+    quoted
+}
+
+fn write_quoted(text: &str, out: &mut impl Write) -> fmt::Result {
+    if text.bytes().any(|byte| byte < b' ' || byte == b'"' || byte == b'\\') {
+        return write!(out, "{}", serde_json::Value::from(text));
+    }
+    ["\"", text, "\""].into_iter().try_for_each(|piece| out.write_str(piece))
 }
 
 pub(super) fn write_string(text: &str, out: &mut String) {
     // Writing to a `String` cannot fail.
-    let _ = write!(out, "{}", quoted(text));
+    let _ = write_quoted(text, out);
 }

@@ -180,7 +180,7 @@ async fn what_csv_would_garble_is_refused() {
     table.options.insert("csv.disable-quote-character", "true", None);
     for (json, words) in [(r#"{"a":["x;y"]}"#, "several elements"), (r#"{"a":["x,y"]}"#, "quotes")]
     {
-        let mut sink = sink(table.clone(), "UTC").await.unwrap();
-        assert_says(sink.write(batch(&table, json).await).await.unwrap_err(), words);
+        let prepared = written(&table, json).await.prepare(crate::connector::ONLY_COMMIT).await;
+        assert_says(prepared.unwrap_err(), words);
     }
 }

@@ -58,7 +58,7 @@ impl Handle {
             .with_snapshot(1)
             .with_partition(partition)
             .with_bucket(bucket.number)
-            .with_bucket_path(self.folder_of(bucket, &files[0]).await?)
+            .with_bucket_path(self.folder_of(bucket).await?)
             .with_total_buckets(self.schema().core_options().bucket())
             .with_raw_convertible(false);
         Ok(builder.with_data_files(files).build()?)

@@ -1,12 +1,13 @@
 //! Where a warehouse's files are kept: a local folder, or a bucket on S3.
 //!
-//! The `paimon` crate reads and writes data files and manifests, whose names are unique. The files
-//! that processes contend for, such as snapshots and schemas, are written here.
+//! Data files and manifests have unique names, and are simply written. The files that processes
+//! contend for, such as snapshots and schemas, are put only if they are absent.
 
 mod dry_run;
 mod file_io;
 mod open_files;
 mod removal;
+mod upload;
 
 use std::path::{Component, PathBuf};
 
@@ -17,6 +18,7 @@ use url::Url;
 
 pub(crate) use self::dry_run::DryRunTables;
 use self::open_files::OpenFileLimit;
+pub(super) use self::upload::Upload;
 use crate::error::{Error, Result};
 pub(super) use crate::storage::{Access, Lock};
 use crate::storage::{Folder, S3Settings};
@@ -109,6 +111,11 @@ impl Store {
     /// After an error the file may be there or not.
     pub(super) async fn put_if_absent(&self, path: &str, content: Bytes) -> Result<bool> {
         self.root.put_if_absent(path, content).await
+    }
+
+    /// Begins a file whose name is unique.
+    pub(super) async fn upload(&self, path: String) -> Result<Upload> {
+        Upload::begin(&self.root, path).await
     }
 
     /// Readers see the old content or the new.

@@ -11,6 +11,21 @@ async fn delete(fixture: &Fixture, sql: &str) {
 }
 
 #[tokio::test]
+async fn a_table_of_another_engine_may_ignore_deletes() {
+    for (ignores, expected) in [("true", &["1 a", "2 a"][..]), ("false", &["2 a"])] {
+        let fixture = Fixture::with(&pairs(&["k"], &[("bucket", "1")])).await;
+        let schema = fixture.table_path().join("schema/schema-0");
+        let mut stored: serde_json::Value =
+            serde_json::from_slice(&std::fs::read(&schema).unwrap()).unwrap();
+        stored["options"]["ignore-delete"] = ignores.into();
+        std::fs::write(schema, stored.to_string()).unwrap();
+        fixture.insert("VALUES (1, 'a'), (2, 'a')").await;
+        delete(&fixture, "VALUES (1, 'a')").await;
+        assert_eq!(fixture.query("SELECT * FROM t ORDER BY k").await, expected);
+    }
+}
+
+#[tokio::test]
 async fn a_writer_keeps_its_files_and_manifests_few() {
     for (key, bucket) in [(&["k"][..], "2"), (&["k"], "-1"), (&[], "-1")] {
         let options = [("bucket", bucket), ("manifest.merge-min-count", "8")];

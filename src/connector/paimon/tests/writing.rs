@@ -241,8 +241,9 @@ async fn a_full_buffer_goes_to_files_that_abort_removes() {
         let many = "SELECT value % 3, value, 'dropped' FROM range(500)";
         let mut sink = fixture.sink().await;
         fixture.write(&mut sink, many).await;
-        assert!(fixture.files().len() >= before.len() + 3);
         sink.prepare(crate::connector::ONLY_COMMIT).await.unwrap();
+        assert!(fixture.files().len() >= before.len() + 3);
+        fixture.write(&mut sink, many).await;
         fixture.write(&mut sink, many).await;
         fixture.write(&mut sink, "VALUES ('9', 9, 'buffered')").await;
         assert_eq!(fixture.query("SELECT * FROM t").await, ["0 1 kept"]);
@@ -283,7 +284,7 @@ async fn a_pending_commit_outlives_its_sink() {
 }
 
 #[tokio::test]
-async fn unique_columns_and_the_copies_of_the_key_have_no_dictionary() {
+async fn unique_columns_have_no_dictionary() {
     let without_dictionary = |path: &String| {
         let file = SerializedFileReader::new(std::fs::File::open(path).unwrap()).unwrap();
         let columns = file.metadata().row_group(0).columns().iter();
@@ -292,34 +293,34 @@ async fn unique_columns_and_the_copies_of_the_key_have_no_dictionary() {
         names.sort();
         names
     };
-    let cases: [(&[_], &[_]); 2] = [
-        (&["k"], &["_KEY_k", "_SEQUENCE_NUMBER", "k"]),
-        (&["k", "v"], &["_KEY_k", "_KEY_v", "_SEQUENCE_NUMBER"]),
-    ];
-    for (key, expected) in cases {
-        let fixture = Fixture::with(&pairs(key, &[("bucket", "1"), WRITE_ONLY])).await;
-        fixture.insert("VALUES (1, 'a'), (3, 'a')").await;
-        fixture.insert("VALUES (2, 'a'), (4, 'a')").await;
-        assert_eq!(without_dictionary(&fixture.live_files().await[0]), expected);
-        fixture.compact().await;
-        assert_eq!(without_dictionary(&fixture.live_files().await[0]), expected);
-    }
+    let expected = ["_KEY_k", "_SEQUENCE_NUMBER", "k"];
+    let fixture = Fixture::with(&pairs(&["k"], &[("bucket", "1"), WRITE_ONLY])).await;
+    fixture.insert("SELECT 2 * value, 'a' FROM range(1000)").await;
+    fixture.insert("SELECT 2 * value + 1, 'a' FROM range(1000)").await;
+    assert_eq!(without_dictionary(&fixture.live_files().await[0]), expected);
+    fixture.compact().await;
+    assert_eq!(without_dictionary(&fixture.live_files().await[0]), expected);
 }
 
 #[tokio::test]
-async fn the_copies_of_the_key_take_no_room_in_the_buffer() {
-    let mut counts = Vec::new();
-    for is_thin in ["true", "false"] {
-        let options =
-            [("data-file.thin-mode", is_thin), ("write-buffer-size", "32 kb"), WRITE_ONLY];
-        let fixture = Fixture::with(&pairs(&["k"], &options)).await;
+async fn rows_in_order_or_nearly_so_make_one_file_however_often_the_buffer_fills() {
+    // Each buffer of the second has some keys that are below the last one's greatest.
+    for (key, is_one_file) in
+        [("value", true), ("value + value % 7 * 8000 % 11", true), ("8000 - value", false)]
+    {
+        let fixture =
+            Fixture::with(&pairs(&["k"], &[("bucket", "1"), SMALL_BUFFER, WRITE_ONLY])).await;
         let mut sink = fixture.sink().await;
         for from in (0..8000).step_by(1000) {
-            let sql = format!("SELECT value, 'a' FROM range({from}, {from} + 1000)");
+            let sql = format!("SELECT {key} AS k, value FROM range({from}, {from} + 1000)");
             fixture.write(&mut sink, &sql).await;
         }
         finish(&mut sink).await.unwrap();
-        counts.push(fixture.live_files().await.len());
+        assert_eq!(fixture.live_files().await.len() == 1, is_one_file, "{key}");
+        let last = format!("SELECT {key} AS k, MAX(value) FROM range(8000) GROUP BY 1 ORDER BY 1");
+        assert_eq!(
+            fixture.query("SELECT * FROM t ORDER BY k").await,
+            lines(&fixture.rows(&last).await)
+        );
     }
-    assert_eq!(counts, [3, 3]);
 }

@@ -112,7 +112,7 @@ async fn garbage(
     let mut folders: HashMap<&Bucket, String> = HashMap::new();
     for entry in files.iter().filter(|entry| !needed.contains(&entry.file.file_name)) {
         if !folders.contains_key(&entry.bucket) {
-            folders.insert(&entry.bucket, handle.folder_of(&entry.bucket, &entry.file).await?);
+            folders.insert(&entry.bucket, handle.folder_of(&entry.bucket).await?);
         }
         paths.extend(entry.file.collect_files(&folders[&entry.bucket]));
     }

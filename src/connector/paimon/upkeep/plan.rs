@@ -88,7 +88,8 @@ pub(super) fn is_misplaced(levels: impl Iterator<Item = i32>, top_level: i32) ->
 pub(super) fn for_appends(files: &[File], policy: &Compaction, effort: Effort) -> Plan {
     let sections: Vec<_> = (0..files.len()).map(|at| vec![at]).collect();
     let most = if effort == Effort::Full { 1 } else { SMALL_FILES_IN_OLDEST_RUN };
-    let joined = join_small(files, &sections, policy, most).into_iter().filter(|it| it.len() > 1);
+    let joined =
+        join_small(files, &sections, policy, (effort, most)).into_iter().filter(|it| it.len() > 1);
     Plan { rewrites: joined.map(|range| sections[range].to_vec()).collect(), ..Plan::default() }
 }
 
@@ -139,7 +140,7 @@ pub(super) fn for_keys(files: &[File], policy: &Compaction, effort: Effort) -> P
         (Effort::Needed, true) => SMALL_FILES_IN_OLDEST_RUN,
         (Effort::Needed, false) => SMALL_FILES_IN_OTHER_RUNS,
     };
-    for group in join_small(files, &sections, policy, most) {
+    for group in join_small(files, &sections, policy, (effort, most)) {
         match &sections[group] {
             [section] if section.len() == 1 && !(is_oldest && files[section[0]].has_deletes) => {
                 plan.moves.extend(section.iter().filter(|at| files[**at].level != plan.level));
@@ -185,7 +186,7 @@ fn join_small(
     files: &[File],
     sections: &[Vec<usize>],
     policy: &Compaction,
-    most: usize,
+    (effort, most): (Effort, usize),
 ) -> Vec<Range<usize>> {
     let group = |(at, section): (usize, &Vec<usize>)| Group {
         sections: at..at + 1,
@@ -193,7 +194,12 @@ fn join_small(
         rows: section.iter().map(|at| files[*at].rows.max(1)).sum(),
     };
     let mut groups: Vec<_> = sections.iter().enumerate().map(group).collect();
-    let is_small = |group: &Group| group.bytes < policy.target_bytes / 10 * 7;
+    // A file of an eighth of the target size reads about as fast, so only full effort rewrites it.
+    let small_bytes = match effort {
+        Effort::Needed => policy.target_bytes / 8,
+        Effort::Full => policy.target_bytes / 10 * 7,
+    };
+    let is_small = |group: &Group| group.bytes < small_bytes;
     loop {
         let mut best: Option<(f64, Range<usize>, u64, u64)> = None;
         for first in 0..groups.len() {

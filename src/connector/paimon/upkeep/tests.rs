@@ -89,8 +89,8 @@ fn runs_stay_below_the_trigger() {
 }
 
 #[test]
-fn files_of_the_target_size_are_left_alone() {
-    let policy = Compaction { target_bytes: 1000 * ROW_BYTES, ..policy() };
+fn files_of_an_eighth_of_the_target_size_are_left_alone() {
+    let policy = Compaction { target_bytes: 8000 * ROW_BYTES, ..policy() };
     let (times, files, _) = simulate(&policy, plan::for_keys, |commit| (commit, commit));
     assert!(times < 3.5 && files < 800, "{times} {files}");
 }

@@ -1,13 +1,12 @@
-//! The rows that a writer holds, and the portions in which the crate gets them.
+//! The portions in which a writer's rows become files.
 //!
-//! The crate opens a file for every bucket that a portion has rows of, and ends them all together.
-//! Rows of few buckets are therefore one portion. Rows of many are sorted by *group*, which is a
-//! partition, or a bucket if partitions have many. A portion then has only some of the groups. Until
-//! there are enough rows for files of a useful size, they wait on disk.
+//! Every bucket that a portion has rows of gets a file. Rows of few buckets are therefore one portion.
+//! Rows of many are sorted by *group*, which is a partition, or a bucket if partitions have many. A
+//! portion then has only some of the groups. Until there are enough rows for files of a useful size,
+//! they wait on disk.
 //!
-//! The files of an append table are open from their first row, so a portion has no more than may be
-//! open at once. Those of a table with a primary key are written at its end, and there the store
-//! makes them take turns.
+//! The crate's writer has all the files of an append table open from their first row, so such a
+//! portion has no more than may be open at once.
 //!
 //! If the primary key lacks a partition key, a key's rows may be in several groups and must still
 //! keep their order. From its first move on, a key's rows go to a last group of their own.
@@ -32,6 +31,9 @@ use crate::error::Result;
 /// The most files that are open at once, and the most that one buffer of rows is divided into.
 const MAX_FILES: usize = 64;
 
+/// What a file holds while it stays open between two portions: up to a part of an upload to S3.
+const OPEN_FILE_BYTES: usize = 8 << 20;
+
 /// The most buckets in a portion of a table with a primary key. After each portion the crate looks
 /// at all the buckets that it has ever had, so portions must be few.
 const MAX_KEYED_BUCKETS: usize = 1024;
@@ -48,15 +50,20 @@ const LARGE_BATCH_ROWS: usize = 64 << 10;
 
 type Portions = Box<dyn Iterator<Item = Result<Vec<RecordBatch>>> + Send>;
 
+/// How many files may be written at the same time, and how many may stay open between two portions.
+#[derive(Clone, Copy)]
+pub(super) struct FileLimits {
+    pub(super) at_once: usize,
+    pub(super) kept_open: usize,
+}
+
 pub(super) struct WriteBuffer {
     handle: Handle,
     /// That of the rows, without their kinds of change.
     schema: SchemaRef,
     memory: SinkMemory,
-    rows: Vec<RecordBatch>,
-    size_bytes: usize,
     max_bytes: usize,
-    /// Rows that came before `rows`.
+    /// The rows that wait for more of their groups.
     sorted: PartitionBuffer,
     /// If keys can move: by the hash of each key in `sorted`, the group of its last row.
     last_groups: HashMap<u64, u64>,
@@ -68,8 +75,6 @@ impl WriteBuffer {
             handle: handle.clone(),
             schema,
             memory,
-            rows: Vec::new(),
-            size_bytes: 0,
             max_bytes: options::write_buffer_bytes(handle.schema()),
             sorted: PartitionBuffer::default(),
             last_groups: HashMap::new(),
@@ -80,25 +85,17 @@ impl WriteBuffer {
         self.memory = memory;
     }
 
-    pub(super) fn add(&mut self, rows: RecordBatch, size_bytes: usize) {
-        self.rows.push(rows);
-        self.size_bytes += size_bytes;
-    }
-
-    pub(super) fn is_empty(&self) -> bool {
-        self.rows.is_empty() && self.sorted.is_empty()
-    }
-
-    pub(super) fn is_full(&self) -> bool {
-        self.size_bytes >= self.max_bytes
-    }
-
     pub(super) fn clear(&mut self) {
         *self = Self::new(&self.handle, Arc::clone(&self.schema), self.memory.clone());
     }
 
     pub(super) fn max_open_files(&self) -> usize {
         self.memory.parquet_encoders(self.schema.fields()).min(MAX_FILES)
+    }
+
+    pub(super) fn file_limits(&self) -> FileLimits {
+        let at_once = self.max_open_files();
+        FileLimits { at_once, kept_open: at_once.min(self.memory.share_bytes() / OPEN_FILE_BYTES) }
     }
 
     fn keys_move(&self) -> bool {
@@ -112,12 +109,15 @@ impl WriteBuffer {
         (buckets <= self.max_open_files()).then_some(buckets)
     }
 
-    /// Takes all the rows. If it `may_spill`, it may move them to the disk instead, and give none.
-    pub(super) fn take(&mut self, may_spill: bool) -> Result<Portions> {
+    /// Gives the rows that wait, and `batches`. If it `may_spill`, it may move them to the disk
+    /// instead, and give none.
+    pub(super) fn portions(
+        &mut self,
+        batches: Vec<RecordBatch>,
+        may_spill: bool,
+    ) -> Result<Portions> {
         let buckets = self.buckets_per_group().unwrap_or(1);
         let (max_groups, has_spilled) = (self.max_open_files() / buckets, !self.sorted.is_empty());
-        let batches = std::mem::take(&mut self.rows);
-        self.size_bytes = 0;
         let portions: Portions = if !has_spilled && self.has_at_most(max_groups, &batches)? {
             Box::new((!batches.is_empty()).then_some(Ok(batches)).into_iter())
         } else {

@@ -8,8 +8,10 @@ use futures::TryStreamExt;
 use paimon::CommitMessage;
 use paimon::spec::{CommitKind, DataFileMeta, FileKind, IndexManifestEntry};
 
+use super::files::Written;
+use super::others::Others;
 use super::prepared::{Prepared, bucket_of};
-use super::writer::{Others, Writer, Written};
+use super::writer::Writer;
 use crate::connector::SinkMemory;
 use crate::connector::paimon::handle::Handle;
 use crate::connector::paimon::log::{Change, Entry, Failure, Ledger, take_turn};

@@ -5,11 +5,12 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use datafusion::error::Result as DataFusionResult;
 use paimon::arrow::build_target_arrow_schema;
-use paimon::spec::{BucketFunctionType, batch_hash_codes};
+use paimon::spec::BucketFunctionType;
 use windrow_udtf::Partitioner;
 
+use super::key_hash::key_hashes;
 use crate::connector::paimon::handle::Handle;
-use crate::connector::paimon::{options, types};
+use crate::connector::paimon::{layout, options, types};
 use crate::error::Result;
 
 /// It takes rows as the table's sink does.
@@ -26,10 +27,8 @@ pub(super) fn hashes(handle: &Handle, rows: &RecordBatch) -> Result<Vec<u32>> {
         return Ok(hashes);
     }
     let rows = types::convert(rows, &build_target_arrow_schema(schema.fields())?)?;
-    let hash_by = |keys: &[String]| {
-        let position = |key: &String| schema.fields().iter().position(|field| field.name() == key);
-        batch_hash_codes(&rows, &Vec::from_iter(keys.iter().filter_map(position)), schema.fields())
-    };
+    let hash_by =
+        |key: &[String]| key_hashes(&rows, &layout::positions(schema, key), schema.fields());
     if !schema.partition_keys().is_empty() {
         hashes = hash_by(schema.partition_keys())?.into_iter().map(|it| it as u32 >> 1).collect();
     }

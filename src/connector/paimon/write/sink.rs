@@ -7,10 +7,11 @@ use uuid::Uuid;
 use windrow_udtf::{Partitioner, Watermarks};
 
 use super::commit::{Committer, Overwrite};
+use super::files::Written;
 use super::partitioner::partitioner;
 use super::prepared::{Prepared, bucket_of};
 use super::recovery::{self, Pin};
-use super::writer::{Writer, Written};
+use super::writer::Writer;
 use crate::connector::paimon::handle::Handle;
 use crate::connector::paimon::log::{Failure, Ledger, StoredWatermarks, WriterFile};
 use crate::connector::paimon::options;
@@ -152,7 +153,7 @@ impl PaimonSink {
                 tracing::warn!(
                     "another engine replaced snapshot {id} of `{table}`; committing again"
                 );
-                self.writer.forget_the_table();
+                self.writer.files().await.forget_the_table();
                 self.publish(pending).await?;
             } else if was_rewritten {
                 self.handle.discard(&Prepared::decode(&pending)?.messages).await;
@@ -194,7 +195,7 @@ impl PaimonSink {
 
     async fn prepare_files(&mut self, number: u64) -> Result<PendingCommit> {
         self.repeat_replaced_commit().await?;
-        if self.writer.holds_rows() {
+        if self.writer.has_rows() {
             self.lock().await?;
         }
         let Written { messages, base_snapshot, is_stale } = self.writer.prepare().await?;
@@ -233,11 +234,11 @@ impl PaimonSink {
                     return Err(error);
                 }
             };
-            self.writer.committed(was_rewritten);
+            self.writer.files().await.committed(was_rewritten);
             let snapshot = self.ledger.snapshot().cloned();
             self.unconfirmed =
                 snapshot.map(|snapshot| Unconfirmed { pending, snapshot, was_rewritten });
-            if !self.writer.has_open_files() {
+            if !self.writer.files().await.has_open_files() {
                 self.lock = None;
             }
             self.upkeep

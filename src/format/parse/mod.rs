@@ -3,6 +3,8 @@
 //! Whatever Flink's formats read faithfully reads the same here. Where Flink would guess (`1.9`
 //! as 1, `yes` as FALSE, a decimal that is too wide as NULL), the value is refused.
 
+pub(super) mod usual;
+
 use arrow::datatypes::TimeUnit;
 use chrono::NaiveDate;
 
@@ -118,32 +120,8 @@ pub(super) fn float<T: std::str::FromStr + Into<f64> + Copy>(text: &str) -> Pars
 /// The unscaled value of a decimal, rounded half up. `limit` is ten to the power of its precision.
 #[inline]
 pub(super) fn decimal(text: &str, scale: i8, limit: u128) -> Parsed<i128> {
-    let value = match short_decimal(text.as_bytes(), scale) {
-        Some(value) => value,
-        None => scaled(text, scale)?.0,
-    };
+    let value = scaled(text, scale)?.0;
     if value.unsigned_abs() < limit { Ok(value) } else { Err(Cause::OutOfRange) }
-}
-
-/// The usual spelling, such as `-12.5`, if it needs no rounding and no more than 18 digits.
-#[inline]
-fn short_decimal(text: &[u8], scale: i8) -> Option<i128> {
-    let unsigned = text.strip_prefix(b"-").unwrap_or(text);
-    let (mut value, mut point) = (0_u64, None);
-    for (at, byte) in unsigned.iter().enumerate() {
-        match byte.wrapping_sub(b'0') {
-            digit @ ..10 => value = value.wrapping_mul(10).wrapping_add(digit.into()),
-            _ if *byte == b'.' && point.is_none() && at > 0 => point = Some(at + 1),
-            _ => return None,
-        }
-    }
-    let fraction = point.map_or(0, |point| unsigned.len() - point);
-    let zeros = usize::try_from(scale).ok()?.checked_sub(fraction)?;
-    if unsigned.is_empty() || unsigned.len() + zeros > 18 {
-        return None;
-    }
-    let value = i128::from(value * 10_u64.pow(zeros as u32));
-    Some(if unsigned.len() < text.len() { -value } else { value })
 }
 
 enum Digits {
@@ -222,45 +200,7 @@ pub(super) enum Clock {
 }
 
 /// Units since 1970, rounded down. Takes SQL's form and ISO 8601's alike.
-#[inline]
 pub(super) fn timestamp(text: &str, unit: TimeUnit, clock: Clock) -> Parsed<i64> {
-    let usual = match clock {
-        Clock::Wall => usual_timestamp(text.as_bytes()),
-        Clock::Instant => text.as_bytes().strip_suffix(b"Z").and_then(usual_timestamp),
-    };
-    match usual {
-        Some((seconds, nanos)) => in_units(seconds, nanos, unit),
-        None => any_timestamp(text, unit, clock),
-    }
-}
-
-/// The seconds and nanoseconds of `2026-01-31 23:59:59`, which may have a fraction.
-#[inline]
-fn usual_timestamp(text: &[u8]) -> Option<(i64, u32)> {
-    const LOWEST: [u8; 19] = *b"0000-00-00 00:00:00";
-    const MORE: [u8; 19] = [9, 9, 9, 9, 0, 1, 9, 0, 3, 9, 255, 2, 9, 0, 5, 9, 0, 5, 9];
-
-    let (head, tail) = text.split_first_chunk::<19>()?;
-    let digits: [u8; 19] = std::array::from_fn(|at| head[at].wrapping_sub(LOWEST[at]));
-    let fits = (0..19).fold(true, |fits, at| fits & (digits[at] <= MORE[at]));
-    let two = |at: usize| u32::from(digits[at]) * 10 + u32::from(digits[at + 1]);
-    if !fits || !matches!(head[10], b' ' | b'T') || two(11) > 23 {
-        return None;
-    }
-    let nanos = match tail {
-        [] => 0,
-        [b'.', rest @ ..] if rest.len() <= 9 && rest.iter().all(u8::is_ascii_digit) => {
-            value_of(rest) * 10_u32.pow(9 - rest.len() as u32)
-        }
-        _ => return None,
-    };
-    let date = NaiveDate::from_ymd_opt((two(0) * 100 + two(2)) as i32, two(5), two(8))?;
-    let seconds = two(11) * 3600 + two(14) * 60 + two(17);
-    Some((i64::from(date.to_epoch_days()) * SECONDS_PER_DAY + i64::from(seconds), nanos))
-}
-
-#[inline(never)]
-fn any_timestamp(text: &str, unit: TimeUnit, clock: Clock) -> Parsed<i64> {
     let mut cursor = Cursor(text.trim().as_bytes());
     let days = cursor.date()?;
     let (seconds, nanos) = if cursor.one_of(b" Tt").is_some() { cursor.time()? } else { (0, 0) };
@@ -381,32 +321,4 @@ impl<'a> Cursor<'a> {
 #[inline]
 fn value_of(digits: &[u8]) -> u32 {
     digits.iter().fold(0, |value, digit| value * 10 + u32::from(digit - b'0'))
-}
-
-#[cfg(test)]
-mod tests {
-    use proptest::prelude::*;
-
-    use super::*;
-
-    proptest! {
-        #![proptest_config(ProptestConfig::with_cases(3000))]
-
-        #[test]
-        fn the_usual_spelling_of_a_decimal_reads_as_any_other(text in "[-+]?[0-9]{0,19}[.e]?[0-9.]{0,3}", scale in 0..5_i8) {
-            let limit = 10_u128.pow(38);
-            prop_assert_eq!(decimal(&text, scale, limit), decimal(&format!(" {text}"), scale, limit));
-        }
-
-        #[test]
-        fn the_usual_spelling_of_a_time_reads_as_any_other(
-            text in "[0-2][09][0-9]{2}-[01][0-3]-[0-3][09][ T_][0-2][0-4]:[056]9:[056]0(\\.[0-9]{0,10})?Z?",
-        ) {
-            for unit in [TimeUnit::Second, TimeUnit::Millisecond, TimeUnit::Nanosecond] {
-                for clock in [Clock::Wall, Clock::Instant] {
-                    prop_assert_eq!(timestamp(&text, unit, clock), any_timestamp(&text, unit, clock));
-                }
-            }
-        }
-    }
 }
