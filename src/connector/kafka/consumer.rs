@@ -4,14 +4,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rdkafka::Offset;
-use rdkafka::consumer::base_consumer::PartitionQueue;
 use rdkafka::consumer::{CommitMode, Consumer as _};
 use rdkafka::error::KafkaError;
-use tokio::sync::Semaphore;
+use tokio::sync::{Notify, Semaphore};
 
 use super::client::{self, Listener, blocking};
 use super::cluster::Cluster;
 use super::connection::{Client, Connection, PartitionId, list, offset_in};
+use super::queue::Queue;
 use super::settings::KafkaSettings;
 use crate::error::{Error, Result};
 
@@ -137,9 +137,9 @@ impl Consumer {
         let _ = tokio::time::timeout(COMMIT_WAIT, commit).await;
     }
 
-    /// A queue for a partition that is not fetched yet.
-    pub(super) fn queue(&self, id: &PartitionId) -> Result<PartitionQueue<Listener>> {
-        let queue = self.connection.client.split_partition_queue(&id.topic, id.number);
+    /// A queue for a partition that is not fetched yet. It notifies `arrivals` when it has messages.
+    pub(super) fn queue(&self, id: &PartitionId, arrivals: Arc<Notify>) -> Result<Queue> {
+        let queue = Queue::split(&self.connection.client, id, move || arrivals.notify_one());
         queue.ok_or_else(|| Error::internal(format!("{id} has no queue")))
     }
 

@@ -9,13 +9,13 @@ use arrow::array::{
 };
 use arrow::compute::{filter_record_batch, take};
 use arrow::datatypes::{DataType, Field, Fields, SchemaRef};
-use rdkafka::message::{BorrowedMessage, Headers};
-use rdkafka::{Message, Timestamp};
+use rdkafka::Timestamp;
 use windrow_udtf::{DecodedBatch, Rejection, Scan};
 
 use super::connection::PartitionId;
 use super::layout::{Layout, Part};
-use crate::connector::{TableSpec, guard, metadata};
+use super::queue::Message;
+use crate::connector::{TableSpec, metadata};
 use crate::error::{Error, Result};
 use crate::format::{DecodedBlock, Fault, MessageDecoder};
 use crate::types::{MAX_LENGTH, SqlType, UTC};
@@ -57,26 +57,22 @@ pub(super) struct Messages {
 }
 
 impl Messages {
-    pub(super) fn push(&mut self, message: &BorrowedMessage) {
+    pub(super) fn push(&mut self, message: &Message) {
         self.offsets.push(message.offset());
         self.timestamps.push(message.timestamp());
-        self.values.append_option(message.payload());
-        self.size_bytes += message.payload_len() + message.key_len();
+        self.values.append_option(message.value());
+        self.size_bytes +=
+            [message.key(), message.value()].iter().flatten().map(|it| it.len()).sum::<usize>();
         if let Some(keys) = &mut self.keys {
             keys.append_option(message.key());
         }
         let Some(maps) = &mut self.headers else { return };
-        let mut headers = Vec::new();
-        if let Some(all) = message.headers() {
-            // The library panics at a name that is not UTF-8, which no Java client can write.
-            headers
-                .extend((0..all.count()).filter_map(|at| guard::catch(|| all.try_get(at)).ok()?));
-        }
-        for (at, header) in headers.iter().enumerate() {
-            if headers[at + 1..].iter().all(|later| later.key != header.key) {
-                maps.keys().append_value(header.key);
-                maps.values().append_option(header.value);
-                self.size_bytes += header.key.len() + header.value.map_or(0, <[u8]>::len);
+        let headers = message.headers();
+        for (at, (name, value)) in headers.iter().enumerate() {
+            if headers[at + 1..].iter().all(|(later, _)| later != name) {
+                maps.keys().append_value(name);
+                maps.values().append_option(*value);
+                self.size_bytes += name.len() + value.map_or(0, <[u8]>::len);
             }
         }
         maps.append(true).expect("each key has a value");

@@ -11,19 +11,17 @@ use std::time::Duration;
 
 use futures::future::OptionFuture;
 use parking_lot::Mutex;
-use rdkafka::Message;
-use rdkafka::consumer::base_consumer::PartitionQueue;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
-use rdkafka::message::BorrowedMessage;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep_until};
 
-use super::client::{self, Listener};
+use super::client;
 use super::connection::PartitionId;
 use super::consumer::{Bounds, Consumer, End};
 use super::decode::{Decoder, Messages};
 use super::discovery::Discovery;
+use super::queue::{Message, Queue};
 use crate::error::Result;
 use crate::outage::Outage;
 
@@ -53,11 +51,11 @@ pub(super) struct Reading {
 pub(super) struct Witness(pub(super) i64, u32);
 
 impl Witness {
-    fn of(message: &BorrowedMessage) -> Self {
+    fn of(message: &Message) -> Self {
         let mut hasher = crc32fast::Hasher::new();
         hasher.update(&message.timestamp().to_millis().unwrap_or(-1).to_le_bytes());
         hasher.update(message.key().unwrap_or_default());
-        hasher.update(message.payload().unwrap_or_default());
+        hasher.update(message.value().unwrap_or_default());
         Self(message.offset(), hasher.finalize())
     }
 }
@@ -84,7 +82,7 @@ pub(super) struct Fetcher {
     reading: Reading,
     id: PartitionId,
     trail: Arc<Trail>,
-    queue: PartitionQueue<Listener>,
+    queue: Queue,
     arrivals: Arc<Notify>,
     blackouts: watch::Receiver<()>,
     /// The offset of the first message that is not given yet, and of the first that never is.
@@ -110,9 +108,8 @@ impl Fetcher {
         (next, end): (i64, Option<i64>),
         found: End,
     ) -> Result<Self> {
-        let (mut queue, arrivals) = (reading.consumer.queue(&id)?, Arc::new(Notify::new()));
-        let notified = Arc::clone(&arrivals);
-        queue.set_nonempty_callback(move || notified.notify_one());
+        let arrivals = Arc::new(Notify::new());
+        let queue = reading.consumer.queue(&id, Arc::clone(&arrivals))?;
         let blackouts = reading.consumer.listener().blackouts.subscribe();
         Ok(Self {
             reading,
@@ -135,6 +132,7 @@ impl Fetcher {
     /// Fetches anew, from the witness on. `bounds` are asked for unless they are given.
     pub(super) async fn seek(&mut self, bounds: Option<Bounds>) -> Result<()> {
         self.trail.is_at_end.store(false, Ordering::SeqCst);
+        self.queue.clear();
         let Bounds { low, end: found } = match bounds {
             Some(bounds) => bounds,
             None => self.bounds().await?,
@@ -231,8 +229,9 @@ impl Fetcher {
 
     fn gather(&mut self, messages: &mut Messages, batch_rows: usize) -> Stop {
         let (known, mut last) = (self.witness(), None);
+        let mut polled = self.queue.poll();
         let stop = loop {
-            let message = match self.queue.poll(Duration::ZERO) {
+            let message = match polled.next() {
                 None => break Stop::Empty,
                 Some(Ok(message)) => message,
                 Some(Err(KafkaError::PartitionEOF(_))) => {
@@ -258,8 +257,7 @@ impl Fetcher {
                 self.next = self.next.max(end);
                 break Stop::Full;
             }
-            if message.payload().is_none() && !std::mem::replace(&mut self.has_seen_tombstone, true)
-            {
+            if message.value().is_none() && !std::mem::replace(&mut self.has_seen_tombstone, true) {
                 tracing::info!(
                     "{}, offset {offset} has no value; in JSON or CSV such a message has no row",
                     self.id

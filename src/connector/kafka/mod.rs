@@ -24,6 +24,7 @@ mod pending;
 mod producer;
 mod progress;
 mod properties;
+mod queue;
 mod range;
 mod released;
 mod resolve;
