@@ -3,6 +3,7 @@
 mod inferred;
 mod pruning;
 mod saved;
+mod sliced_times;
 
 use std::fs;
 use std::process::Command;

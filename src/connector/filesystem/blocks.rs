@@ -3,7 +3,7 @@
 //! Reading, unpacking and cutting are serial. A block knows its first line, so it is decoded, and
 //! its faults are placed, without regard to the others.
 
-use std::io::{self, Read};
+use std::io::{self, BufReader, Read};
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -14,7 +14,6 @@ use encoding_rs::Encoding;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
-use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 
 use super::file::DataFile;
@@ -26,8 +25,10 @@ use crate::format::{DecodedBlock, Decoder, Fault, TextFormat, count_line_breaks,
 pub(super) const BLOCK_BYTES: usize = 1 << 20;
 const MAX_RECORD_BYTES: usize = 16 << 20;
 
-/// A reader waits on a blocking thread for the store, which needs another. Readers must therefore
-/// never take all of them.
+/// The least that is read from a file at once.
+const READ_BYTES: usize = 64 << 10;
+
+/// Each reader takes a blocking thread.
 static READERS: Semaphore = Semaphore::const_new(32);
 
 /// How a file is compressed, and its name without that extension.
@@ -55,8 +56,10 @@ pub(super) struct Block {
 
 impl Block {
     pub(super) fn rows(&self, decoder: &Decoder) -> Result<DecodedBlock, Fault> {
-        match (decoder, self.records()) {
-            (Decoder::Json(decoder), Some(records)) => decoder.decode_records(records),
+        match (decoder, &self.records) {
+            (Decoder::Json(decoder), Some(records)) => {
+                decoder.decode_records(&self.bytes, records.iter().map(|it| (it.start, it.clone())))
+            }
             _ => decoder.decode(&self.bytes),
         }
     }
@@ -157,13 +160,9 @@ impl Cutter {
         size_bytes: usize,
     ) -> Result<Self> {
         let fetched = Arc::new(AtomicU64::new(0));
-        let stored = StoredBytes {
-            file: Arc::clone(&file),
-            runtime: Handle::current(),
-            fetched: Arc::clone(&fetched),
-            unread: Bytes::new(),
-            size_bytes,
-        };
+        let stored = StoredBytes { file: Arc::clone(&file), fetched: Arc::clone(&fetched) };
+        // It serves the small reads of a decompressor. A larger one goes past it, with no copy.
+        let stored = BufReader::with_capacity(size_bytes.min(READ_BYTES), stored);
         let unpacked = compression(&file.name).0.convert_read(stored)?;
         let text = DecodeReaderBytesBuilder::new()
             .encoding(encoding)
@@ -280,22 +279,15 @@ impl Cutter {
 /// of files can be open at once.
 struct StoredBytes {
     file: Arc<DataFile>,
-    runtime: Handle,
     fetched: Arc<AtomicU64>,
-    unread: Bytes,
-    /// How much is fetched at once.
-    size_bytes: usize,
 }
 
 impl Read for StoredBytes {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if self.unread.is_empty() {
-            let start = self.fetched.load(Ordering::Relaxed);
-            let end = (start + self.size_bytes as u64).min(self.file.size_bytes);
-            self.unread =
-                self.runtime.block_on(self.file.read(start..end)).map_err(io::Error::other)?;
-            self.fetched.store(end, Ordering::Relaxed);
-        }
-        (&mut self.unread).reader().read(buffer)
+        let start = self.fetched.load(Ordering::Relaxed);
+        let length = (self.file.size_bytes - start).min(buffer.len() as u64);
+        self.file.read_into(start, &mut buffer[..length as usize]).map_err(io::Error::other)?;
+        self.fetched.store(start + length, Ordering::Relaxed);
+        Ok(length as usize)
     }
 }

@@ -1,10 +1,13 @@
 //! One file of a table, and what to say when it cannot be read.
 
 use std::fmt::Display;
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt};
 
@@ -26,15 +29,44 @@ pub(super) struct DataFile {
 
 impl DataFile {
     pub(super) async fn read(&self, range: Range<u64>) -> Result<Bytes> {
-        if range.is_empty() {
-            return Ok(Bytes::new());
+        Ok(self.read_all(&[range]).await?.pop().unwrap_or_default())
+    }
+
+    pub(super) async fn read_all(&self, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
+        let filled = Vec::from_iter(ranges.iter().filter(|it| !it.is_empty()).cloned());
+        let read = match filled.is_empty() {
+            true => Ok(Vec::new()),
+            false => self.store.get_ranges(&self.path, &filled).await,
+        };
+        let mut read = read.map_err(|error| self.unreachable(error))?.into_iter();
+        let bytes_of = |range: &Range<u64>| match range.is_empty() {
+            true => Ok(Bytes::new()),
+            false => (read.next().filter(|bytes| bytes.len() as u64 == range.end - range.start))
+                .ok_or_else(|| self.shrank()),
+        };
+        ranges.iter().map(bytes_of).collect()
+    }
+
+    /// Fills `buffer` from `start` on, and blocks meanwhile. The store would hand each read to another
+    /// thread and copy it, which is a tenth of the time of a query over JSON.
+    pub(super) fn read_into(&self, start: u64, buffer: &mut [u8]) -> Result<()> {
+        if buffer.is_empty() {
+            return Ok(());
         }
-        let length = range.end - range.start;
-        match self.store.get_range(&self.path, range).await {
-            Ok(bytes) if bytes.len() as u64 == length => Ok(bytes),
-            Ok(_) => Err(Error::io(format!("{} shrank while it was read", self.name))),
-            Err(error) => Err(self.unreachable(error)),
-        }
+        let path = LocalFileSystem::new().path_to_filesystem(&self.path);
+        let read =
+            File::open(path.map_err(|error| self.unreachable(error))?).and_then(|mut file| {
+                file.seek(SeekFrom::Start(start))?;
+                file.read_exact(buffer)
+            });
+        read.map_err(|error| match error.kind() {
+            io::ErrorKind::UnexpectedEof => self.shrank(),
+            _ => self.unreachable(error),
+        })
+    }
+
+    fn shrank(&self) -> Error {
+        Error::io(format!("{} shrank while it was read", self.name))
     }
 
     /// Whether the file is still there, with the size and the time that it was listed with.

@@ -47,7 +47,7 @@ pub(super) fn decode<T>(
 
 pub(super) struct Message {
     pub(super) header: Bytes,
-    body: Range<u64>,
+    pub(super) body: Range<u64>,
 }
 
 impl Message {

@@ -15,6 +15,7 @@ mod file;
 mod follow;
 mod hive;
 mod ipc;
+mod ipc_columns;
 mod ipc_scan;
 mod listing;
 mod location;

@@ -9,8 +9,9 @@ use arrow::array::{
 };
 use arrow::compute::{cast, take};
 use arrow::datatypes::{Field, Fields, Schema, SchemaRef};
+use datafusion::physical_expr::PhysicalExpr;
 use tokio::sync::OnceCell;
-use windrow_udtf::Scan;
+use windrow_udtf::{Scan, TimeSlices};
 
 use super::file::DataFile;
 use super::metadata::Key;
@@ -39,8 +40,10 @@ pub(super) struct TableScan {
     pub(super) settings: FileSettings,
     checked: Checked,
     filter: Option<Filter>,
-    /// Set if rows may be left out by the statistics of their file.
+    /// Set if single rows may be left out: the query's filter, and that as tests of statistics.
+    pub(super) row_filter: Option<Arc<dyn PhysicalExpr>>,
     pub(super) statistics: Option<Statistics>,
+    pub(super) slices: Option<TimeSlices>,
     pub(super) batch_rows: usize,
     pub(super) wants_places: bool,
     /// All the table's stored columns.
@@ -73,6 +76,8 @@ impl TableScan {
             settings: settings.clone(),
             checked,
             filter: scan.filter.as_ref().map(|filter| Filter::new(filter, &all)),
+            row_filter: of_rows.cloned(),
+            slices: scan.slices.clone(),
             statistics: of_rows.and_then(|filter| Statistics::new(filter, &all)),
             batch_rows: scan.batch_rows.max(1),
             wants_places: scan.wants_places,
@@ -194,6 +199,10 @@ impl FileScan {
             constants.push(value);
         }
         Ok(Self { declared: declared.into(), wanted: wanted.into(), constants, table, file })
+    }
+
+    pub(super) fn empty_batch(&self) -> RecordBatch {
+        RecordBatch::new_empty(Arc::clone(&self.table.schema))
     }
 
     /// A batch in the scan's schema, given a column for each of `wanted`.

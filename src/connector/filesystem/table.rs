@@ -106,7 +106,7 @@ impl Split for FilePartition {
                 }
             }
             (Ok(scan), FileFormat::Parquet(_)) => {
-                row = parquet_scan::stored_row(&scan, row).await.unwrap_or(row)
+                row = parquet_scan::stored_row(Arc::new(scan), row).await.unwrap_or(row)
             }
             _ => {}
         }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use parquet::file::properties::WriterProperties;
-use windrow::arrow::array::{ArrayRef, Float64Array, Int64Array};
+use windrow::arrow::array::{ArrayRef, Float64Array, Int64Array, StringArray};
 
 use super::{Folder, parquet, table};
 
@@ -97,4 +97,24 @@ fn rows_arrive_in_the_same_order_with_a_filter() {
     let columns = "n BIGINT, ts AS TO_TIMESTAMP_LTZ(n, 0), WATERMARK FOR ts AS ts";
     let select = "SELECT n FROM t WHERE n < 0 OR n = 10";
     assert_eq!(folder.rows(&(table(columns, "in", "parquet", "") + select)), "-2 -1 10");
+}
+
+/// No page is ruled out by its statistics, and only the rows that pass have an `odd` that fits.
+#[test]
+fn a_filter_that_few_rows_pass_is_tested_before_the_other_columns_are_decoded() {
+    let odd = (0..1000).map(|n| if n % 50 == 7 && n != 857 { n } else { i64::MAX });
+    let folder = in_small_pages(vec![
+        ("odd", Arc::new(Int64Array::from_iter_values(odd))),
+        ("text", Arc::new(StringArray::from_iter_values((0..1000).map(|n| n.to_string())))),
+        ("n", Arc::new(Int64Array::from_iter_values(0..1000))),
+    ]);
+    let select = table("n BIGINT, odd INT, text STRING", "a.parquet", "parquet", "") + "SELECT";
+    let rows = folder.rows(&format!("{select} odd, text FROM t WHERE n % 350 = 57"));
+    assert_eq!(rows, "57,57 407,407 757,757");
+    assert_eq!(
+        folder.rows(&format!("{select} SUM(odd) FROM t WHERE text LIKE '_07' AND n > 750")),
+        "1714"
+    );
+    assert_eq!(folder.rows(&format!("{select} COUNT(odd) FROM t WHERE n % 2 = 5")), "0");
+    folder.refuses(&format!("{select} odd FROM t WHERE n % 100 = 57"), &["a.parquet, row 858"]);
 }

@@ -51,6 +51,11 @@ pub(in crate::connector::filesystem) fn parsing<T>(
     file.guard(FORMAT, parse)?.map_err(|error| fault(file, error))
 }
 
+/// An error that [`parsing`] reports as damage.
+pub(super) fn damaged(cause: &str) -> ParquetError {
+    ParquetError::General(cause.to_owned())
+}
+
 fn fault(file: &DataFile, error: ParquetError) -> Error {
     match error {
         ParquetError::External(cause) if cause.is::<object_store::Error>() => {

@@ -1,4 +1,4 @@
-//! The stored bytes of one row group, as the pages that the `parquet` crate decodes.
+//! The stored bytes of one row group, as pages.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -9,10 +9,9 @@ use parquet::basic::Compression;
 use parquet::column::page::{Page, PageIterator, PageReader};
 use parquet::errors::{ParquetError, Result};
 use parquet::file::metadata::{ParquetMetaData, RowGroupMetaData};
+use parquet::file::properties::ReaderProperties;
 use parquet::file::reader::{ChunkReader, Length, SerializedPageReader};
-use parquet::schema::types::SchemaDescriptor;
 
-use super::decimals::Widened;
 use super::writers::mislabels_pages;
 
 /// Where in the file each of `leaves` is.
@@ -24,25 +23,14 @@ pub(super) fn ranges(group: &RowGroupMetaData, leaves: &[usize]) -> Vec<Range<u6
 pub(in crate::connector::filesystem) struct Fetched<'a> {
     pub(in crate::connector::filesystem) file: &'a ParquetMetaData,
     pub(in crate::connector::filesystem) group: &'a RowGroupMetaData,
-    /// The schema that it is read as.
-    pub(in crate::connector::filesystem) widened: &'a SchemaDescriptor,
     /// Some of its columns in order, and the bytes of each.
     pub(in crate::connector::filesystem) leaves: &'a [usize],
     pub(in crate::connector::filesystem) chunks: &'a [Bytes],
 }
 
-impl RowGroups for Fetched<'_> {
-    fn num_rows(&self) -> usize {
-        self.group.num_rows() as usize
-    }
-
-    fn column_chunks(&self, leaf: usize) -> Result<Box<dyn PageIterator>> {
-        let bytes =
-            self.leaves.binary_search(&leaf).ok().and_then(|at| self.chunks.get(at).cloned());
-        let bytes =
-            bytes.ok_or_else(|| ParquetError::General("a column was not fetched".into()))?;
-        let column = self.group.column(leaf);
-        let chunk = Arc::new(Chunk { start: column.byte_range().0, bytes });
+impl Fetched<'_> {
+    pub(super) fn pages(&self, leaf: usize) -> Result<Box<dyn PageReader>> {
+        let (column, chunk) = (self.group.column(leaf), self.chunk(leaf)?);
         let open = || SerializedPageReader::new(Arc::clone(&chunk), column, self.num_rows(), None);
         if mislabels_pages(self.file) && column.compression() != Compression::UNCOMPRESSED {
             let first = open()?.find(|page| !matches!(page, Ok(Page::DictionaryPage { .. })));
@@ -52,14 +40,37 @@ impl RowGroups for Fetched<'_> {
                 return Err(ParquetError::General(cause.into()));
             }
         }
-        let pages = open()?;
-        let is_as_stored = self.widened.column(leaf).physical_type() == column.column_type();
-        Ok(Box::new(Only(Some(match is_as_stored {
-            true => Box::new(pages),
-            false => {
-                Box::new(Widened { pages, width: column.column_descr().type_length() as usize })
-            }
-        }))))
+        Ok(Box::new(open()?))
+    }
+
+    /// The pages as they are stored, with the statistics in their headers.
+    pub(super) fn compressed_pages(
+        &self,
+        leaf: usize,
+    ) -> Result<impl Iterator<Item = Result<Page>>> {
+        let column = self.group.column(leaf).clone().into_builder();
+        let column = column.set_compression(Compression::UNCOMPRESSED).build()?;
+        let options = Arc::new(ReaderProperties::builder().set_read_page_statistics(true).build());
+        let rows = self.num_rows();
+        SerializedPageReader::new_with_properties(self.chunk(leaf)?, &column, rows, None, options)
+    }
+
+    fn chunk(&self, leaf: usize) -> Result<Arc<Chunk>> {
+        let bytes =
+            self.leaves.binary_search(&leaf).ok().and_then(|at| self.chunks.get(at).cloned());
+        let bytes =
+            bytes.ok_or_else(|| ParquetError::General("a column was not fetched".into()))?;
+        Ok(Arc::new(Chunk { start: self.group.column(leaf).byte_range().0, bytes }))
+    }
+}
+
+impl RowGroups for Fetched<'_> {
+    fn num_rows(&self) -> usize {
+        self.group.num_rows() as usize
+    }
+
+    fn column_chunks(&self, leaf: usize) -> Result<Box<dyn PageIterator>> {
+        Ok(Box::new(Only(Some(self.pages(leaf)?))))
     }
 
     fn row_groups(&self) -> Box<dyn Iterator<Item = &RowGroupMetaData> + '_> {

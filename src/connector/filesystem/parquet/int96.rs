@@ -3,7 +3,6 @@
 //! Spark writes microseconds, and years that nanoseconds cannot count. Hive, Impala and Flink may
 //! write nanoseconds.
 
-use parquet::arrow::arrow_reader::RowGroups;
 use parquet::basic::Type as PhysicalType;
 use parquet::column::reader::ColumnReaderImpl;
 use parquet::data_type::{Int96, Int96Type};
@@ -27,19 +26,18 @@ pub(in crate::connector::filesystem) fn leaf_with_nanos(
         let nanos_of_day = i64::from(value.data()[1]) << 32 | i64::from(value.data()[0]);
         nanos_of_day % 1000 != 0
     };
-    for &leaf in fetched.leaves.iter().filter(|leaf| is_int96(fetched.widened, **leaf)) {
-        for pages in fetched.column_chunks(leaf)? {
-            let mut reader =
-                ColumnReaderImpl::<Int96Type>::new(fetched.widened.column(leaf), pages?);
-            loop {
-                let (mut values, mut defined, mut repeated) = (Vec::new(), Vec::new(), Vec::new());
-                let (defined, repeated) = (Some(&mut defined), Some(&mut repeated));
-                if reader.read_records(BATCH_ROWS, defined, repeated, &mut values)?.0 == 0 {
-                    break;
-                }
-                if values.iter().any(has_nanos) {
-                    return Ok(Some(leaf));
-                }
+    let schema = fetched.group.schema_descr();
+    for &leaf in fetched.leaves.iter().filter(|leaf| is_int96(schema, **leaf)) {
+        let mut reader =
+            ColumnReaderImpl::<Int96Type>::new(schema.column(leaf), fetched.pages(leaf)?);
+        loop {
+            let (mut values, mut defined, mut repeated) = (Vec::new(), Vec::new(), Vec::new());
+            let (defined, repeated) = (Some(&mut defined), Some(&mut repeated));
+            if reader.read_records(BATCH_ROWS, defined, repeated, &mut values)?.0 == 0 {
+                break;
+            }
+            if values.iter().any(has_nanos) {
+                return Ok(Some(leaf));
             }
         }
     }

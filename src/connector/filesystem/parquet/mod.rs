@@ -1,10 +1,13 @@
 //! Parquet files: their footers, statistics and row groups, and the habits of their writers.
 
-pub(super) mod decimals;
+pub(super) mod decode;
+mod flat;
 pub(super) mod flink;
 pub(super) mod footer;
 pub(super) mod group;
 pub(super) mod int96;
+pub(super) mod row_filter;
+pub(super) mod sliced;
 mod statistics;
 pub(super) mod writers;
 
@@ -30,7 +33,7 @@ pub(super) async fn fields(file: &DataFile, is_sampled: bool) -> Result<Fields> 
     {
         // Damage is left for a query that reads the column.
         let chunks = &fetch(file, group, &leaves).await.unwrap_or_default();
-        let fetched = Fetched { file: metadata, group, widened: schema, leaves: &leaves, chunks };
+        let fetched = Fetched { file: metadata, group, leaves: &leaves, chunks };
         if let Ok(Some(_)) = parsing(file, || int96::leaf_with_nanos(&fetched)) {
             finest = TimeUnit::Nanosecond;
         }
@@ -50,5 +53,5 @@ pub(super) async fn fetch(
     if ranges.iter().any(|range| range.end > file.size_bytes) {
         return Err(file.damaged(FORMAT, "a column lies beyond its end"));
     }
-    file.store.get_ranges(&file.path, &ranges).await.map_err(|error| file.unreachable(error))
+    file.read_all(&ranges).await
 }

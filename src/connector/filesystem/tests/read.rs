@@ -3,7 +3,10 @@ use ::parquet::data_type::{FixedLenByteArrayType, Int96, Int96Type};
 use ::parquet::file::properties::{WriterProperties, WriterVersion};
 use ::parquet::file::writer::SerializedFileWriter;
 use ::parquet::schema::parser::parse_message_type;
-use arrow::array::{ArrayRef, DictionaryArray, Int16Array, Int64Array, StringArray};
+use arrow::array::{
+    ArrayRef, DictionaryArray, Int16Array, Int64Array, ListArray, NullArray, StringArray,
+    StringViewArray,
+};
 use arrow::datatypes::{DataType, Field, Int8Type, Schema};
 use arrow::ipc::CompressionType;
 use arrow::ipc::writer::{FileWriter, IpcWriteOptions, StreamWriter};
@@ -214,6 +217,7 @@ async fn decimals_of_a_few_bytes_read_alike_with_a_dictionary_with_none_and_with
             );
             let properties = WriterProperties::builder()
                 .set_writer_version(WriterVersion::PARQUET_2_0)
+                .set_encoding(::parquet::basic::Encoding::PLAIN)
                 .set_dictionary_enabled(has_dictionary)
                 .set_dictionary_page_size_limit(dictionary_bytes)
                 .set_write_batch_size(1);
@@ -234,6 +238,28 @@ async fn decimals_of_a_few_bytes_read_alike_with_a_dictionary_with_none_and_with
                 expected,
                 "{width}, {has_dictionary}, {dictionary_bytes}"
             );
+        }
+    }
+}
+
+#[tokio::test]
+async fn any_columns_of_an_arrow_file_are_read_without_the_others() {
+    let numbers = Int64Array::from(vec![Some(1), None, Some(3)]);
+    let texts = ["a", "b", "longer than twelve bytes"];
+    let lists = ListArray::from_iter_primitive::<Int8Type, _, _>([None, Some([Some(1)]), None]);
+    let columns: [(_, ArrayRef); 6] = [
+        ("nothing", Arc::new(NullArray::new(3))),
+        ("view", Arc::new(StringViewArray::from(texts.to_vec()))),
+        ("list", Arc::new(lists)),
+        ("text", Arc::new(StringArray::from(texts.to_vec()))),
+        ("city", Arc::clone(cities(texts).column(1))),
+        ("n", Arc::new(numbers)),
+    ];
+    for (format, bytes) in typed_files(&RecordBatch::try_from_iter(columns).unwrap()) {
+        let folder = folder_with(&[("a", bytes)]);
+        for name in ["view", "text", "city"] {
+            let table = table(&folder, format, &[("n", BigInt), (name, STRING)]);
+            assert_eq!(rows(&table).await, ["1|a", "NULL|b", "3|longer than twelve bytes"]);
         }
     }
 }
