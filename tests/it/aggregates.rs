@@ -166,3 +166,32 @@ fn over_keeps_the_columns_that_only_its_functions_read() {
         answers(&sandbox, ddl, &query).iter().for_each(|rows| assert_eq!(*rows, [total], "{call}"));
     }
 }
+
+/// A low memory limit makes the chunks of the first phase small.
+#[test]
+fn final_groups_come_in_the_order_of_their_first_rows_on_any_threads() {
+    let (sandbox, key) = (Sandbox::new(), |n: usize| n * n % 1009 / 2);
+    let rows = (0..30_000).map(|n| format!("{},{n}\n", key(n)));
+    sandbox.write("t.csv", format!("k,n\n{}", rows.collect::<String>()));
+    let mut groups = Vec::<(usize, Vec<usize>)>::new();
+    for n in 0..30_000 {
+        match groups.iter_mut().find(|group| group.0 == key(n)) {
+            Some(group) => group.1.push(n),
+            None => groups.push((key(n), vec![n])),
+        }
+    }
+    let line = |(key, all): &(usize, Vec<usize>)| {
+        let (sum, odd) = (all.iter().sum::<usize>(), all.iter().filter(|n| *n % 2 == 1).count());
+        format!("{key},{sum},{},{},{odd}", sum / all.len(), all[0])
+    };
+    let expected = Vec::from_iter(groups.iter().map(line));
+    let query = "SELECT k, SUM(n), AVG(n), MIN(n), COUNT(*) FILTER (WHERE n % 2 = 1)
+        FROM 't.csv' GROUP BY k";
+    for threads in [1, 3] {
+        let csv = sandbox.csv(&format!(
+            "SET 'parallelism.default' = '{threads}'; SET 'windrow.batch-size' = '500';
+             SET 'windrow.memory-limit' = '4 mb'; {query}"
+        ));
+        assert_eq!(Vec::from_iter(csv.lines().skip(1)), expected);
+    }
+}

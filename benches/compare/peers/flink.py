@@ -28,7 +28,7 @@ SETTINGS = {
 JVM = ["-Xms8g", "-Xmx8g", "-XX:+UseParallelGC", "-Dfile.encoding=UTF-8", "-Dlog4j2.level=OFF"]
 # By default Flink takes a stored timestamp for microseconds, in the JVM's zone.
 READ_PARQUET = ", 'parquet.timestamp.time.unit' = 'millis', 'parquet.utc-timezone' = 'true'"
-# Large fetches and polls. Like librdkafka by default, it checks no checksums.
+# Large fetches and polls. Unlike Windrow, it checks no checksums.
 READ_KAFKA = """, 'properties.max.poll.records' = '10000',
     'properties.max.partition.fetch.bytes' = '8388608', 'properties.receive.buffer.bytes' = '-1',
     'properties.check.crcs' = 'false'"""
