@@ -84,8 +84,8 @@ pub(super) fn spans_of(strings: &StringArray) -> Vec<Span> {
 
 /// `bytes` as strings, if each is UTF-8.
 ///
-/// Arrow's own check looks at one character after another where text is not ASCII. It took a sixth of
-/// a query over an Arrow file of Chinese names.
+/// Arrow's own check looks at one character after another where text is not ASCII. For Chinese names
+/// it takes twice as long as this.
 #[expect(unsafe_code)]
 pub(super) fn as_strings(bytes: &BinaryArray) -> Option<StringArray> {
     let (offsets, values, nulls) = bytes.clone().into_parts();
