@@ -81,6 +81,6 @@ pub use source::{
 pub use state::CheckpointKind;
 #[doc(hidden)]
 pub use state::{IpcStream, byte_order};
-pub use stream::{Change, Partitioner, RowOrder};
+pub use stream::{Change, ChangelogMode, Partitioner, RowOrder};
 pub use time::{Clock, TimeOptions, Watermark};
 pub use watermark::{EventTime, Writer, WriterWatermark};

@@ -22,6 +22,7 @@ use datafusion::physical_plan::PhysicalExpr;
 use super::enumerator::SplitEnumerator;
 use super::slices::TimeSlices;
 use super::split::Split;
+use crate::stream::ChangelogMode;
 use crate::watermark::EventTime;
 
 /// The rows of a table, as splits.
@@ -32,6 +33,12 @@ pub trait Source: Debug + Send + Sync {
 
     /// Whether every split ends.
     fn is_bounded(&self) -> bool;
+
+    /// Whether its rows change earlier ones. If so, its batches have
+    /// [`DecodedBatch::changes`](crate::DecodedBatch::changes).
+    fn changelog_mode(&self) -> ChangelogMode {
+        ChangelogMode::InsertOnly
+    }
 
     /// Whether the source can give `Utf8` columns as `Dictionary(Int32, Utf8)` at no extra cost.
     /// If so, a [`Scan`] asks for that type where a column is only grouped by.

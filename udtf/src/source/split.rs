@@ -2,6 +2,7 @@
 
 use std::fmt::Debug;
 
+use arrow::array::Int8Array;
 use arrow::buffer::ScalarBuffer;
 use arrow::record_batch::RecordBatch;
 use async_trait::async_trait;
@@ -86,6 +87,9 @@ pub type Piece = BoxStream<'static, Result<DecodedBatch>>;
 pub struct DecodedBatch {
     /// The rows, in [`Scan::schema`](crate::Scan::schema). There may be none.
     pub rows: RecordBatch,
+    /// The [`Change`](crate::Change) that each row is. Without these, all are inserts. The two rows
+    /// of an update are neighbours in one batch.
+    pub changes: Option<Int8Array>,
     /// Records that were skipped because they could not be read.
     pub rejections: Vec<Rejection>,
     /// The number by which people find each row's record, such as its line. Without these it is the
@@ -113,6 +117,7 @@ impl From<RecordBatch> for DecodedBatch {
     fn from(rows: RecordBatch) -> Self {
         Self {
             rows,
+            changes: None,
             rejections: Vec::new(),
             places: None,
             nulled_values: 0,

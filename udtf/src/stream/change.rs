@@ -19,6 +19,19 @@ pub enum Change {
     Delete = 3,
 }
 
+/// Which kinds of [`Change`] a table gives.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum ChangelogMode {
+    /// Rows are only added.
+    #[default]
+    InsertOnly,
+    /// Every kind. An update is the old row and then the new one, and a delete has the whole row.
+    Complete,
+    /// A row replaces the earlier one with its primary key, and a delete needs only that key. The
+    /// plan keeps each key's last row, so that it can take that row back.
+    Upsert,
+}
+
 impl Change {
     /// The kind of change at `row`. With no column of kinds, every row is an insert.
     pub fn at(changes: Option<&Int8Array>, row: usize) -> Self {
@@ -36,7 +49,7 @@ impl Change {
     }
 
     /// Whether it takes back a row.
-    pub(crate) fn is_retraction(self) -> bool {
+    pub fn is_retraction(self) -> bool {
         matches!(self, Self::UpdateBefore | Self::Delete)
     }
 

@@ -18,7 +18,7 @@ pub(crate) use self::arrival::ArrivalColumn;
 pub(crate) use self::batches::{
     Batches, batch, in_any_order, in_partition_order, leading_columns, slices, step_properties,
 };
-pub use self::change::Change;
+pub use self::change::{Change, ChangelogMode};
 pub use self::edge::{Partitioner, RowOrder};
 pub(crate) use self::edge::{Stream, StreamLayout};
 pub(crate) use self::time_column::TimeColumn;
