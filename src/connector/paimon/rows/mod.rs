@@ -1,5 +1,6 @@
 //! Reading chosen data files as Java reads them, whether or not a snapshot names them.
 
+mod changes;
 mod file;
 mod merge;
 mod records;
@@ -10,6 +11,7 @@ use arrow::array::RecordBatch;
 use paimon::DataSplit;
 use paimon::spec::{BinaryRow, DataFileMeta};
 
+pub(super) use self::changes::{Updates, changes_between};
 pub(super) use self::records::{Batches, Records, is_retraction};
 pub(super) use self::split::{SplitReader, TableView};
 use self::staging::read_merged;
