@@ -10,7 +10,7 @@ use super::kafka::Flavor;
 use super::sink::Sink;
 use super::spec::TableSpec;
 use super::{blackhole, datagen, filesystem, jdbc, kafka, print};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::options::Options;
 
 /// By the value of the option `'connector'`.
@@ -145,11 +145,7 @@ impl Connector for Kafka {
         options: &mut Options,
         context: &ConnectorContext,
     ) -> Result<Arc<dyn Source>> {
-        if self.0 == Flavor::Upsert {
-            return Err(Error::unsupported("reading an 'upsert-kafka' table is not supported")
-                .with_help("the 'kafka' connector reads the same topic as rows that only append"));
-        }
-        kafka::source(owned(table, options), context.formats)
+        kafka::source(owned(table, options), self.0, context.formats)
     }
 
     async fn sink(

@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use datafusion::catalog::Session;
 use datafusion::error::Result as DataFusionResult;
 use parking_lot::Mutex;
-use windrow_udtf::{Scan, Source, Split};
+use windrow_udtf::{ChangelogMode, Scan, Source, Split};
 
 use crate::error::Error;
 
@@ -27,6 +27,10 @@ impl Source for DryRunSource {
 
     fn is_bounded(&self) -> bool {
         self.0.is_bounded()
+    }
+
+    fn changelog_mode(&self) -> ChangelogMode {
+        self.0.changelog_mode()
     }
 
     async fn splits(

@@ -29,8 +29,8 @@ mod watermark;
 
 pub use async_trait::async_trait;
 pub use windrow_udtf::{
-    Change, DecodedBatch, Partitioner, Piece, Rejection, Scan, Source, Split, SplitEnumerator,
-    SplitPosition, Watermarks,
+    Change, ChangelogMode, DecodedBatch, Partitioner, Piece, Rejection, Scan, Source, Split,
+    SplitEnumerator, SplitPosition, Watermarks,
 };
 
 pub(crate) use self::buffer::SinkMemory;

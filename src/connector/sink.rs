@@ -227,6 +227,8 @@ pub enum SinkMode {
     Show,
     /// Rows are thrown away.
     Discard,
+    /// Every change is stored as it comes, with both rows of an update.
+    Retract,
 }
 
 /// What [`Sink::commit`] needs, in the sink's own encoding: bytes that a checkpoint can hold.

@@ -1,12 +1,15 @@
-//! JSON, CSV and raw bytes as formats of messages.
+//! JSON, CDC envelopes, CSV and raw bytes as formats of messages.
 
-use arrow::array::{Array, BinaryArray, RecordBatch};
+use std::ops::Range;
+
+use arrow::array::{Array, BinaryArray, Int8Array, RecordBatch};
 use arrow::datatypes::Fields;
 use async_trait::async_trait;
+use windrow_udtf::ChangelogMode;
 
 use super::csv::{self, CsvDecoder, CsvFormat};
 use super::decoded::{DecodedBlock, Fault};
-use super::json::{JsonDecoder, JsonFormat};
+use super::json::{CdcDecoder, CdcFormat, JsonDecoder, JsonFormat};
 use super::message::{Format, MessageDecoder};
 use super::raw::RawFormat;
 use crate::error::Result;
@@ -14,6 +17,12 @@ use crate::error::Result;
 /// The messages that are not NULL, each with its position.
 fn present(messages: &BinaryArray) -> impl Iterator<Item = (usize, &[u8])> + Clone {
     (0..messages.len()).filter(|at| messages.is_valid(*at)).map(|at| (at, messages.value(at)))
+}
+
+/// As [`present`], with where each message lies in the array's bytes.
+fn places(messages: &BinaryArray) -> impl Iterator<Item = (usize, Range<usize>)> + Clone {
+    let offsets = messages.value_offsets();
+    present(messages).map(|(at, _)| (at, offsets[at] as usize..offsets[at + 1] as usize))
 }
 
 #[async_trait]
@@ -32,17 +41,61 @@ impl Format for JsonFormat {
 
     /// Exactly the bytes that Flink writes, since keys are compared by their bytes.
     async fn encode_keys(&self, rows: &RecordBatch) -> Result<BinaryArray> {
-        self.keys(rows)
+        Ok(self.objects_as_flink(rows)?.into())
     }
 }
 
 #[async_trait]
 impl MessageDecoder for JsonDecoder {
     async fn decode(&self, messages: &BinaryArray) -> Result<DecodedBlock, Fault> {
-        let offsets = messages.value_offsets();
-        let places =
-            present(messages).map(|(at, _)| (at, offsets[at] as usize..offsets[at + 1] as usize));
-        self.decode_records(messages.value_data(), places)
+        self.decode_records(messages.value_data(), places(messages))
+    }
+}
+
+#[async_trait]
+impl Format for CdcFormat {
+    fn check_writable(&self) -> Result<()> {
+        self.refuse_schema()
+    }
+
+    fn changelog_mode(&self) -> ChangelogMode {
+        ChangelogMode::Complete
+    }
+
+    fn ignores_parse_errors(&self) -> bool {
+        self.is_lenient()
+    }
+
+    fn metadata(&self) -> Fields {
+        self.metadata_fields()
+    }
+
+    fn decoder(&self, declared: &Fields, wanted: &Fields) -> Box<dyn MessageDecoder> {
+        self.decoder_with_metadata(declared, wanted, &[])
+    }
+
+    fn decoder_with_metadata(
+        &self,
+        _: &Fields,
+        wanted: &Fields,
+        metadata: &[usize],
+    ) -> Box<dyn MessageDecoder> {
+        Box::new(self.cdc_decoder(wanted, metadata))
+    }
+
+    async fn encode(&self, rows: &RecordBatch) -> Result<BinaryArray> {
+        Ok(self.messages(rows, None)?.into())
+    }
+
+    async fn encode_changes(&self, rows: &RecordBatch, changes: &Int8Array) -> Result<BinaryArray> {
+        Ok(self.messages(rows, Some(changes))?.into())
+    }
+}
+
+#[async_trait]
+impl MessageDecoder for CdcDecoder {
+    async fn decode(&self, messages: &BinaryArray) -> Result<DecodedBlock, Fault> {
+        self.decode_records(messages.value_data(), places(messages))
     }
 }
 

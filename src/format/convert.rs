@@ -46,6 +46,11 @@ impl Misfit {
         self
     }
 
+    /// The name of the table's column, once that is known.
+    pub(super) fn column(&self) -> Option<&str> {
+        self.path.first().map(String::as_str)
+    }
+
     /// The error, which names the column and the value but not the row.
     pub(crate) fn into_error(self) -> Error {
         self.error.context(format!("column `{}`", self.path.join(".")))

@@ -1,6 +1,6 @@
 //! What decoding a block of records gives: its rows, or the record that cannot be read.
 
-use arrow::array::ArrayRef;
+use arrow::array::{ArrayRef, Int8Array};
 
 use super::convert::Misfit;
 use crate::error::Error;
@@ -12,6 +12,9 @@ pub struct DecodedBlock {
     pub columns: Vec<ArrayRef>,
     /// For each row, where in the block its record begins.
     pub offsets: Vec<usize>,
+    /// The [`Change`](windrow_udtf::Change) that each row is. Without these, all are inserts. The two
+    /// rows of an update are neighbours.
+    pub changes: Option<Int8Array>,
     /// Records that `ignore-parse-errors` skipped.
     pub(crate) rejected: Vec<Rejected>,
     /// Values that `ignore-parse-errors` turned to NULL.

@@ -30,7 +30,7 @@ mod texts;
 pub(crate) mod uuid;
 pub(crate) mod zone;
 
-use arrow::array::RecordBatch;
+use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::Fields;
 
 pub use self::decoded::{DecodedBlock, Fault};
@@ -39,13 +39,14 @@ use self::lines::whole_lines;
 pub(crate) use self::lines::{count_line_breaks, filled_lines};
 pub use self::message::{Format, MessageDecoder};
 pub(crate) use self::registry::{Formats, unsupported_format};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::options::Options;
 
 /// A format whose records are lines of text, with its options.
 #[derive(Debug, Clone)]
 pub(crate) enum TextFormat {
     Json(json::JsonFormat),
+    Cdc(json::CdcFormat),
     Csv(csv::CsvFormat),
 }
 
@@ -55,23 +56,32 @@ impl TextFormat {
         Ok(match name {
             "json" => Some(Self::Json(json::JsonFormat::from_options(options)?)),
             "csv" => Some(Self::Csv(csv::CsvFormat::from_options(options)?)),
-            _ => None,
+            _ => match json::ENVELOPES.into_iter().find(|it| it.name == name) {
+                Some(envelope) => {
+                    Some(Self::Cdc(json::CdcFormat::from_options(envelope, options)?))
+                }
+                None => None,
+            },
         })
     }
 
     /// For columns that nobody has declared. No value may change to fit them, and CSV has a header.
-    pub(crate) fn with_inferred_columns(mut self) -> Self {
+    pub(crate) fn with_inferred_columns(mut self) -> Result<Self> {
         match &mut self {
             Self::Json(format) => format.is_inferred = true,
             Self::Csv(format) => format.is_inferred = true,
+            Self::Cdc(format) => {
+                let message = format!("the columns of '{}' cannot be inferred", format.name());
+                return Err(Error::unsupported(message).with_help("declare them with CREATE TABLE"));
+            }
         }
-        self
+        Ok(self)
     }
 
     /// Refuses a column whose type the format cannot hold.
     pub(crate) fn check(&self, columns: &Fields) -> Result<()> {
         match self {
-            Self::Json(_) => Ok(()),
+            Self::Json(_) | Self::Cdc(_) => Ok(()),
             Self::Csv(_) => csv::check(columns),
         }
     }
@@ -79,6 +89,7 @@ impl TextFormat {
     pub(crate) fn ignores_parse_errors(&self) -> bool {
         match self {
             Self::Json(format) => format.ignore_parse_errors,
+            Self::Cdc(format) => format.is_lenient(),
             Self::Csv(format) => format.ignore_parse_errors,
         }
     }
@@ -86,15 +97,22 @@ impl TextFormat {
     /// The length of the whole records that `bytes` begins with, when more bytes may follow.
     pub(crate) fn whole_records(&self, bytes: &[u8]) -> usize {
         match self {
-            Self::Json(_) => whole_lines(bytes),
+            Self::Json(_) | Self::Cdc(_) => whole_lines(bytes),
             Self::Csv(format) => format.whole_records(bytes),
         }
     }
 
-    /// Appends a record for each row.
+    /// Appends a record for each row. For a CDC format, the last column is each row's kind of change.
     pub(crate) fn encode(&self, rows: &RecordBatch, out: &mut Vec<u8>) -> Result<()> {
         match self {
             Self::Json(format) => format.encode(rows, out),
+            Self::Cdc(format) => {
+                let mut rows = rows.clone();
+                let changes = rows.remove_column(rows.num_columns() - 1);
+                let messages = format.messages(&rows, Some(changes.as_primitive()))?;
+                json::append_lines(&messages, out);
+                Ok(())
+            }
             Self::Csv(format) => format.encode(rows, out),
         }
     }
@@ -104,6 +122,7 @@ impl TextFormat {
 #[derive(Debug)]
 pub(crate) enum Decoder {
     Json(json::JsonDecoder),
+    Cdc(json::CdcDecoder),
     Csv(csv::CsvDecoder),
 }
 
@@ -111,7 +130,7 @@ impl Decoder {
     /// The wanted columns that a header lacks, each with what to say of that. They are read as NULL.
     pub(crate) fn missing_columns(&self) -> &[(String, Fault)] {
         match self {
-            Self::Json(_) => &[],
+            Self::Json(_) | Self::Cdc(_) => &[],
             Self::Csv(decoder) => decoder.missing_columns(),
         }
     }
@@ -120,6 +139,7 @@ impl Decoder {
     pub(crate) fn decode(&self, block: &[u8]) -> Result<DecodedBlock, Fault> {
         match self {
             Self::Json(decoder) => decoder.decode_lines(block),
+            Self::Cdc(decoder) => decoder.decode_lines(block),
             Self::Csv(decoder) => decoder.decode(block),
         }
     }

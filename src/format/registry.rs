@@ -5,7 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::csv::CsvFormat;
-use super::json::JsonFormat;
+use super::json::{CdcFormat, ENVELOPES, JsonFormat};
 use super::message::{Format, FormatFactory};
 use super::raw::RawFormat;
 use crate::error::{Error, Result};
@@ -20,6 +20,10 @@ impl Default for Formats {
         formats.insert("csv", CsvFormat::from_options);
         formats.insert("json", JsonFormat::from_options);
         formats.insert("raw", RawFormat::from_options);
+        for envelope in ENVELOPES {
+            formats
+                .insert(envelope.name, move |options| CdcFormat::from_options(envelope, options));
+        }
         formats
     }
 }
@@ -57,10 +61,5 @@ impl fmt::Debug for Formats {
 
 /// The error for a `'format'` that Windrow lacks.
 pub(crate) fn unsupported_format(name: &str, options: &Options) -> Error {
-    let is_cdc = ["debezium-", "canal-", "maxwell-", "ogg-"].iter().any(|it| name.starts_with(it));
-    let kind = if is_cdc { "CDC format" } else { "format" };
-    let error = Error::unsupported(format!("the {kind} '{name}' is not supported"));
-    let help = "read the changes as 'json', with a ROW column for the new values, and keep the last \
-                of each key with ROW_NUMBER";
-    is_cdc.then_some(help).into_iter().fold(error.at(options.span("format")), Error::with_help)
+    Error::unsupported(format!("the format '{name}' is not supported")).at(options.span("format"))
 }

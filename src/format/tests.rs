@@ -41,6 +41,7 @@ fn decode(format: &TextFormat, columns: &[(&str, SqlType)], text: impl AsRef<[u8
     let block = [text.as_ref(), b"\n"].concat();
     let opened = match format {
         TextFormat::Json(format) => Ok((Decoder::Json(format.decoder(&[], [&fields; 3])), 0)),
+        TextFormat::Cdc(_) => unreachable!("the CDC formats have tests of their own"),
         TextFormat::Csv(format) => {
             format.decoder(&block, &fields, &fields).map(|(it, at)| (Decoder::Csv(it), at))
         }

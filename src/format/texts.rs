@@ -12,6 +12,8 @@ pub(super) struct Span {
 
 impl Span {
     pub(super) const NULL: Self = Self { start: u32::MAX, len: 0 };
+    /// A NULL for which a JSON object has no member.
+    pub(super) const MISSING: Self = Self { start: u32::MAX - 1, len: 0 };
 
     /// The bytes must be fewer than [`MAX_BYTES`].
     #[inline(always)]
@@ -21,7 +23,7 @@ impl Span {
 
     #[inline(always)]
     pub(super) fn is_null(self) -> bool {
-        self.start == u32::MAX
+        self.start >= Self::MISSING.start
     }
 
     /// `None` for NULL.

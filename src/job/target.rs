@@ -64,6 +64,13 @@ impl UnplannedInsert<'_> {
         let (order, wanted) = match mode {
             SinkMode::Discard => (RowOrder::Any, keyed),
             SinkMode::Show => (RowOrder::Defined, Wanted::Changes),
+            SinkMode::Retract => {
+                let is_keyed = !plan.shape.deletes && !plan.shape.keys.is_empty();
+                if is_endless && plan.shape.updates && !(is_keyed && plan.shape.is_repeatable) {
+                    sink.expect_deletes();
+                }
+                (RowOrder::Defined, Wanted::Changes)
+            }
             SinkMode::Append if plan.shape.updates => return Err(only_appends(&table.name)),
             SinkMode::Merge if plan.shape.updates => return Err(only_merges(&table.name)),
             SinkMode::Append | SinkMode::Merge => (RowOrder::Defined, Wanted::FinalRows),
@@ -124,7 +131,7 @@ impl UnplannedInsert<'_> {
 
 fn only_appends(table: &str) -> Error {
     Error::script(format!("the query updates its rows, but `{table}` only appends"))
-        .with_help("write to a table with a primary key")
+        .with_help("write to a table with a primary key, or with a format such as 'debezium-json'")
         .with_help(
             "or group by window_start and window_end, or SET 'execution.runtime-mode' = 'batch'",
         )
@@ -169,7 +176,8 @@ impl Target {
         is_changelog: bool,
         span: Option<Span>,
     ) -> Self {
-        let had_rows = sink.mode() == SinkMode::Append && sink.home().is_some_and(|it| it.has_rows);
+        let appends = matches!(sink.mode(), SinkMode::Append | SinkMode::Retract);
+        let had_rows = appends && sink.home().is_some_and(|it| it.has_rows);
         Self {
             sink,
             path,
@@ -260,6 +268,7 @@ impl Target {
             SinkMode::Append => "append",
             SinkMode::Upsert { .. } => "upsert",
             SinkMode::Merge => "merge",
+            SinkMode::Retract => "retract",
             SinkMode::Show => "print",
             SinkMode::Discard => "discard",
         };

@@ -60,6 +60,9 @@ impl Block {
             (Decoder::Json(decoder), Some(records)) => {
                 decoder.decode_records(&self.bytes, records.iter().map(|it| (it.start, it.clone())))
             }
+            (Decoder::Cdc(decoder), Some(records)) => {
+                decoder.decode_records(&self.bytes, records.iter().map(|it| (it.start, it.clone())))
+            }
             _ => decoder.decode(&self.bytes),
         }
     }
@@ -68,8 +71,8 @@ impl Block {
     pub(super) fn shape(&self, format: &TextFormat) -> Result<Shape, Fault> {
         match (format, self.records()) {
             (TextFormat::Csv(format), _) => Shape::of_csv(format, &self.bytes),
-            (TextFormat::Json(_), Some(records)) => Shape::of_json(records),
-            (TextFormat::Json(_), None) => Shape::of_json(filled_lines(&self.bytes)),
+            (_, Some(records)) => Shape::of_json(records),
+            (_, None) => Shape::of_json(filled_lines(&self.bytes)),
         }
     }
 
@@ -217,7 +220,7 @@ impl Cutter {
 
     /// The length of the whole records that `bytes` begins with, and where they are if not on lines.
     fn split(&mut self, bytes: &[u8], is_last: bool) -> (Option<Vec<Range<usize>>>, usize) {
-        if matches!(self.format, TextFormat::Json(_)) && !self.has_begun && self.values.is_none() {
+        if !matches!(self.format, TextFormat::Csv(_)) && !self.has_begun && self.values.is_none() {
             self.values = ValueSplitter::for_text(bytes, is_last);
         }
         match &mut self.values {
@@ -266,7 +269,7 @@ impl Cutter {
         let (name, line, limit) = (&self.file.name, self.line, MAX_RECORD_BYTES >> 20);
         Error::data(format!("{name}, line {line}: a record is longer than {limit} MiB")).with_help(
             match self.format {
-                TextFormat::Json(_) => {
+                TextFormat::Json(_) | TextFormat::Cdc(_) => {
                     "a row is an object, by itself or in an array that is all the file holds"
                 }
                 TextFormat::Csv(_) => "a quote on that line may never be closed",

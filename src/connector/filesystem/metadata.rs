@@ -6,8 +6,11 @@ use arrow::array::{ArrayRef, Int64Array, StringArray, TimestampMillisecondArray}
 use arrow::datatypes::Field;
 
 use super::file::DataFile;
-use crate::connector::{TableSpec, metadata};
+use super::settings::FileFormat;
+use crate::connector::TableSpec;
+use crate::connector::metadata::{self, Origin};
 use crate::error::Result;
+use crate::format::Format;
 use crate::types::{SqlType, UTC};
 
 #[derive(Debug, Clone, Copy)]
@@ -19,14 +22,15 @@ pub(super) enum Key {
 }
 
 /// The metadata columns of a table.
-pub(super) fn columns(spec: &TableSpec) -> Result<Vec<(Field, Key)>> {
+pub(super) fn columns(spec: &TableSpec, format: &FileFormat) -> Result<Vec<(Field, Origin<Key>)>> {
     let offers = [
         ("file.path", SqlType::STRING, Key::Path),
         ("file.name", SqlType::STRING, Key::Name),
         ("file.size", SqlType::BigInt, Key::Size),
         ("file.modification-time", SqlType::TimestampLtz(3), Key::ModificationTime),
     ];
-    metadata::readable(spec, "filesystem", &offers)
+    let of_format = format.cdc().map(Format::metadata).unwrap_or_default();
+    metadata::readable_with_format(spec, "filesystem", &offers, &of_format)
 }
 
 impl Key {

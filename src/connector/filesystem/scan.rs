@@ -21,6 +21,7 @@ use super::settings::FileSettings;
 use super::shape::{fold_of, shape_of};
 use super::{hive, listing};
 use crate::connector::TableSpec;
+use crate::connector::metadata::Origin;
 use crate::error::{Error, Result};
 use crate::format::convert::{Converter, Misfit, StoredAs, check_is_unique, position_of};
 use crate::format::uuid::spelled;
@@ -49,7 +50,7 @@ pub(super) struct TableScan {
     /// All the table's stored columns.
     pub(super) declared: Fields,
     partition_keys: Vec<String>,
-    metadata: Vec<(Field, Key)>,
+    metadata: Vec<(Field, Origin<Key>)>,
     schema: SchemaRef,
     /// The `NOT NULL` columns, by their position in `schema`.
     required: Vec<usize>,
@@ -61,7 +62,7 @@ impl TableScan {
     pub(super) fn new(
         spec: &TableSpec,
         settings: &FileSettings,
-        metadata: &[(Field, Key)],
+        metadata: &[(Field, Origin<Key>)],
         scan: &Scan,
         checked: Checked,
     ) -> Self {
@@ -134,10 +135,18 @@ impl TableScan {
         self.filter.as_ref().is_none_or(|filter| filter.may_pass(&known))
     }
 
+    fn metadata_origin(&self, field: &Field) -> Option<Origin<Key>> {
+        self.metadata.iter().find(|(of, _)| of.name() == field.name()).map(|(_, origin)| *origin)
+    }
+
     /// The one value that the metadata or the folders of `file` give a column, if they give one.
     fn constant(&self, file: &DataFile, field: &Field) -> Result<Option<ArrayRef>> {
-        if let Some((_, key)) = self.metadata.iter().find(|(of, _)| of.name() == field.name()) {
-            return Ok(Some(cast(&key.value(file), field.data_type())?));
+        match self.metadata_origin(field) {
+            Some(Origin::Connector(key)) => {
+                return Ok(Some(cast(&key.value(file), field.data_type())?));
+            }
+            Some(Origin::Format(_)) => return Ok(None),
+            None => {}
         }
         let value = self.folder_value(file, field.name())?.map(|value| constant(field, value));
         value.transpose().map_err(|error| error.context(format!("the folder of {}", file.name)))
@@ -180,6 +189,8 @@ pub(super) struct FileScan {
     pub(super) declared: Fields,
     /// Those of them that are scanned, in the types that the scan asks for.
     pub(super) wanted: Fields,
+    /// The scanned metadata that the format gives, after `wanted`.
+    pub(super) format_metadata: Vec<usize>,
     /// For each scanned column, the one value that the metadata or the folders give it.
     constants: Vec<Option<ArrayRef>>,
 }
@@ -192,20 +203,30 @@ impl FileScan {
                 declared.push(Arc::clone(field));
             }
         }
-        let (mut wanted, mut constants) = (Vec::new(), Vec::new());
+        let (mut wanted, mut format_metadata, mut constants) = (Vec::new(), Vec::new(), Vec::new());
         for field in table.schema.fields() {
             let value = table.constant(&file, field)?;
-            wanted.extend(value.is_none().then(|| Arc::clone(field)));
+            match table.metadata_origin(field) {
+                Some(Origin::Format(at)) => format_metadata.push(at),
+                _ => wanted.extend(value.is_none().then(|| Arc::clone(field))),
+            }
             constants.push(value);
         }
-        Ok(Self { declared: declared.into(), wanted: wanted.into(), constants, table, file })
+        Ok(Self {
+            declared: declared.into(),
+            wanted: wanted.into(),
+            format_metadata,
+            constants,
+            table,
+            file,
+        })
     }
 
     pub(super) fn empty_batch(&self) -> RecordBatch {
         RecordBatch::new_empty(Arc::clone(&self.table.schema))
     }
 
-    /// A batch in the scan's schema, given a column for each of `wanted`.
+    /// A batch in the scan's schema, given a column for each of `wanted` and `format_metadata`.
     pub(super) fn assemble(
         &self,
         stored: Vec<ArrayRef>,

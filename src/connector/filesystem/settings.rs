@@ -13,6 +13,7 @@ use crate::connector::lookup::Caching;
 use crate::connector::loss::OnLoss;
 use crate::error::{Error, Result};
 use crate::format::TextFormat;
+use crate::format::json::CdcFormat;
 use crate::options::{Options, duration_ms, size_in_bytes};
 use crate::types::type_name;
 use crate::types::zone::Zone;
@@ -25,7 +26,8 @@ pub(super) const INFERRED: &str = "windrow.inferred-columns";
 /// What the query of a quoted path selects by name, a name on each line.
 pub(super) const SELECTED: &str = "windrow.selected-columns";
 
-const FORMATS: &str = "'parquet', 'arrow', 'json' and 'csv'";
+const FORMATS: &str = "'parquet', 'arrow', 'json', 'csv', 'debezium-json', 'canal-json' and \
+                       'maxwell-json'";
 
 /// Flink's options that tune planning, the timing of commits or the number of files, and leave
 /// the rows as they are.
@@ -163,7 +165,7 @@ impl FileFormat {
         let is_inferred = options.take_bool(INFERRED)? == Some(true);
         if let Some(format) = TextFormat::from_options(&name, options)? {
             return Ok(Self::Text(if is_inferred {
-                format.with_inferred_columns()
+                format.with_inferred_columns()?
             } else {
                 format
             }));
@@ -184,12 +186,23 @@ impl FileFormat {
         Ok(options.take_parsed(ENCODING, expected, find)?.filter(|it| *it != encoding_rs::UTF_8))
     }
 
-    /// The value of 'format', which is also the extension of the files that the sink writes.
+    /// Set if the files hold changes.
+    pub(super) fn cdc(&self) -> Option<&CdcFormat> {
+        if let Self::Text(TextFormat::Cdc(format)) = self { Some(format) } else { None }
+    }
+
+    /// The extension of the files that the sink writes.
+    pub(super) fn extension(&self) -> &'static str {
+        if self.cdc().is_some() { "json" } else { self.name() }
+    }
+
+    /// The value of 'format'.
     pub(super) fn name(&self) -> &'static str {
         match self {
             Self::Parquet(_) => "parquet",
             Self::Arrow => "arrow",
             Self::Text(TextFormat::Json(_)) => "json",
+            Self::Text(TextFormat::Cdc(format)) => format.name(),
             Self::Text(TextFormat::Csv(_)) => "csv",
         }
     }

@@ -46,6 +46,6 @@ pub(super) fn fold_of(format: &FileFormat) -> Option<Fold> {
     match format {
         FileFormat::Parquet(_) | FileFormat::Arrow => Some(str::to_ascii_lowercase),
         FileFormat::Text(TextFormat::Csv(_)) => Some(csv::fold),
-        FileFormat::Text(TextFormat::Json(_)) => None,
+        FileFormat::Text(TextFormat::Json(_) | TextFormat::Cdc(_)) => None,
     }
 }

@@ -1,9 +1,13 @@
 //! A folder of files as the destination of a job.
 
-use arrow::array::RecordBatch;
+use std::sync::Arc;
+
+use arrow::array::{Int8Array, RecordBatch};
 use arrow::compute::concat_batches;
+use arrow::datatypes::{DataType, Field, Schema};
 use async_trait::async_trait;
 use tokio::sync::OwnedMutexGuard;
+use windrow_udtf::Change;
 
 use super::commit::{Commit, LastCommit};
 use super::settings::{ENCODING, FileFormat, FileSettings};
@@ -13,6 +17,7 @@ use crate::connector::background::{Background, blocking};
 use crate::connector::buffer::held_bytes;
 use crate::connector::{Home, Owner, PendingCommit, Sink, SinkMemory, SinkMode, TableSpec};
 use crate::error::{Error, Result};
+use crate::format::Format;
 use crate::storage::{Folder, S3Settings};
 
 /// Parquet and Arrow files both hold an Arrow schema, and readers refuse one that is nested deeper.
@@ -28,6 +33,7 @@ pub(crate) async fn sink(spec: TableSpec, zone: &str) -> Result<Box<dyn Sink>> {
         let storage = format!("the format '{}'", settings.format.name());
         spec.columns.iter().try_for_each(|column| column.check_depth(MAX_DEPTH, &storage))?;
     }
+    let takes_changes = settings.format.cdc().map(Format::check_writable).transpose()?.is_some();
     if settings.encoding.is_some() {
         return Err(Error::unsupported("files are written only in UTF-8")
             .at(spec.options.span(ENCODING))
@@ -49,6 +55,7 @@ pub(crate) async fn sink(spec: TableSpec, zone: &str) -> Result<Box<dyn Sink>> {
     Ok(Box::new(FileSink {
         folder,
         has_rows,
+        takes_changes,
         last_commit: None,
         memory: SinkMemory::default(),
         rows: Vec::new(),
@@ -60,6 +67,7 @@ pub(crate) async fn sink(spec: TableSpec, zone: &str) -> Result<Box<dyn Sink>> {
 struct FileSink {
     folder: Folder,
     has_rows: bool,
+    takes_changes: bool,
     /// Set if the job takes checkpoints and never ends.
     last_commit: Option<LastCommit>,
     memory: SinkMemory,
@@ -70,6 +78,12 @@ struct FileSink {
 }
 
 impl FileSink {
+    async fn add(&mut self, rows: RecordBatch) -> Result<()> {
+        self.size_bytes += held_bytes(rows.columns())?;
+        self.rows.push(rows);
+        if self.size_bytes >= TASK_BYTES { self.flush().await } else { Ok(()) }
+    }
+
     /// Hands the rows so far to the writer, once it is done with those before them.
     async fn flush(&mut self) -> Result<()> {
         let Self { memory, rows, size_bytes, writer, .. } = self;
@@ -100,7 +114,7 @@ async fn run<T: Send + 'static>(
 #[async_trait]
 impl Sink for FileSink {
     fn mode(&self) -> SinkMode {
-        SinkMode::Append
+        if self.takes_changes { SinkMode::Retract } else { SinkMode::Append }
     }
 
     fn keep_within(&mut self, memory: SinkMemory) {
@@ -135,9 +149,19 @@ impl Sink for FileSink {
     }
 
     async fn write(&mut self, rows: RecordBatch) -> Result<()> {
-        self.size_bytes += held_bytes(rows.columns())?;
-        self.rows.push(rows);
-        if self.size_bytes >= TASK_BYTES { self.flush().await } else { Ok(()) }
+        if !self.takes_changes {
+            return self.add(rows).await;
+        }
+        let inserts = Int8Array::from_value(Change::Insert as i8, rows.num_rows());
+        self.write_changes(rows, inserts).await
+    }
+
+    async fn write_changes(&mut self, rows: RecordBatch, changes: Int8Array) -> Result<()> {
+        let (mut fields, mut columns) =
+            (rows.schema_ref().fields().to_vec(), rows.columns().to_vec());
+        fields.push(Arc::new(Field::new("$change", DataType::Int8, false)));
+        columns.push(Arc::new(changes));
+        self.add(RecordBatch::try_new(Arc::new(Schema::new(fields)), columns)?).await
     }
 
     async fn prepare(&mut self, number: u64) -> Result<PendingCommit> {

@@ -6,7 +6,7 @@ use arrow::datatypes::{Schema, SchemaRef};
 use async_trait::async_trait;
 use datafusion::catalog::Session;
 use datafusion::error::Result as DataFusionResult;
-use windrow_udtf::{Scan, Source, Split, SplitEnumerator};
+use windrow_udtf::{ChangelogMode, Scan, Source, Split, SplitEnumerator};
 
 use super::follow::FolderFollower;
 use super::scan::Checked;
@@ -15,12 +15,13 @@ use super::table::{FileTable, partitions};
 use super::{listing, metadata};
 use crate::connector::TableSpec;
 use crate::error::Result;
+use crate::format::Format;
 use crate::types::UTC;
 
 /// Checks the table's options, and touches no file.
 pub(crate) fn source(spec: TableSpec) -> Result<Arc<dyn Source>> {
     let settings = FileSettings::new(&spec)?;
-    let metadata = metadata::columns(&spec)?;
+    let metadata = metadata::columns(&spec, &settings.format)?;
     Ok(Arc::new(FileSource(Arc::new(FileTable { spec, settings, metadata }))))
 }
 
@@ -45,6 +46,10 @@ impl Source for FileSource {
 
     fn is_bounded(&self) -> bool {
         self.0.settings.monitor_interval.is_none()
+    }
+
+    fn changelog_mode(&self) -> ChangelogMode {
+        self.0.settings.format.cdc().map(Format::changelog_mode).unwrap_or_default()
     }
 
     fn has_dictionaries(&self) -> bool {

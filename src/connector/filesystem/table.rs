@@ -15,13 +15,14 @@ use super::scan::{Checked, FileScan, TableScan};
 use super::settings::{FileFormat, FileSettings};
 use super::{ipc_scan, parquet_scan, text};
 use crate::connector::TableSpec;
+use crate::connector::metadata::Origin;
 use crate::error::Result;
 
 #[derive(Debug, Clone)]
 pub(super) struct FileTable {
     pub(super) spec: TableSpec,
     pub(super) settings: FileSettings,
-    pub(super) metadata: Vec<(Field, Key)>,
+    pub(super) metadata: Vec<(Field, Origin<Key>)>,
 }
 
 impl FileTable {

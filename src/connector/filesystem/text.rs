@@ -52,6 +52,9 @@ async fn open(
             let columns = [&scan.table.declared, &scan.declared, &scan.wanted];
             (Decoder::Json(format.decoder(&scan.table.settings.selected, columns)), 0)
         }
+        TextFormat::Cdc(format) => {
+            (Decoder::Cdc(format.cdc_decoder(&scan.wanted, &scan.format_metadata)), 0)
+        }
         TextFormat::Csv(format) => {
             // Some writers repeat the folders' columns in the file.
             let all = &scan.table.declared;
@@ -82,6 +85,7 @@ fn decode(block: &Block, scan: &FileScan, decoder: &Decoder) -> Result<DecodedBa
     decoded.rejections =
         rejected.map(|(line, it)| Rejection::new(line, it.reason, it.record)).collect();
     decoded.places = scan.table.wants_places.then(|| block.lines_at(rows.offsets).into());
+    decoded.changes = rows.changes;
     decoded.nulled_values = rows.nulled;
     decoded.stored_bytes = block.stored_bytes;
     Ok(decoded)

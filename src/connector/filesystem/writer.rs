@@ -59,9 +59,11 @@ impl Writer {
         let schema = spec.schema();
         let keys = spec.partition_keys.iter().map(|key| schema.index_of(key));
         let keys = keys.collect::<Result<Vec<_>, _>>()?;
+        // The kinds of change follow the table's columns.
+        let columns = spec.columns.len() + usize::from(settings.format.cdc().is_some());
         Ok(Self {
             settings,
-            stored: (0..spec.columns.len()).filter(|column| !keys.contains(column)).collect(),
+            stored: (0..columns).filter(|column| !keys.contains(column)).collect(),
             keys,
             open: BTreeMap::new(),
             buffer: PartitionBuffer::default(),
@@ -215,7 +217,7 @@ impl Writer {
                 Some(file) => file,
                 None => {
                     let (staged, path) =
-                        self.staging.create(folder, self.settings.format.name())?;
+                        self.staging.create(folder, self.settings.format.extension())?;
                     OpenFile {
                         staged,
                         encoder: Encoder::new(&self.settings, rows, path)?,

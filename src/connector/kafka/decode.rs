@@ -3,96 +3,40 @@
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, BinaryArray, BinaryBuilder, BooleanArray, Int32Array, Int64Array, MapBuilder,
-    MapFieldNames, RecordBatch, RecordBatchOptions, StringArray, StringBuilder,
-    TimestampMillisecondArray, UInt32Array, new_null_array,
+    Array, ArrayRef, BinaryArray, BooleanArray, Int8Array, RecordBatch, RecordBatchOptions,
+    UInt32Array,
 };
+use arrow::compute::kernels::zip::zip;
 use arrow::compute::{filter_record_batch, take};
-use arrow::datatypes::{DataType, Field, Fields, SchemaRef};
-use rdkafka::Timestamp;
-use windrow_udtf::{DecodedBatch, Rejection, Scan};
+use arrow::datatypes::{Fields, SchemaRef};
+use windrow_udtf::{Change, ChangelogMode, DecodedBatch, Rejection, Scan};
 
+use super::changes::{add_tombstones, kept_changes};
 use super::connection::PartitionId;
-use super::layout::{Layout, Part};
-use super::queue::Message;
-use crate::connector::{TableSpec, metadata};
+use super::layout::{Flavor, Layout, Part};
+use super::messages::{Messages, Metadata, WantedKeys, metadata_of};
+use crate::connector::TableSpec;
+use crate::connector::metadata::Origin;
 use crate::error::{Error, Result};
 use crate::format::{DecodedBlock, Fault, MessageDecoder};
-use crate::types::{MAX_LENGTH, SqlType, UTC};
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Metadata {
-    Topic,
-    Partition,
-    Headers,
-    LeaderEpoch,
-    Offset,
-    Timestamp,
-    TimestampType,
-}
-
-/// The metadata columns of a table.
-pub(super) fn metadata_columns(spec: &TableSpec) -> Result<Vec<(Field, Metadata)>> {
-    let headers = SqlType::Map(SqlType::STRING.into(), SqlType::Varbinary(MAX_LENGTH).into());
-    let offers = [
-        ("topic", SqlType::STRING, Metadata::Topic),
-        ("partition", SqlType::Int, Metadata::Partition),
-        ("headers", headers, Metadata::Headers),
-        ("leader-epoch", SqlType::Int, Metadata::LeaderEpoch),
-        ("offset", SqlType::BigInt, Metadata::Offset),
-        ("timestamp", SqlType::TimestampLtz(3), Metadata::Timestamp),
-        ("timestamp-type", SqlType::STRING, Metadata::TimestampType),
-    ];
-    metadata::readable(spec, "kafka", &offers)
-}
-
-/// Consecutive messages of one partition, with the parts of them that a scan needs.
-pub(super) struct Messages {
-    offsets: Vec<i64>,
-    timestamps: Vec<Timestamp>,
-    values: BinaryBuilder,
-    keys: Option<BinaryBuilder>,
-    headers: Option<MapBuilder<StringBuilder, BinaryBuilder>>,
-    size_bytes: usize,
-}
-
-impl Messages {
-    pub(super) fn push(&mut self, message: &Message) {
-        self.offsets.push(message.offset());
-        self.timestamps.push(message.timestamp());
-        self.values.append_option(message.value());
-        self.size_bytes +=
-            [message.key(), message.value()].iter().flatten().map(|it| it.len()).sum::<usize>();
-        if let Some(keys) = &mut self.keys {
-            keys.append_option(message.key());
-        }
-        let Some(maps) = &mut self.headers else { return };
-        let headers = message.headers();
-        for (at, (name, value)) in headers.iter().enumerate() {
-            if headers[at + 1..].iter().all(|(later, _)| later != name) {
-                maps.keys().append_value(name);
-                maps.values().append_option(*value);
-                self.size_bytes += name.len() + value.map_or(0, <[u8]>::len);
-            }
-        }
-        maps.append(true).expect("each key has a value");
-    }
-
-    pub(super) fn len(&self) -> usize {
-        self.offsets.len()
-    }
-
-    pub(super) fn size_bytes(&self) -> usize {
-        self.size_bytes
-    }
-}
 
 /// Where a scanned column comes from. A number is a position among what is decoded of that part.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum ColumnSource {
     Value(usize),
     Key(usize),
+    /// The value, or the key of a tombstone.
+    ValueOrKey(usize, usize),
     Metadata(Metadata),
+}
+
+/// A `NOT NULL` column.
+#[derive(Debug)]
+struct Required {
+    /// Its position among the scanned columns.
+    column: usize,
+    /// False if a delete may leave it out, because the key tells the row.
+    is_in_deletes: bool,
 }
 
 #[derive(Debug)]
@@ -101,8 +45,10 @@ pub(super) struct Decoder {
     origins: Vec<ColumnSource>,
     value: Box<dyn MessageDecoder>,
     key: Option<Box<dyn MessageDecoder>>,
-    /// The `NOT NULL` columns, by their position in `schema`.
-    required: Vec<usize>,
+    required: Vec<Required>,
+    flavor: Flavor,
+    /// Whether the value's format has changes.
+    is_cdc: bool,
     is_lenient: bool,
     pub(super) batch_rows: usize,
 }
@@ -111,50 +57,66 @@ impl Decoder {
     pub(super) fn new(
         spec: &TableSpec,
         layout: &Layout,
-        metadata: &[Metadata],
+        metadata: &[Origin<Metadata>],
         scan: &Scan,
     ) -> Self {
-        let (mut of_value, mut of_key) = (Vec::new(), Vec::new());
+        let (mut of_value, mut of_key, mut of_format) = (Vec::new(), Vec::new(), Vec::new());
         let pick = |part: &Part, column: usize, picked: &mut Vec<_>| {
             picked.push(part.fields[part.columns.iter().position(|at| *at == column)?].clone());
             Some(picked.len() - 1)
         };
         // As in Flink, a column that is in both is read from the value.
         let origin = |column: &usize| {
-            let in_value = pick(&layout.value, *column, &mut of_value).map(ColumnSource::Value);
-            in_value
-                .or_else(|| pick(layout.key.as_ref()?, *column, &mut of_key).map(ColumnSource::Key))
-                .unwrap_or_else(|| ColumnSource::Metadata(metadata[column - spec.columns.len()]))
+            let in_value = pick(&layout.value, *column, &mut of_value);
+            let key = layout
+                .key
+                .as_ref()
+                .filter(|_| in_value.is_none() || layout.flavor == Flavor::Upsert);
+            match (in_value, key.and_then(|key| pick(key, *column, &mut of_key))) {
+                (Some(value), Some(key)) => ColumnSource::ValueOrKey(value, key),
+                (Some(value), None) => ColumnSource::Value(value),
+                (None, Some(key)) => ColumnSource::Key(key),
+                // The scan has its stored columns first, so all of them are picked by now.
+                (None, None) => match metadata[column - spec.columns.len()] {
+                    Origin::Connector(key) => ColumnSource::Metadata(key),
+                    Origin::Format(key) => {
+                        of_format.push(key);
+                        ColumnSource::Value(of_value.len() + of_format.len() - 1)
+                    }
+                },
+            }
         };
         let origins = scan.columns.iter().map(origin).collect();
-        let decoder =
-            |part: &Part, picked: Vec<_>| part.format.decoder(&part.fields, &Fields::from(picked));
-        let is_required =
-            |at: &usize| spec.columns.get(scan.columns[*at]).is_some_and(|column| !column.nullable);
+        let required = |(column, stored): (usize, &usize)| {
+            let stored = spec.columns.get(*stored).filter(|it| !it.nullable)?;
+            let is_upsert = layout.changelog_mode() == ChangelogMode::Upsert;
+            Some(Required {
+                column,
+                is_in_deletes: !is_upsert || spec.primary_key.contains(&stored.name),
+            })
+        };
+        let Part { format, fields, .. } = &layout.value;
+        let key = layout.key.as_ref().filter(|_| !of_key.is_empty());
         Self {
             schema: Arc::clone(&scan.schema),
             origins,
-            value: decoder(&layout.value, of_value),
-            key: layout.key.as_ref().filter(|_| !of_key.is_empty()).map(|key| decoder(key, of_key)),
-            required: (0..scan.columns.len()).filter(is_required).collect(),
-            is_lenient: layout.value.format.ignores_parse_errors(),
+            value: format.decoder_with_metadata(fields, &Fields::from(of_value), &of_format),
+            key: key.map(|key| key.format.decoder(&key.fields, &Fields::from(of_key))),
+            required: scan.columns.iter().enumerate().filter_map(required).collect(),
+            flavor: layout.flavor,
+            is_cdc: format.changelog_mode() != ChangelogMode::InsertOnly,
+            is_lenient: format.ignores_parse_errors(),
             batch_rows: scan.batch_rows.max(1),
         }
     }
 
     pub(super) fn no_messages(&self) -> Messages {
-        let names =
-            MapFieldNames { entry: "entries".into(), key: "key".into(), value: "value".into() };
-        let has_headers = self.origins.contains(&ColumnSource::Metadata(Metadata::Headers));
-        Messages {
-            offsets: Vec::new(),
-            timestamps: Vec::new(),
-            values: BinaryBuilder::new(),
-            keys: self.key.as_ref().map(|_| BinaryBuilder::new()),
-            headers: has_headers
-                .then(|| MapBuilder::new(Some(names), StringBuilder::new(), BinaryBuilder::new())),
-            size_bytes: 0,
-        }
+        let keys = match self.origins.iter().any(|it| matches!(it, ColumnSource::Key(_))) {
+            true => WantedKeys::All,
+            false if self.key.is_some() => WantedKeys::OfTombstones,
+            false => WantedKeys::None,
+        };
+        Messages::new(keys, self.origins.contains(&ColumnSource::Metadata(Metadata::Headers)))
     }
 
     /// `next_offset` is where the batch after this one begins.
@@ -164,45 +126,63 @@ impl Decoder {
         mut messages: Messages,
         next_offset: i64,
     ) -> Result<DecodedBatch> {
-        let offsets = std::mem::take(&mut messages.offsets);
-        let place = |part: &str, Fault { offset: at, error }| {
-            let help = "JSON and CSV pass over what they cannot read with 'ignore-parse-errors'";
-            error
-                .without_help()
-                .context(format!("{id}, offset {}{part}", offsets[at]))
-                .with_help(help)
+        let (bytes, key_bytes) = (messages.values.finish(), messages.keys.finish());
+        let values = self.value.decode(&bytes).await;
+        let mut values = values.map_err(|it| self.place(id, &messages, "", it))?;
+        self.check(&values, &bytes)?;
+        let keys = match &self.key {
+            Some(key) => Some(key.decode_keys(&key_bytes).await),
+            None => None,
         };
-        let bytes = messages.values.finish();
-        let mut values = self.value.decode(&bytes).await.map_err(|it| place("", it))?;
-        let key_bytes = messages.keys.as_mut().map(BinaryBuilder::finish);
-        let keys = match self.key.as_ref().zip(key_bytes.as_ref()) {
-            Some((key, bytes)) => key.decode_keys(bytes).await.map_err(|it| place(", key", it))?,
-            None => DecodedBlock::default(),
-        };
-
-        let mut of_row = std::mem::take(&mut values.offsets);
-        let (key_rows, mut is_kept) = match_keys(&of_row, &keys, key_bytes.as_ref());
-        for (at, _) in of_row.iter().zip(&is_kept).filter(|(_, is_kept)| !**is_kept) {
-            values.reject(*at, "its key cannot be read", bytes.value(*at));
+        let keys = keys.transpose().map_err(|it| self.place(id, &messages, ", key", it))?;
+        if self.flavor == Flavor::Upsert {
+            add_tombstones(&mut values, &bytes)?;
         }
-        let column = |origin: &ColumnSource| match origin {
-            ColumnSource::Value(at) => Ok(Arc::clone(&values.columns[*at])),
-            ColumnSource::Key(at) => take(&keys.columns[*at], &key_rows, None),
+
+        let (mut of_row, mut changes) =
+            (std::mem::take(&mut values.offsets), values.changes.take());
+        let is_delete = |row| Change::at(changes.as_ref(), row) == Change::Delete;
+        // What a dropped row is kept as: its value, or else the key that it deletes.
+        let record = |at| match bytes.is_null(at) && at < key_bytes.len() {
+            true => key_bytes.value(at),
+            false => bytes.value(at),
+        };
+        let (key_rows, mut is_kept) = match_keys(&of_row, keys.as_ref(), &key_bytes);
+        for (at, _) in of_row.iter().zip(&is_kept).filter(|(_, is_kept)| !**is_kept) {
+            values.reject(*at, "its key cannot be read", record(*at));
+        }
+        let keys = keys.unwrap_or_default();
+        let column = |origin: &ColumnSource| match *origin {
+            ColumnSource::Value(at) => Ok(Arc::clone(&values.columns[at])),
+            ColumnSource::ValueOrKey(at, _) if bytes.null_count() == 0 => {
+                Ok(Arc::clone(&values.columns[at]))
+            }
+            ColumnSource::ValueOrKey(value, key) => {
+                let deletes = BooleanArray::from_iter((0..of_row.len()).map(is_delete));
+                zip(&deletes, &take(&keys.columns[key], &key_rows, None)?, &values.columns[value])
+            }
+            ColumnSource::Key(at) => take(&keys.columns[at], &key_rows, None),
             ColumnSource::Metadata(key) => {
                 let rows = UInt32Array::from_iter_values(of_row.iter().map(|at| *at as u32));
-                take(&metadata_of(*key, id, &offsets, &mut messages), &rows, None)
+                take(&metadata_of(key, id, &mut messages), &rows, None)
             }
         };
-        let columns = self.origins.iter().map(column).collect::<Result<Vec<_>, _>>()?;
-        for column in self.required.iter().filter(|at| columns[**at].null_count() > 0) {
-            for row in (0..of_row.len()).filter(|row| columns[*column].is_null(*row)) {
-                let (name, at) = (self.schema.field(*column).name(), of_row[row]);
+        let columns = self.origins.iter().map(column).collect::<Result<Vec<ArrayRef>, _>>()?;
+        for Required { column, is_in_deletes } in &self.required {
+            let (name, column) = (self.schema.field(*column).name(), &columns[*column]);
+            let rows = if column.null_count() > 0 { 0..of_row.len() } else { 0..0 };
+            for row in
+                rows.filter(|row| column.is_null(*row) && (*is_in_deletes || !is_delete(*row)))
+            {
                 let reason =
                     format!("column `{name}`: it is declared NOT NULL, but the value is NULL");
                 match std::mem::take(&mut is_kept[row]) {
-                    true if self.is_lenient => values.reject(at, reason, bytes.value(at)),
+                    true if self.is_lenient => {
+                        values.reject(of_row[row], reason, record(of_row[row]))
+                    }
                     true => {
-                        return Err(place("", Fault { offset: at, error: Error::data(reason) }));
+                        let fault = Fault { offset: of_row[row], error: Error::data(reason) };
+                        return Err(self.place(id, &messages, "", fault));
                     }
                     false => {}
                 }
@@ -213,11 +193,14 @@ impl Decoder {
             RecordBatch::try_new_with_options(Arc::clone(&self.schema), columns, &options)?;
         if is_kept.contains(&false) {
             of_row = of_row.iter().zip(&is_kept).filter(|it| *it.1).map(|it| *it.0).collect();
+            changes = changes.map(|changes| kept_changes(&changes, &is_kept));
             rows = filter_record_batch(&rows, &BooleanArray::from(is_kept))?;
         }
-        let written_ms = |at: &usize| messages.timestamps[*at].to_millis().unwrap_or(i64::MAX);
+        let Messages { offsets, timestamps, .. } = messages;
+        let written_ms = |at: &usize| timestamps[*at].to_millis().unwrap_or(i64::MAX);
         let mut decoded = DecodedBatch::from(rows);
         let rejected = values.rejected.into_iter();
+        decoded.changes = changes;
         decoded.rejections =
             rejected.map(|it| Rejection::new(offsets[it.offset], it.reason, it.record)).collect();
         decoded.nulled_values = values.nulled + keys.nulled;
@@ -225,55 +208,54 @@ impl Decoder {
         decoded.written_ms = Some(of_row.iter().map(written_ms).collect());
         Ok(decoded)
     }
+
+    /// A program's own format may break its contract.
+    fn check(&self, values: &DecodedBlock, messages: &BinaryArray) -> Result<()> {
+        let DecodedBlock { columns, offsets, changes, .. } = values;
+        let wanted = self
+            .origins
+            .iter()
+            .filter(|it| matches!(it, ColumnSource::Value(_) | ColumnSource::ValueOrKey(..)));
+        let problem = if columns.len() < wanted.count() {
+            "fewer columns than were asked for"
+        } else if changes
+            .as_ref()
+            .is_some_and(|it: &Int8Array| !self.is_cdc || it.len() != offsets.len())
+        {
+            "changes that do not agree with its rows or its changelog mode"
+        } else if offsets.last().is_some_and(|last| *last >= messages.len()) {
+            "a row for a message that it was not given"
+        } else {
+            return Ok(());
+        };
+        Err(Error::data(format!("the table's format gave {problem}")))
+    }
+
+    /// The error for a message, or for a `part` of it, that cannot be read.
+    fn place(&self, id: &PartitionId, messages: &Messages, part: &str, fault: Fault) -> Error {
+        let error =
+            fault.error.context(format!("{id}, offset {}{part}", messages.offsets[fault.offset]));
+        match self.is_cdc {
+            true => error.with_help("'ignore-parse-errors' passes over what cannot be read, and its change is then lost"),
+            false => error.without_help().with_help("JSON and CSV pass over what they cannot read with 'ignore-parse-errors'"),
+        }
+    }
 }
 
 /// For each row, the row of `keys` from its message, and whether it is kept: not if its message
 /// has a key that gave no row.
 fn match_keys(
     of_row: &[usize],
-    keys: &DecodedBlock,
-    bytes: Option<&BinaryArray>,
+    keys: Option<&DecodedBlock>,
+    bytes: &BinaryArray,
 ) -> (UInt32Array, Vec<bool>) {
-    let Some(bytes) = bytes else { return (UInt32Array::new_null(0), vec![true; of_row.len()]) };
+    let Some(keys) = keys else { return (UInt32Array::new_null(0), vec![true; of_row.len()]) };
+    let mut first = 0;
     let find = |message: &usize| {
-        let first = keys.offsets.partition_point(|of_key| of_key < message);
+        first += keys.offsets[first..].iter().take_while(|of_key| *of_key < message).count();
         let found = (keys.offsets.get(first) == Some(message)).then_some(first as u32);
         (found, found.is_some() || bytes.is_null(*message))
     };
     let (rows, is_kept): (Vec<_>, _) = of_row.iter().map(find).unzip();
     (rows.into(), is_kept)
-}
-
-/// A value for each message.
-fn metadata_of(
-    key: Metadata,
-    id: &PartitionId,
-    offsets: &[i64],
-    messages: &mut Messages,
-) -> ArrayRef {
-    let (count, timestamps) = (offsets.len(), messages.timestamps.iter());
-    match key {
-        Metadata::Topic => {
-            Arc::new(StringArray::from_iter_values(std::iter::repeat_n(&id.topic, count)))
-        }
-        Metadata::Partition => Arc::new(Int32Array::from_value(id.number, count)),
-        Metadata::Headers => {
-            Arc::new(messages.headers.as_mut().expect("the scan has them").finish())
-        }
-        // Flink gives it "if available", and rdkafka does not make it so.
-        Metadata::LeaderEpoch => new_null_array(&DataType::Int32, count),
-        Metadata::Offset => Arc::new(Int64Array::from(offsets.to_vec())),
-        Metadata::Timestamp => {
-            let times: TimestampMillisecondArray =
-                timestamps.map(|time| time.to_millis()).collect();
-            Arc::new(times.with_timezone(UTC))
-        }
-        Metadata::TimestampType => {
-            Arc::new(StringArray::from_iter_values(timestamps.map(|time| match time {
-                Timestamp::CreateTime(_) => "CreateTime",
-                Timestamp::LogAppendTime(_) => "LogAppendTime",
-                Timestamp::NotAvailable => "NoTimestampType",
-            })))
-        }
-    }
 }

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 use windrow_udtf::Change;
 
-use super::layout::Part;
+use super::layout::{Flavor, Part};
 use super::settings::KafkaSettings;
 use crate::connector::refusal::RefusedRows;
 use crate::connector::{TableSpec, metadata};
@@ -126,8 +126,8 @@ impl Encoder {
         Ok(Self { settings, key_bytes: KeyBytes::Flink, metadata: written })
     }
 
-    /// A row that is taken back becomes a message with no value. One that no message can stand for
-    /// goes to `refused`.
+    /// In `upsert-kafka`, a row that is taken back becomes a message with no value. A row that no
+    /// message can stand for goes to `refused`.
     pub(super) async fn encode(
         &self,
         rows: &RecordBatch,
@@ -144,7 +144,13 @@ impl Encoder {
                 Some(key.format.encode(&columns_of(key, rows)?).await?)
             }
         };
-        let values = layout.value.format.encode(&columns_of(&layout.value, rows)?).await?;
+        let (format, values) = (&layout.value.format, columns_of(&layout.value, rows)?);
+        let (values, removals) = match (changes, layout.flavor) {
+            (Some(changes), Flavor::Append) => {
+                (format.encode_changes(&values, changes).await?, None)
+            }
+            _ => (format.encode(&values).await?, changes),
+        };
         let topics =
             self.column(Written::Topic, rows)?.filter(|_| self.settings.topics.only().is_none());
         let (headers, times) =
@@ -152,8 +158,7 @@ impl Encoder {
         let bytes = |of: &BinaryArray, row| of.is_valid(row).then(|| ByteBuf::from(of.value(row)));
         let mut messages = Vec::with_capacity(rows.num_rows());
         for row in 0..rows.num_rows() {
-            let is_removal =
-                matches!(Change::at(changes, row), Change::UpdateBefore | Change::Delete);
+            let is_removal = Change::at(removals, row).is_retraction();
             let time = times.as_ref().filter(|times| times.is_valid(row));
             let entries =
                 headers.as_ref().filter(|all| all.is_valid(row)).map(|all| all.as_map().value(row));

@@ -1,12 +1,14 @@
 //! Which columns of a table are in the key of a message, and which in its value.
 
+use std::sync::Arc;
+
 use arrow::datatypes::{Field, Fields};
+use windrow_udtf::ChangelogMode;
 
 use crate::connector::{StoredColumn, TableSpec};
 use crate::error::{Error, Result};
 use crate::format::{Format, Formats};
 use crate::options::Options;
-use std::sync::Arc;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(in crate::connector) enum Flavor {
@@ -16,8 +18,15 @@ pub(in crate::connector) enum Flavor {
     Upsert,
 }
 
+impl Flavor {
+    pub(super) fn name(self) -> &'static str {
+        if self == Self::Upsert { "upsert-kafka" } else { "kafka" }
+    }
+}
+
 #[derive(Debug, Clone)]
 pub(super) struct Layout {
+    pub(super) flavor: Flavor,
     pub(super) key: Option<Part>,
     pub(super) value: Part,
 }
@@ -63,8 +72,42 @@ impl Layout {
                 return Err(options.missing(key));
             }
         };
-        Ok(Self { key, value: Part::new(spec, format, stored, "")? })
+        check_changelog_mode(spec, options, flavor, format.changelog_mode())?;
+        Ok(Self { flavor, key, value: Part::new(spec, format, stored, "")? })
     }
+
+    pub(super) fn changelog_mode(&self) -> ChangelogMode {
+        match self.flavor {
+            Flavor::Append => self.value.format.changelog_mode(),
+            Flavor::Upsert => ChangelogMode::Upsert,
+        }
+    }
+}
+
+/// Checks that the connector and the primary key suit the `mode` of the value's format.
+fn check_changelog_mode(
+    spec: &TableSpec,
+    options: &Options,
+    flavor: Flavor,
+    mode: ChangelogMode,
+) -> Result<()> {
+    let error = match (flavor, mode, spec.primary_key.is_empty()) {
+        (Flavor::Append, ChangelogMode::InsertOnly, false) => {
+            return Err(Error::script(
+                "a 'kafka' table cannot have a PRIMARY KEY, unless its format has changes",
+            )
+            .with_help("'upsert-kafka' writes by a key; 'key.fields' fills a message's key"));
+        }
+        (Flavor::Append, ChangelogMode::Upsert, true) => {
+            Error::script("a table whose format replaces rows by their key needs a PRIMARY KEY")
+        }
+        (Flavor::Append, ..) | (Flavor::Upsert, ChangelogMode::InsertOnly, _) => return Ok(()),
+        (Flavor::Upsert, ..) => {
+            Error::script("an 'upsert-kafka' table needs a format of plain rows, not of changes")
+                .with_help("the 'kafka' connector reads and writes this format")
+        }
+    };
+    Err(error.at(options.span("value.format").or(options.span("format"))))
 }
 
 impl Part {
@@ -93,18 +136,19 @@ fn key_part(
     prefix: &str,
 ) -> Result<Option<Part>> {
     let names = match (flavor, &spec.primary_key[..]) {
-        (Flavor::Append, []) => options.take("key.fields").map(|names| list(&names)),
+        (Flavor::Append, _) => options.take("key.fields").map(|names| list(&names)),
         (Flavor::Upsert, []) => {
             return Err(Error::script("an 'upsert-kafka' table needs a PRIMARY KEY"));
         }
         (Flavor::Upsert, key) => Some(key.to_vec()),
-        (Flavor::Append, _) => {
-            return Err(Error::script("a 'kafka' table cannot have a PRIMARY KEY")
-                .with_help("'upsert-kafka' writes by a key; 'key.fields' fills a message's key"));
-        }
     };
     let (format, names) = match (options.within("key.", |options| formats.take(options))?, names) {
         (None, None) => return Ok(None),
+        (Some(format), _) if format.changelog_mode() != ChangelogMode::InsertOnly => {
+            return Err(Error::script("a key needs a format of plain rows, not of changes")
+                .at(options.span("key.format"))
+                .with_help("the keys of Debezium's, Canal's and Maxwell's messages are 'json'"));
+        }
         (Some(format), Some(names)) if !names.is_empty() => (format, names),
         (Some(_), _) => return Err(options.missing("key.fields").at(options.span("key.format"))),
         (None, _) => return Err(options.missing("key.format").at(options.span("key.fields"))),

@@ -8,6 +8,7 @@
 //! The source assigns itself every partition and joins no group. Where it goes on is in the job's
 //! checkpoint; the offsets that it commits to the group are only for others to see.
 
+mod changes;
 mod client;
 mod cluster;
 mod connection;
@@ -18,6 +19,7 @@ mod encode;
 mod fetch;
 mod follow;
 mod layout;
+mod messages;
 mod notes;
 mod partition;
 mod pending;

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::layout::Flavor;
 use crate::error::Result;
 use crate::options::Options;
 
@@ -26,7 +27,7 @@ pub(super) struct Range {
 }
 
 impl Range {
-    pub(super) fn from_options(options: &mut Options) -> Result<Self> {
+    pub(super) fn from_options(options: &mut Options, flavor: Flavor) -> Result<Self> {
         let fallback = |position| Some(Box::new(position));
         let resets = [
             ("earliest", fallback(Position::Earliest)),
@@ -37,7 +38,9 @@ impl Range {
         let earliest = ("earliest-offset", Some(Position::Earliest));
         let start = position(options, "scan.startup", earliest, group.clone())?;
         let end = position(options, "scan.bounded", ("unbounded", None), Position::Group(None))?;
-        Ok(Self { start: start.flatten().unwrap_or(group), end: end.flatten() })
+        // A key's last row may be anywhere in the topic.
+        let usual = if flavor == Flavor::Upsert { Position::Earliest } else { group };
+        Ok(Self { start: start.flatten().unwrap_or(usual), end: end.flatten() })
     }
 
     pub(super) fn positions(&self) -> impl Iterator<Item = &Position> {

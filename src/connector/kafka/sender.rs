@@ -123,7 +123,8 @@ impl Sender {
             return Ok(());
         }
         // An upsert that is sent again must not overtake a later one of its key.
-        let keeps_newest = self.transactional.is_none() && self.settings.flavor == Flavor::Upsert;
+        let keeps_newest =
+            self.transactional.is_none() && self.settings.layout.flavor == Flavor::Upsert;
         let key = |at: usize| (&messages[at].topic, &messages[at].key);
         let mut newest_delivered = HashMap::new();
         let (mut sent, mut waiting) = (Vec::from_iter(0..messages.len()), VecDeque::new());

@@ -6,6 +6,7 @@ use std::collections::BTreeSet;
 use std::fmt;
 
 use regex::Regex;
+use windrow_udtf::ChangelogMode;
 
 use super::discovery::Interval;
 use super::layout::{Flavor, Layout, list};
@@ -34,7 +35,6 @@ pub(super) enum OnUnknownCommit {
 }
 
 pub(super) struct KafkaSettings {
-    pub(super) flavor: Flavor,
     pub(super) topics: Topics,
     pub(super) properties: Properties,
     pub(super) layout: Layout,
@@ -69,18 +69,25 @@ impl KafkaSettings {
             ("skip", Some(OnUnknownCommit::Skip)),
         ];
         let partitioners = [("default", false), ("round-robin", false), ("fixed", true)];
+        let topics = Topics::from_options(options)?;
+        let layout = Layout::from_options(spec, options, flavor, formats)?;
+        // Changes with no key would be spread over the partitions, and a reader would get a delete
+        // before its insert.
+        let needs_one_partition =
+            layout.key.is_none() && layout.changelog_mode() != ChangelogMode::InsertOnly;
         let settings = Self {
-            flavor,
-            topics: Topics::from_options(options)?,
-            layout: Layout::from_options(spec, options, flavor, formats)?,
-            range: Range::from_options(options)?,
+            topics,
+            layout,
+            range: Range::from_options(options, flavor)?,
             discovery,
             commits_offsets: options.take_bool("properties.commit.offsets.on.checkpoint")?
                 != Some(false),
             on_loss: OnLoss::from_options(options)?,
             transactional_id: transactional_id(options)?,
             on_unknown_commit: options.take_choice(ON_UNKNOWN_COMMIT, &on_unknown)?.flatten(),
-            is_fixed: options.take_choice("sink.partitioner", &partitioners)?.unwrap_or(false),
+            is_fixed: options
+                .take_choice("sink.partitioner", &partitioners)?
+                .unwrap_or(needs_one_partition),
             properties: Properties::from_options(options)?,
         };
         // These change how many messages tell of a row, or how many threads move them.
@@ -88,7 +95,7 @@ impl KafkaSettings {
         for key in ["sink.buffer-flush.max-rows", "scan.parallelism", "sink.parallelism"] {
             options.take_parsed(key, "a whole number", |text| text.parse::<u32>().ok())?;
         }
-        let connector = if flavor == Flavor::Upsert { "upsert-kafka" } else { "kafka" };
+        let connector = flavor.name();
         std::mem::take(options)
             .finish(format!("the '{connector}' connector with these formats"))?;
         Ok(settings)

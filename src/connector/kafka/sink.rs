@@ -6,6 +6,7 @@ use std::sync::Arc;
 use arrow::array::{Int8Array, RecordBatch};
 use async_trait::async_trait;
 use rdkafka::Offset;
+use windrow_udtf::ChangelogMode;
 
 use super::cluster::Cluster;
 use super::encode::{Encoder, KeyBytes, Outgoing};
@@ -34,9 +35,11 @@ pub(in crate::connector) fn sink(
 ) -> Result<Box<dyn Sink>> {
     let refused = RefusedRows::from_options(&mut spec.options)?;
     let settings = Arc::new(KafkaSettings::new(&spec, flavor, formats)?);
-    let mode = match (flavor, &settings.layout.key) {
-        (Flavor::Upsert, Some(key)) => SinkMode::Upsert { key: key.columns.clone() },
-        _ => SinkMode::Append,
+    settings.layout.value.format.check_writable()?;
+    let mode = match settings.layout.changelog_mode() {
+        ChangelogMode::InsertOnly => SinkMode::Append,
+        ChangelogMode::Complete => SinkMode::Retract,
+        ChangelogMode::Upsert => SinkMode::Upsert { key: spec.primary_key() },
     };
     Ok(Box::new(KafkaSink {
         mode,

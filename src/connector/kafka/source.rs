@@ -7,26 +7,30 @@ use arrow::datatypes::{Schema, SchemaRef};
 use async_trait::async_trait;
 use datafusion::catalog::Session;
 use datafusion::error::Result as DataFusionResult;
-use windrow_udtf::{Scan, Source, Split, SplitEnumerator};
+use windrow_udtf::{ChangelogMode, Scan, Source, Split, SplitEnumerator};
 
-use super::decode::{Decoder, Metadata, metadata_columns};
+use super::decode::Decoder;
 use super::follow::KafkaSplitEnumerator;
 use super::layout::Flavor;
+use super::messages::{Metadata, metadata_columns};
 use super::settings::KafkaSettings;
 use crate::connector::TableSpec;
+use crate::connector::metadata::Origin;
 use crate::connector::refusal::RefusedRows;
 use crate::error::Result;
 
 /// Checks the table's options, and opens no connection.
 pub(in crate::connector) fn source(
     mut spec: TableSpec,
+    flavor: Flavor,
     formats: &Formats,
 ) -> Result<Arc<dyn Source>> {
     // A table that is read may be written too.
     RefusedRows::from_options(&mut spec.options)?;
-    let settings = Arc::new(KafkaSettings::new(&spec, Flavor::Append, formats)?);
+    let settings = Arc::new(KafkaSettings::new(&spec, flavor, formats)?);
     settings.check_readable()?;
-    let (fields, metadata): (Vec<_>, _) = metadata_columns(&spec)?.into_iter().unzip();
+    let (fields, metadata): (Vec<_>, _) =
+        metadata_columns(&spec, &settings.layout)?.into_iter().unzip();
     let schema = Arc::new(Schema::try_merge([(*spec.schema()).clone(), Schema::new(fields)])?);
     Ok(Arc::new(KafkaSource { spec, settings, schema, metadata }))
 }
@@ -36,7 +40,7 @@ struct KafkaSource {
     spec: TableSpec,
     settings: Arc<KafkaSettings>,
     schema: SchemaRef,
-    metadata: Vec<Metadata>,
+    metadata: Vec<Origin<Metadata>>,
 }
 
 #[async_trait]
@@ -47,6 +51,10 @@ impl Source for KafkaSource {
 
     fn is_bounded(&self) -> bool {
         self.settings.range.end.is_some()
+    }
+
+    fn changelog_mode(&self) -> ChangelogMode {
+        self.settings.layout.changelog_mode()
     }
 
     async fn splits(&self, _: &Scan, _: &dyn Session) -> DataFusionResult<Vec<Arc<dyn Split>>> {

@@ -92,7 +92,7 @@ async fn wrong_options_are_refused_before_any_connection() {
         ("'topic-pattern' = 'o.*'", "cannot both be set"),
         ("'value.format' = 'csv'", "cannot both be set"),
         ("'key.format' = 'raw'", "key.fields"),
-        ("'key.format' = 'avro', 'key.fields' = 'n'", "'csv', 'json', 'raw'"),
+        ("'key.format' = 'avro', 'key.fields' = 'n'", "'json', 'maxwell-json', 'raw'"),
         ("'key.format' = 'raw', 'key.fields' = 'm'", "`m` is not a stored column"),
         ("'sink.delivery-guarantee' = 'exactly-once'", "sink.transactional-id-prefix"),
         ("'properties.linger.mss' = '5'", "is not a Kafka property"),

@@ -55,29 +55,35 @@ impl RowBuilder {
         object: JsonValue,
         state: &mut LineState,
     ) -> Result<(), Misfit> {
+        self.append_members(object, object.members(), state)
+    }
+
+    /// As [`Self::append`], for `members` that lie anywhere within `object`.
+    pub(super) fn append_members<'a>(
+        &mut self,
+        object: JsonValue<'a>,
+        members: impl Iterator<Item = (JsonValue<'a>, JsonValue<'a>)>,
+        state: &mut LineState,
+    ) -> Result<(), Misfit> {
         self.found.fill(None);
-        for (key, value) in object.members() {
+        for (key, value) in members {
             let key = key.text();
             let order = |(name, _): &(String, usize)| name_order(name).cmp(&name_order(&key));
             if let Ok(at) = self.by_name.binary_search_by(order) {
                 self.found[self.by_name[at].1] = Some(object.offset_of(value));
             }
         }
-        for (column, found) in self.columns.iter_mut().zip(&self.found) {
-            let appended = match found {
-                Some(offset) => column.append(object.within(*offset), state),
-                None if state.format.fail_on_missing_field => {
-                    let missing = "it is missing, and 'json.fail-on-missing-field' is set";
-                    Err(Misfit::new(None, Error::data(missing)))
-                }
-                None => {
-                    column.append_null();
-                    Ok(())
-                }
-            };
-            appended.map_err(|misfit| misfit.within(column.field.name()))?;
-        }
-        Ok(())
+        let values = self.found.iter().map(|found| found.map(|offset| object.within(offset)));
+        append_each(&mut self.columns, values, state)
+    }
+
+    /// As [`Self::append`], with the value of each field in turn.
+    pub(super) fn append_values<'a>(
+        &mut self,
+        values: impl Iterator<Item = Option<JsonValue<'a>>>,
+        state: &mut LineState,
+    ) -> Result<(), Misfit> {
+        append_each(&mut self.columns, values, state)
     }
 
     /// Forgets all but the first `rows`.
@@ -88,6 +94,28 @@ impl RowBuilder {
     pub(super) fn finish(self) -> Result<Vec<ArrayRef>> {
         self.columns.into_iter().map(|column| Ok(column.finish()?.1)).collect()
     }
+}
+
+fn append_each<'a>(
+    columns: &mut [ColumnBuilder],
+    values: impl Iterator<Item = Option<JsonValue<'a>>>,
+    state: &mut LineState,
+) -> Result<(), Misfit> {
+    for (column, value) in columns.iter_mut().zip(values) {
+        let appended = match value {
+            Some(value) => column.append(value, state),
+            None if state.format.fail_on_missing_field => {
+                let missing = "it is missing, and 'json.fail-on-missing-field' is set";
+                Err(Misfit::new(None, Error::data(missing)))
+            }
+            None => {
+                column.append_null();
+                Ok(())
+            }
+        };
+        appended.map_err(|misfit| misfit.within(column.field.name()))?;
+    }
+    Ok(())
 }
 
 struct ColumnBuilder {

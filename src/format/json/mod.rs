@@ -7,8 +7,11 @@
 //!         └── tape ──▶ columns of text ────────┘
 //! ```
 
+mod cdc;
 mod columns;
+mod lines;
 mod options;
+mod pick;
 mod read;
 mod scan;
 mod selected;
@@ -18,9 +21,12 @@ mod token;
 mod values;
 mod write;
 
+pub(super) use self::cdc::ENVELOPES;
+pub(crate) use self::cdc::{CdcDecoder, CdcFormat};
 pub(crate) use self::options::JsonFormat;
 pub(crate) use self::read::JsonDecoder;
 pub(super) use self::strict::{check_strictly, first_value, without_half_pairs};
 pub(super) use self::tape::{JsonKind, JsonValue, Tape};
 pub(crate) use self::values::ValueSplitter;
+pub(super) use self::write::append_lines;
 pub(crate) use self::write::{records, write_lines};

@@ -6,10 +6,11 @@ use std::ops::Range;
 use arrow::datatypes::Fields;
 
 use super::columns::{LineState, RowBuilder};
+use super::lines::LineReader;
 use super::options::JsonFormat;
 use super::scan::{Scan, can_scan};
 use super::selected::Selected;
-use super::strict::{check_strictly, first_value, without_half_pairs};
+use super::strict::check_strictly;
 use super::tape::{JsonKind, Tape};
 use crate::error::Result;
 use crate::format::convert::{Converter, Misfit};
@@ -87,12 +88,8 @@ impl JsonDecoder {
     ) -> Result<DecodedBlock, Fault> {
         let (tape, rows) = Default::default();
         let mut reader =
-            LineReader { decoder: self, tape, columns: RowBuilder::new(&self.wanted), rows };
-        for (offset, line) in lines {
-            if reader.add_line(offset, line).is_err() {
-                reader.add_bad_line(offset, line).map_err(|error| Fault { offset, error })?;
-            }
-        }
+            RowReader { decoder: self, tape, columns: RowBuilder::new(&self.wanted), rows };
+        reader.add_lines(lines, self.format.ignore_parse_errors)?;
         let texts = reader.columns.finish().map_err(|error| Fault { offset: 0, error })?;
         let (rows, mut converter) = (reader.rows, self.converter());
         let columns = converter.columns(&texts, &self.wanted).map_err(|it| rows.fault(it))?;
@@ -101,16 +98,15 @@ impl JsonDecoder {
 }
 
 /// The general reader, at work on one block.
-struct LineReader<'a> {
+struct RowReader<'a> {
     decoder: &'a JsonDecoder,
     tape: Tape,
     columns: RowBuilder,
-    /// All that is known of the block but its columns.
     rows: DecodedBlock,
 }
 
-impl LineReader<'_> {
-    /// Adds all the rows of a line, or none. An array gives a row for each of its objects.
+impl LineReader for RowReader<'_> {
+    /// An array gives a row for each of its objects.
     fn add_line(&mut self, offset: usize, line: &[u8]) -> Result<()> {
         let JsonDecoder { format, selected, .. } = self.decoder;
         let value = self.tape.parse(line)?;
@@ -135,25 +131,8 @@ impl LineReader<'_> {
         Ok(())
     }
 
-    /// Saves what can be saved of a line that [`Self::add_line`] has refused, or says what is wrong.
-    #[cold]
-    fn add_bad_line(&mut self, offset: usize, line: &[u8]) -> Result<()> {
-        let ignores_errors = self.decoder.format.ignore_parse_errors;
-        let whole = without_half_pairs(line);
-        let (mut line, rest) = first_value(&whole);
-        // Flink reads the first value, and passes over the rest without a word.
-        match rest {
-            [] | [b','] => {}
-            _ if ignores_errors => {
-                self.rows.reject(offset, "it follows the value on its line", rest)
-            }
-            _ => line = &whole,
-        }
-        match self.add_line(offset, line) {
-            Err(error) if ignores_errors => self.rows.reject(offset, error, line),
-            added => added?,
-        }
-        Ok(())
+    fn rows(&mut self) -> &mut DecodedBlock {
+        &mut self.rows
     }
 }
 

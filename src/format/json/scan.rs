@@ -79,24 +79,30 @@ impl<'a> Scan<'a> {
 
     /// The wanted columns of so many `rows`. `None` if a value does not fit its type.
     pub(super) fn finish(self, rows: usize, converter: &mut Converter) -> Option<Vec<ArrayRef>> {
+        let (text, objects) = self.into_parts();
+        objects.finish(text.as_bytes(), rows, converter)
+    }
+
+    /// The text in which the values lie, and where.
+    pub(super) fn into_parts(self) -> (Cow<'a, str>, Objects<'a>) {
         let Block { text, unescaped, .. } = self.block;
         let all = if unescaped.is_empty() {
             Cow::Borrowed(text)
         } else {
             [text, &unescaped].concat().into()
         };
-        self.rows.finish(all.as_bytes(), rows, converter)
+        (all, self.rows)
     }
 }
 
-/// The values of one column or field. It may lack the last rows, which are then NULL.
-struct Column<'a> {
+/// The values of one column or field. It may lack the last rows, which are then missing.
+pub(super) struct Column<'a> {
     /// For a scalar, where its text lies. For an ARRAY, which of the elements are its own.
-    spans: Vec<Span>,
-    parts: Parts<'a>,
+    pub(super) spans: Vec<Span>,
+    pub(super) parts: Parts<'a>,
 }
 
-enum Parts<'a> {
+pub(super) enum Parts<'a> {
     None,
     Fields(Objects<'a>),
     /// The elements, and how many they are.
@@ -113,6 +119,16 @@ impl<'a> Column<'a> {
         Self { spans: Vec::new(), parts }
     }
 
+    #[inline(always)]
+    pub(super) fn span(&self, row: usize) -> Span {
+        self.spans.get(row).copied().unwrap_or(Span::MISSING)
+    }
+
+    /// A field of a ROW.
+    pub(super) fn field(&self, name: &str) -> Option<&Self> {
+        if let Parts::Fields(objects) = &self.parts { objects.at(&[name]) } else { None }
+    }
+
     /// Reads the value of `row` that begins at `at`, and gives its end.
     #[inline(always)]
     fn read(&mut self, block: &mut Block<'a>, at: usize, row: usize) -> Option<usize> {
@@ -122,7 +138,7 @@ impl<'a> Column<'a> {
         };
         if self.spans.len() != row {
             // Of two members with one name the later counts, which the general reader sees to.
-            (self.spans.len() < row).then(|| self.spans.resize(row, Span::NULL))?;
+            (self.spans.len() < row).then(|| self.spans.resize(row, Span::MISSING))?;
         }
         self.spans.push(span);
         Some(end)
@@ -154,7 +170,7 @@ impl<'a> Column<'a> {
         }
     }
 
-    fn finish(
+    pub(super) fn finish(
         mut self,
         of: &DataType,
         bytes: &[u8],
@@ -222,9 +238,9 @@ impl Block<'_> {
 }
 
 /// The objects at one place in the rows: the rows themselves, or the values of one ROW.
-struct Objects<'a> {
-    fields: &'a Fields,
-    columns: Vec<Column<'a>>,
+pub(super) struct Objects<'a> {
+    pub(super) fields: &'a Fields,
+    pub(super) columns: Vec<Column<'a>>,
     /// All that it has seen, and their positions by their openings. The first stands before an object.
     members: Vec<Member<'a>>,
     known: HashMap<&'a [u8], usize>,
@@ -253,10 +269,16 @@ impl Member<'_> {
 }
 
 impl<'a> Objects<'a> {
-    fn new(fields: &'a Fields) -> Self {
+    pub(super) fn new(fields: &'a Fields) -> Self {
         let no_member = Member { opening: &[], head: 1, mask: 0, column: None, next: 0 };
         let columns = fields.iter().map(|field| Column::new(field.data_type())).collect();
         Self { fields, columns, members: vec![no_member], known: HashMap::default() }
+    }
+
+    /// The column, or the field within columns, that these names lead to.
+    pub(super) fn at(&self, path: &[&str]) -> Option<&Column<'a>> {
+        let (first, rest) = path.split_first()?;
+        rest.iter().try_fold(&self.columns[self.fields.find(first)?.0], |row, name| row.field(name))
     }
 
     /// Reads the object of `row` that begins at `at`, and gives its end.

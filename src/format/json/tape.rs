@@ -160,6 +160,12 @@ impl<'a> JsonValue<'a> {
         std::iter::from_fn(move || elements.next().zip(elements.next()))
     }
 
+    /// The value of the last member called `name`, if this is an object that has one.
+    pub(super) fn member(self, name: &str) -> Option<Self> {
+        let members = (self.kind() == JsonKind::Object).then(|| self.members())?;
+        members.filter(|(key, _)| key.text() == name).last().map(|(_, value)| value)
+    }
+
     /// The values that stand for rows, if this is a whole line: itself, or an array's elements.
     pub(in crate::format) fn rows(self) -> impl Iterator<Item = Self> {
         let is_array = self.kind() == JsonKind::Array;

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::fmt::{self, Write};
 use std::sync::{Arc, LazyLock};
 
-use arrow::array::{ArrayRef, BinaryArray, RecordBatch, StringArray, StructArray};
+use arrow::array::{ArrayRef, RecordBatch, StringArray, StructArray};
 use arrow::datatypes::DataType;
 use regex::{Captures, Regex};
 
@@ -15,7 +15,8 @@ use crate::format::text::{self, Notation, Role, Style};
 /// Appends one object a line, as a query prints them: keys in column order, a decimal with all
 /// the digits of its scale, and an instant in the zone of its Arrow type.
 pub(crate) fn write_lines(rows: &RecordBatch, out: &mut Vec<u8>) -> Result<()> {
-    objects(rows, &JSON, Style { base64: true, ..Style::DISPLAY }).map(|all| append(&all, out))
+    objects(rows, &JSON, Style { base64: true, ..Style::DISPLAY })
+        .map(|all| append_lines(&all, out))
 }
 
 /// An object for each row, as a file with no options has them.
@@ -25,7 +26,7 @@ pub(crate) fn records(rows: &RecordBatch) -> Result<StringArray> {
 
 impl JsonFormat {
     pub(in crate::format) fn encode(&self, rows: &RecordBatch, out: &mut Vec<u8>) -> Result<()> {
-        self.objects(rows).map(|all| append(&all, out))
+        self.objects(rows).map(|all| append_lines(&all, out))
     }
 
     pub(in crate::format) fn objects(&self, rows: &RecordBatch) -> Result<StringArray> {
@@ -33,10 +34,13 @@ impl JsonFormat {
     }
 
     /// An object for each row, byte for byte as Flink writes it.
-    pub(in crate::format) fn keys(&self, rows: &RecordBatch) -> Result<BinaryArray> {
-        let objects = objects(rows, &self.notation(), self.key_style)?;
-        let keys = text::each(&objects, |row, out| out.write_str(&as_jackson(objects.value(row))));
-        Ok(keys?.into())
+    pub(in crate::format) fn objects_as_flink(&self, rows: &RecordBatch) -> Result<StringArray> {
+        let objects = objects(rows, &self.notation(), self.flink_style)?;
+        let may_differ = |found, byte: &u8| found | (*byte == b'\\') | (*byte >= 0xF0);
+        if !objects.value_data().iter().fold(false, may_differ) {
+            return Ok(objects);
+        }
+        text::each(&objects, |row, out| out.write_str(&as_jackson(objects.value(row))))
     }
 
     fn notation(&self) -> Notation<'static> {
@@ -74,7 +78,7 @@ fn objects(rows: &RecordBatch, notation: &Notation, style: Style) -> Result<Stri
     notation.write(&rows, Role::Value, &|array, role| scalars(array, role, style))
 }
 
-fn append(lines: &StringArray, out: &mut Vec<u8>) {
+pub(in crate::format) fn append_lines(lines: &StringArray, out: &mut Vec<u8>) {
     for line in lines.iter().flatten() {
         out.extend_from_slice(line.as_bytes());
         out.push(b'\n');
