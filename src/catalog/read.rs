@@ -26,9 +26,6 @@ const MAX_VIEW_DEPTH: usize = 64;
 /// The most mentions of tables in a statement, counting those in its views at each use.
 const MAX_MENTIONS: usize = 1000;
 
-/// The system tables that Flink follows.
-const STREAMED_SYSTEM_TABLES: [&str; 2] = ["audit_log", "ro"];
-
 /// Which Paimon tables a query follows in streaming mode. Each takes in those before it.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Following {
@@ -302,9 +299,13 @@ impl<'a> Planner<'a> {
                 Err(Error::unsupported("a system table cannot be looked up"))
             }
             Some(system) => {
-                let has_stream = STREAMED_SYSTEM_TABLES.contains(&&*system.to_lowercase());
-                let may_follow = has_stream && self.mode == RuntimeMode::Streaming;
-                if paimon::is_followed(&mut options, follows)? && may_follow {
+                let is_followed = paimon::is_followed(&mut options, follows)?
+                    && self.mode == RuntimeMode::Streaming;
+                if is_followed && system.eq_ignore_ascii_case("audit_log") {
+                    let stream = table.audit_stream(options, self.own_writer(&table))?;
+                    return Ok(self.note_followed(&table, stream));
+                }
+                if is_followed && system.eq_ignore_ascii_case("ro") {
                     return Err(paimon::cannot_follow(name, "it is a system table"));
                 }
                 table.system_table(system, options)
@@ -332,18 +333,29 @@ impl<'a> Planner<'a> {
             let stored = Table::from_stored(table.spec()?)?;
             let definition = declared.unwrap_or(&stored);
             if paimon::is_followed(&mut options, follows || definition.watermark.is_some())? {
-                let writer = self.purpose.own_writers.iter().find(|it| it.place == table.place());
-                let stream = table.stream(options, writer.cloned())?;
+                let stream = table.stream(options, self.own_writer(table))?;
                 let stream = definition.derive(stream, self.state, self.mode)?;
-                let stream: Arc<dyn TableProvider> = Arc::new(stream);
-                self.followed.push((table.place().to_owned(), Arc::clone(&stream)));
-                return Ok(stream);
+                return Ok(self.note_followed(table, stream));
             }
         }
         paimon::leave_stream_options(&mut options);
         let stored = Table::from_stored(table.spec_at(options.clone()).await?)?;
         let pins = self.catalog.connectors.confinement.as_ref().map(|it| &it.pins);
         declared.unwrap_or(&stored).derive_bounded(table.rows(options, pins).await?, self.state)
+    }
+
+    fn own_writer(&self, table: &PaimonTable) -> Option<OwnWriter> {
+        self.purpose.own_writers.iter().find(|it| it.place == table.place()).cloned()
+    }
+
+    fn note_followed(
+        &mut self,
+        table: &PaimonTable,
+        stream: StreamTable,
+    ) -> Arc<dyn TableProvider> {
+        let stream: Arc<dyn TableProvider> = Arc::new(stream);
+        self.followed.push((table.place().to_owned(), Arc::clone(&stream)));
+        stream
     }
 
     /// `options`, with those that the mention gives or stands for.

@@ -98,7 +98,6 @@ fn unsupported() {
         "
         CREATE CATALOG c WITH ('type' = 'hive')
         CREATE TABLE t (a INT) WITH ('connector' = 'pulsar'); SELECT * FROM t
-        CREATE TABLE p (ts TIMESTAMP(3) PRIMARY KEY NOT ENFORCED, WATERMARK FOR ts AS ts); SELECT * FROM p
         CREATE TABLE t (a INT, b INT METADATA) USING paimon
         CREATE TABLE g (n INT) WITH ('connector' = 'datagen'); SELECT * FROM g ORDER BY n
         CREATE TABLE g (n INT) WITH ('connector' = 'datagen'); CREATE TABLE k (n INT); INSERT INTO k SELECT * FROM g OFFSET 1 ROWS

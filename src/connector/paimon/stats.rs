@@ -76,7 +76,7 @@ pub(super) fn empty_file() -> Result<DataFileMeta> {
 }
 
 /// The order in which data files are sorted.
-fn compare(a: &Datum, b: &Datum) -> Ordering {
+pub(super) fn compare(a: &Datum, b: &Datum) -> Ordering {
     match (a, b) {
         (Datum::Float(a), Datum::Float(b)) => a.total_cmp(b),
         (Datum::Double(a), Datum::Double(b)) => a.total_cmp(b),

@@ -219,7 +219,6 @@ pub(super) fn apply_to_stream(schema: &TableSchema, hints: &mut Options) -> Resu
             ("consumer-id", _) => {
                 "the query needs a 'consumer-id' hint, to say whose place it takes"
             }
-            ("streaming-read-append-overwrite", "true") => "Windrow passes over overwrites",
             ("scan.bounded.watermark", _) | ("scan.bounded", "true") => {
                 "in Windrow, a table that is followed does not end"
             }

@@ -11,6 +11,7 @@ use super::alter::{self, Alteration};
 use super::handle::Handle;
 use super::partitions::PartitionValues;
 use super::pins::Pins;
+use super::rows::TableView;
 use super::upkeep::{self, Effort, Expiry};
 use super::write::PaimonSink;
 use super::{definition, options, read, support};
@@ -66,17 +67,36 @@ impl PaimonTable {
         read::rows(&self.handle, options, pins).await
     }
 
-    /// The rows of every snapshot as it comes.
+    /// The changes of every snapshot as it comes.
     pub(crate) fn stream(
         &self,
+        options: Options,
+        own_writer: Option<OwnWriter>,
+    ) -> Result<StreamTable> {
+        self.follow(TableView::Rows, "", options, own_writer)
+    }
+
+    /// The same changes as rows of `$audit_log`.
+    pub(crate) fn audit_stream(
+        &self,
+        options: Options,
+        own_writer: Option<OwnWriter>,
+    ) -> Result<StreamTable> {
+        self.follow(TableView::AuditLog, "$audit_log", options, own_writer)
+    }
+
+    fn follow(
+        &self,
+        view: TableView,
+        suffix: &str,
         mut options: Options,
         own_writer: Option<OwnWriter>,
     ) -> Result<StreamTable> {
         support::apply_to_stream(self.handle.schema(), &mut options)
             .map_err(|it| self.failed("follow", it))?;
         let watermark = WatermarkOptions::take(&mut options)?;
-        let source = read::source(&self.handle, options, own_writer)?;
-        let name = self.handle.name().to_string();
+        let source = read::source(&self.handle, view, options, own_writer)?;
+        let name = format!("{}{suffix}", self.handle.name());
         let identity = Identity::of_paimon(name.clone(), self.handle.table.location()).encode()?;
         Ok(watermark.apply(StreamTable::new(name, source).with_identity(identity)))
     }

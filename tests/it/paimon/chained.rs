@@ -330,14 +330,11 @@ fn an_insert_follows_the_tables_that_flink_would() {
 #[test]
 fn what_cannot_be_followed_is_refused() {
     let sandbox = Sandbox::new();
-    let tables = format!(
-        "{LAKE} USE CATALOG lake; CREATE TABLE keyed (n INT, PRIMARY KEY (n) NOT ENFORCED);
-         CREATE TABLE a (n INT); CREATE TABLE b (n INT);"
-    );
+    let tables =
+        format!("{LAKE} USE CATALOG lake; CREATE TABLE a (n INT); CREATE TABLE b (n INT);");
     for (statement, reason) in [
-        ("INSERT INTO a SELECT * FROM keyed", "it has a primary key"),
-        (&format!("{STREAMING} SELECT * FROM keyed"), "it has a primary key"),
-        ("INSERT INTO a SELECT n FROM `b$audit_log`", "it is a system table"),
+        ("INSERT INTO a SELECT n FROM `b$ro`", "it is a system table"),
+        ("INSERT INTO a SELECT n FROM `a$audit_log`", "would read its own rows for ever"),
         ("INSERT INTO a SELECT n + 1 FROM a", "would read its own rows for ever"),
         (
             "EXECUTE STATEMENT SET BEGIN INSERT INTO b SELECT * FROM a; INSERT INTO a SELECT * FROM a; END",

@@ -37,6 +37,13 @@ pub struct Lookup {
     pub is_bounded: bool,
 }
 
+impl Lookup {
+    /// A lookup of `columns` by `key`, for a stream that ends if it `is_bounded`.
+    pub fn new(columns: Vec<usize>, key: Vec<usize>, is_bounded: bool) -> Self {
+        Self { columns, key, is_bounded }
+    }
+}
+
 /// Finds rows for one batch of a stream after another.
 #[async_trait]
 pub trait LookupFunction: Send {

@@ -45,7 +45,7 @@ impl Ledger {
     }
 
     /// Reads only the manifests that it does not have. After an error it is as it was.
-    async fn move_to(&mut self, handle: &Handle, snapshot: Snapshot) -> Result<()> {
+    pub(crate) async fn move_to(&mut self, handle: &Handle, snapshot: Snapshot) -> Result<()> {
         let manifests = handle.manifests_of(&snapshot).await?;
         let known: HashSet<_> = self.manifests().map(ManifestFileMeta::file_name).collect();
         let mut new = manifests.clone();

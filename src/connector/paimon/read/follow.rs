@@ -1,36 +1,30 @@
-//! Following an append table, snapshot by snapshot.
+//! Following a table, snapshot by snapshot.
 //!
 //! The table is one partition, and each snapshot one record of it. A snapshot's rows come file by
 //! file and not in the order of their times, so the watermark moves only at its end, and no further
 //! than those of the table's [writers](super::writers).
 
-use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use arrow::array::RecordBatch;
 use async_trait::async_trait;
 use datafusion::error::Result as DataFusionResult;
-use futures::stream::{self, BoxStream, Peekable};
+use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
-use paimon::spec::{CommitKind, Snapshot};
-use tokio::sync::{Mutex, watch};
+use paimon::spec::Snapshot;
+use tokio::sync::watch;
 use uuid::Uuid;
-use windrow_udtf::{DecodedBatch, Piece, Scan, Split, SplitEnumerator, SplitPosition, Writer};
+use windrow_udtf::{Piece, Scan, Split, SplitEnumerator, SplitPosition, Writer};
 
+use super::overwrites::PassedOverwrites;
+use super::pin::ConsumerPins;
+use super::records::{RecordReader, RecordSettings};
 use super::writers::Writers;
 use crate::connector::OwnWriter;
-use crate::connector::loss::OnLoss;
 use crate::connector::paimon::handle::Handle;
-use crate::connector::paimon::log::{Consumer, Entry, Ledger, own_consumer};
-use crate::connector::paimon::types;
+use crate::connector::paimon::log::{Consumer, own_consumer};
 use crate::error::{Error, Result};
-
-/// How often a job that waits writes its consumer again, lest that expire.
-const CONSUMER_RENEWAL: Duration = Duration::from_secs(60);
-
-type Batches = Pin<Box<Peekable<BoxStream<'static, Result<RecordBatch>>>>>;
 
 /// Where a job with no checkpoint begins. `None` stands for now.
 #[derive(Debug, Clone, Copy)]
@@ -45,12 +39,14 @@ pub(super) struct FollowSettings {
     pub(super) start: Start,
     pub(super) interval: Duration,
     pub(super) consumer: Option<String>,
-    pub(super) on_loss: OnLoss,
+    pub(super) records: RecordSettings,
+    /// Whether a snapshot's changes may need the files that it has removed.
+    pub(super) needs_previous: bool,
     /// Set if the same job writes the table.
     pub(super) own_writer: Option<OwnWriter>,
 }
 
-/// A record: all the rows of a snapshot, or those that it added.
+/// A record: all the rows of a snapshot, or what it has changed.
 #[derive(Debug, Clone, Copy)]
 struct Place {
     snapshot: i64,
@@ -89,6 +85,7 @@ struct Reading {
     last: Option<i64>,
     /// `None` if the table has no watermark.
     writers: Option<Writers>,
+    records: RecordReader,
 }
 
 /// What the follower and its partition share.
@@ -102,8 +99,8 @@ struct Shared {
     is_caught_up: AtomicBool,
     /// What the watermark waits for, in words for a log.
     awaited: watch::Sender<Option<String>>,
-    /// The consumer as it was last written, and when.
-    pin: Mutex<Option<(String, Consumer, Instant)>>,
+    pins: ConsumerPins,
+    passed: PassedOverwrites,
 }
 
 #[derive(Debug)]
@@ -119,7 +116,8 @@ impl SnapshotFollower {
             is_finishing: watch::Sender::new(false),
             is_caught_up: AtomicBool::new(false),
             awaited: watch::Sender::new(None),
-            pin: Mutex::default(),
+            pins: ConsumerPins::default(),
+            passed: PassedOverwrites::default(),
         }))
     }
 }
@@ -158,32 +156,20 @@ impl SplitEnumerator for SnapshotFollower {
 }
 
 impl Shared {
+    /// A `'consumer-id'` is where a job with no checkpoint begins, also in another engine. So the
+    /// snapshot before that place is kept by a second consumer.
     async fn pin_at(&self, position: &SplitPosition) -> Result<()> {
-        let own = || own_consumer(position.note.split(' ').next_back().unwrap_or_default());
-        let id = self.settings.consumer.clone().unwrap_or_else(own);
-        let mut pin = self.pin.lock().await;
-        if position.is_finished && self.settings.consumer.is_none() {
-            *pin = None;
-            return self.handle.remove_consumer(&id).await;
+        let FollowSettings { consumer: named, needs_previous, .. } = &self.settings;
+        let own = own_consumer(named.as_deref().unwrap_or(job_in(&position.note)));
+        if position.is_finished && named.is_none() {
+            return self.pins.remove(&self.handle, &own).await;
         }
         let Place { snapshot, is_whole } = Place::at(position.offset);
-        let consumer =
-            Consumer { next_snapshot: snapshot, reads_whole: is_whole, ..Consumer::default() };
-        if pin.as_ref().is_none_or(|(_, known, _)| *known != consumer) {
-            self.handle.put_consumer(&id, &consumer).await?;
-            *pin = Some((id, consumer, Instant::now()));
-        }
-        Ok(())
-    }
-
-    async fn renew_pin(&self) -> Result<()> {
-        if let Some((id, consumer, written)) = &mut *self.pin.lock().await
-            && written.elapsed() >= CONSUMER_RENEWAL
-        {
-            self.handle.put_consumer(id, consumer).await?;
-            *written = Instant::now();
-        }
-        Ok(())
+        let at = |id| Consumer { next_snapshot: id, reads_whole: is_whole, ..Consumer::default() };
+        let first_needed = (snapshot - i64::from(*needs_previous && !is_whole)).max(1);
+        let own = (named.is_none() || *needs_previous).then(|| (own, at(first_needed)));
+        let pins = own.into_iter().chain(named.clone().map(|id| (id, at(snapshot))));
+        self.pins.put(&self.handle, pins.collect()).await
     }
 
     async fn first_place(&self) -> Result<Place> {
@@ -208,28 +194,36 @@ impl Shared {
         })
     }
 
-    async fn next_piece(self: &Arc<Self>, reading: &mut Reading) -> Result<Option<Piece>> {
-        let (place, snapshot) = match self.find_next(reading).await? {
+    /// The pieces of the next record.
+    async fn next_pieces(self: &Arc<Self>, reading: &mut Reading) -> Result<Option<Vec<Piece>>> {
+        let (places, parts, writers) = match self.find_next(reading).await? {
             None => return Ok(None),
-            Some(Found::Record(place, snapshot)) => (place, *snapshot),
-            Some(Found::Watermarks(writers)) => {
-                let place = reading.place;
-                return Ok(Some(self.clone().piece([place, place], Vec::new(), writers)));
+            Some(Found::Watermarks(writers)) => ([reading.place; 2], Vec::new(), writers),
+            Some(Found::Record(place, snapshot)) => {
+                let mut after = Vec::new();
+                if let Some(writers) = &mut reading.writers {
+                    after = writers.after_record(&self.handle, &snapshot, place.is_whole).await?;
+                    self.awaited.send_replace(writers.awaited());
+                }
+                reading.place = place.next();
+                let parts = match place.is_whole {
+                    true => reading.records.rows(*snapshot).await?,
+                    false => reading.records.changes(*snapshot).await?,
+                };
+                ([place, place.next()], parts, after)
             }
         };
-        let mut after = Vec::new();
-        if let Some(writers) = &mut reading.writers {
-            after = writers.after_record(&self.handle, &snapshot, place.is_whole).await?;
-            self.awaited.send_replace(writers.awaited());
-        }
-        reading.place = place.next();
-        let files = self.files_of(place, snapshot).await?;
-        Ok(Some(self.clone().piece([place, place.next()], files, after)))
+        let pieces = reading.records.pieces(places.map(Place::offset), parts, writers);
+        let pieces = pieces.into_iter().map(|batches| {
+            let shared = self.clone();
+            batches.map_err(move |error| shared.failed(error)).err_into().boxed()
+        });
+        Ok(Some(pieces.collect()))
     }
 
     /// Waits for the next record that has not expired, or for news of the writers.
     async fn find_next(&self, reading: &mut Reading) -> Result<Option<Found>> {
-        let Reading { place, last, writers } = reading;
+        let Reading { place, last, writers, .. } = reading;
         let mut is_finishing = self.is_finishing.subscribe();
         loop {
             if *is_finishing.borrow_and_update()
@@ -250,7 +244,8 @@ impl Shared {
             if place.snapshot <= latest {
                 let earliest = self.handle.earliest_id().await?.max(place.snapshot + 1);
                 let loss = format!("snapshot {} has expired before it was read", place.snapshot);
-                self.settings.on_loss.meet(loss, format!("go on with snapshot {earliest}"))?;
+                let way_on = format!("go on with snapshot {earliest}");
+                self.settings.records.on_loss.meet(loss, way_on)?;
                 *place = Place::changes_of(earliest);
                 continue;
             }
@@ -262,69 +257,9 @@ impl Shared {
                 }
             }
             self.is_caught_up.store(true, Ordering::Release);
-            self.renew_pin().await?;
+            self.pins.renew(&self.handle).await?;
             let _ = tokio::time::timeout(self.settings.interval, is_finishing.changed()).await;
         }
-    }
-
-    async fn files_of(&self, place: Place, snapshot: Snapshot) -> Result<Vec<Arc<Entry>>> {
-        if place.is_whole {
-            let mut files: Vec<_> =
-                Ledger::at(&self.handle, snapshot).await?.files().cloned().collect();
-            files
-                .sort_by_cached_key(|entry| (entry.bucket.clone(), entry.file.min_sequence_number));
-            return Ok(files);
-        }
-        if *snapshot.commit_kind() == CommitKind::OVERWRITE {
-            let (id, name) = (snapshot.id(), &self.name);
-            tracing::warn!("snapshot {id} of `{name}` overwrites rows, so the job passes over it");
-        }
-        if *snapshot.commit_kind() != CommitKind::APPEND {
-            return Ok(Vec::new());
-        }
-        let mut files = self.handle.entries_of(snapshot.delta_manifest_list()).await?;
-        files.retain(|entry| entry.is_added());
-        Ok(files)
-    }
-
-    /// The batches of the record at `place`, which `next` follows. Each is held back until another
-    /// tells whether it is the last. `writers` are those after the record.
-    fn piece(
-        self: Arc<Self>,
-        [place, next]: [Place; 2],
-        files: Vec<Arc<Entry>>,
-        writers: Vec<Writer>,
-    ) -> Piece {
-        let shared = self.clone();
-        let read = move |entry: Arc<Entry>| {
-            let shared = shared.clone();
-            async move {
-                let columns: Vec<_> =
-                    shared.scan.schema.fields().iter().map(|it| it.name().clone()).collect();
-                shared.handle.read_file(&entry.bucket, &entry.file, Some(&columns)).await
-            }
-        };
-        let batches = stream::iter(files).then(read).try_flatten();
-        let batches = batches.try_filter(|rows| std::future::ready(rows.num_rows() > 0));
-        let batches = Box::pin(batches.boxed().peekable());
-        let decode = move |state: Option<(Batches, Arc<Self>, Vec<Writer>)>| async move {
-            let Some((mut batches, shared, writers)) = state else { return Result::<_>::Ok(None) };
-            let rows = batches.try_next().await.map_err(|error| shared.failed(error))?;
-            let is_last = rows.is_none() || batches.as_mut().peek().await.is_none();
-            let mut decoded = DecodedBatch::from(match rows {
-                Some(rows) => types::convert(&rows, &shared.scan.schema)?,
-                None => RecordBatch::new_empty(shared.scan.schema.clone()),
-            });
-            let mut offsets = vec![place.offset(); decoded.rows.num_rows()];
-            offsets.push(if is_last { next } else { place }.offset());
-            (decoded.offsets, decoded.is_unordered) = (Some(offsets.into()), true);
-            if !is_last {
-                return Ok(Some((decoded, Some((batches, shared, writers)))));
-            }
-            decoded.writers = writers;
-            Ok(Some((decoded, None)))
-        };
-        stream::try_unfold(Some((batches, self, writers)), decode).err_into().boxed()
     }
 
     fn failed(&self, error: Error) -> Error {
@@ -336,23 +271,29 @@ impl Shared {
 struct Snapshots {
     shared: Arc<Shared>,
     start: Place,
-    /// When the table was created, and what names the job's consumer.
-    note: String,
+    /// When the table was created, with a space after it. This is the first word of a note.
+    created: String,
+    /// What names the job's consumer. This is the last word of a note.
+    job: String,
+}
+
+fn job_in(note: &str) -> &str {
+    note.split(' ').next_back().unwrap_or_default()
 }
 
 impl Snapshots {
     async fn open(shared: Arc<Shared>, position: Option<SplitPosition>) -> Result<Self> {
         let created = format!("{} ", shared.handle.created_ms().await?);
         let Some(SplitPosition { offset, note, .. }) = position else {
-            let (start, note) =
-                (shared.first_place().await?, format!("{created}{}", Uuid::new_v4()));
-            return Ok(Self { shared, start, note });
+            let (start, job) = (shared.first_place().await?, Uuid::new_v4().to_string());
+            return Ok(Self { shared, start, created, job });
         };
         if !note.starts_with(&created) {
             let message = "it is not the table that the job's last checkpoint knows";
             return Err(Error::data(message).with_start_over());
         }
-        Ok(Self { shared, start: Place::at(offset), note })
+        shared.passed.restore(&note);
+        Ok(Self { shared, start: Place::at(offset), created, job: job_in(&note).to_owned() })
     }
 }
 
@@ -368,20 +309,24 @@ impl Split for Snapshots {
 
     fn read(&self) -> BoxStream<'static, DataFusionResult<Piece>> {
         let next = |(shared, mut reading): (Arc<Shared>, Reading)| async move {
-            let piece = shared.next_piece(&mut reading).await.map_err(|it| shared.failed(it))?;
-            Result::<_>::Ok(piece.map(|piece| (piece, (shared, reading))))
+            let pieces = shared.next_pieces(&mut reading).await.map_err(|it| shared.failed(it))?;
+            let pieces = pieces.map(|pieces| stream::iter(pieces).map(Result::<_>::Ok));
+            Result::<_>::Ok(pieces.map(|pieces| (pieces, (shared, reading))))
         };
-        let writers = Writers::new(&self.shared.scan);
-        let reading = Reading { place: self.start, last: None, writers };
-        stream::try_unfold((self.shared.clone(), reading), next).err_into().boxed()
+        let Shared { handle, scan, settings, passed, .. } = self.shared.as_ref();
+        let records = RecordReader::new(handle, scan, settings.records, passed.clone());
+        let reading =
+            Reading { place: self.start, last: None, writers: Writers::new(scan), records };
+        stream::try_unfold((self.shared.clone(), reading), next).try_flatten().err_into().boxed()
     }
 
     fn start_offset(&self) -> i64 {
         self.start.offset()
     }
 
-    fn note(&self, _: i64) -> String {
-        self.note.clone()
+    fn note(&self, offset: i64) -> String {
+        let passed = self.shared.passed.save(Place::at(offset).snapshot);
+        format!("{}{passed}{}", self.created, self.job)
     }
 
     fn is_caught_up(&self) -> bool {

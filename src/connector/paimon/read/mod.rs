@@ -6,9 +6,14 @@
 
 mod exec;
 mod follow;
+mod keyed;
 mod lookup;
 mod memory;
+mod overwrites;
+mod part;
+mod pin;
 mod predicate;
+mod records;
 mod snapshot;
 mod source;
 mod system;

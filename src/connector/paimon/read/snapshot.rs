@@ -17,7 +17,7 @@ use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use paimon::arrow::build_target_arrow_schema;
-use paimon::spec::{DataField, Predicate};
+use paimon::spec::{DataField, Predicate, Snapshot};
 use paimon::table::AuditLogTable;
 use paimon::{DataSplit, ScanTrace, Table};
 
@@ -51,6 +51,15 @@ pub(crate) async fn rows(
         }
     }
     let fields = table.schema().fields().to_vec();
+    Ok(Arc::new(SnapshotTable { name, table, view: TableView::Rows, fields, schema }))
+}
+
+/// The table's rows at `snapshot`, in its present columns.
+pub(super) fn rows_at(handle: &Handle, snapshot: &Snapshot) -> Result<Arc<dyn TableProvider>> {
+    let (name, table) =
+        (handle.name().to_string(), handle.table.copy_with_pinned_snapshot(snapshot));
+    let (schema, fields) =
+        (definition::to_spec(&table)?.schema(), table.schema().fields().to_vec());
     Ok(Arc::new(SnapshotTable { name, table, view: TableView::Rows, fields, schema }))
 }
 

@@ -1,4 +1,4 @@
-//! An append table as a stream: which tables can be followed, and from where.
+//! A table as a stream: which tables can be followed, from where, and with which kinds of change.
 
 use std::fmt::Display;
 use std::sync::Arc;
@@ -8,12 +8,17 @@ use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use datafusion::catalog::Session;
 use datafusion::error::Result as DataFusionResult;
-use windrow_udtf::{Scan, Source, Split, SplitEnumerator};
+use paimon::spec::TableSchema;
+use windrow_udtf::{ChangelogMode, Scan, Source, SplitEnumerator};
 
 use super::follow::{FollowSettings, SnapshotFollower, Start};
+use super::keyed::{keeps_first_rows, postpones_buckets, replaces_rows};
+use super::records::RecordSettings;
+use super::snapshot::audit_log;
 use super::travel::TIME_TRAVEL;
 use crate::connector::loss::{self, OnLoss};
 use crate::connector::paimon::handle::Handle;
+use crate::connector::paimon::rows::TableView;
 use crate::connector::paimon::{definition, options};
 use crate::connector::{OwnWriter, watermark};
 use crate::error::{Error, Result};
@@ -23,6 +28,9 @@ const MODE: &str = "scan.mode";
 const BOUNDED: &str = "scan.bounded";
 const CONSUMER: &str = "consumer-id";
 const INTERVAL: &str = "continuous.discovery-interval";
+const OVERWRITES: &str = "streaming-read-overwrite";
+const APPEND_OVERWRITES: &str = "streaming-read-append-overwrite";
+const REMOVE_NORMALIZE: &str = "scan.remove-normalize";
 
 const DEFAULT_INTERVAL: Duration = Duration::from_secs(1);
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(10);
@@ -62,6 +70,7 @@ pub(crate) fn leave_stream_options(options: &mut Options) {
         MODE => MODES.iter().any(|(mode, _)| mode.eq_ignore_ascii_case(value)),
         _ => {
             [BOUNDED, CONSUMER, INTERVAL, loss::KEY].contains(&key)
+                || [OVERWRITES, APPEND_OVERWRITES, REMOVE_NORMALIZE].contains(&key)
                 || watermark::PREFIXES.iter().any(|it| key.starts_with(it))
         }
     };
@@ -72,40 +81,74 @@ pub(crate) fn leave_stream_options(options: &mut Options) {
 
 pub(crate) fn source(
     handle: &Handle,
+    view: TableView,
     mut options: Options,
     own_writer: Option<OwnWriter>,
 ) -> Result<Arc<dyn Source>> {
-    let (name, schema) = (handle.name(), handle.schema());
-    if handle.is_keyed() {
-        return Err(cannot_follow(name, "it has a primary key, so its rows change")
-            .with_help(
-                "to join a stream with it, look it up FOR SYSTEM_TIME AS OF a PROCTIME() column",
-            )
-            .with_help("to feed another job, write the rows to a table with no primary key"));
+    let (name, schema, is_keyed) = (handle.name(), handle.schema(), handle.is_keyed());
+    if let Some(key) = masks_appended_rows(schema) {
+        return Err(cannot_follow(name, &format!("it has '{key}' and no primary key")));
     }
-    let is_on = |key: &&str| {
-        options::effective(schema, key).is_some_and(|it| it.eq_ignore_ascii_case("true"))
+    let columns = match view {
+        TableView::Rows => definition::to_spec(&handle.table)?.schema(),
+        TableView::AuditLog if options::is_on(schema, "table-read.sequence-number.enabled") => {
+            return Err(cannot_follow(format!("{name}$audit_log"), "it shows sequence numbers"));
+        }
+        TableView::AuditLog => audit_log(&handle.table, name.to_string())?.schema(),
     };
-    if let Some(key) =
-        ["deletion-vectors.enabled", "data-evolution.enabled"].into_iter().find(is_on)
-    {
-        return Err(cannot_follow(name, &format!("with '{key}' its rows change")));
-    }
     let is_safe = |id: &str| id.chars().all(|c| c.is_alphanumeric() || "-_.".contains(c));
+    let consumer =
+        options.take_parsed(CONSUMER, "up to 200 letters, digits, `-`, `_` and `.`", |id| {
+            (is_safe(id) && (1..=200).contains(&id.len())).then(|| id.to_owned())
+        })?;
+    let mut take_switch = |key| -> Result<_> {
+        let stored = options::effective(schema, key).map(|it| it.eq_ignore_ascii_case("true"));
+        Ok(options.take_bool(key)?.or(stored))
+    };
+    let (of_keyed, of_appended) = (take_switch(OVERWRITES)?, take_switch(APPEND_OVERWRITES)?);
+    let reads_overwrites = Some(true) == if is_keyed { of_keyed } else { of_appended };
+    let normalizes = take_switch(REMOVE_NORMALIZE)?.map(|removes| !removes);
+    let mode = changelog_mode(schema, reads_overwrites, normalizes, consumer.is_some());
+    let on_loss = OnLoss::from_options(&mut options)?;
+    let reads_old_rows = mode == ChangelogMode::Complete || !replaces_rows(schema);
     let settings = FollowSettings {
         start: start(&mut options)?,
         interval: take_interval(handle, &mut options)?,
-        consumer: options.take_parsed(
-            CONSUMER,
-            "up to 200 letters, digits, `-`, `_` and `.`",
-            |id| (is_safe(id) && (1..=200).contains(&id.len())).then(|| id.to_owned()),
-        )?,
-        on_loss: OnLoss::from_options(&mut options)?,
+        consumer,
+        records: RecordSettings { view, mode, reads_overwrites, on_loss },
+        needs_previous: is_keyed && (reads_old_rows || reads_overwrites),
         own_writer,
     };
     options.finish("a Paimon table that is followed")?;
-    let schema = definition::to_spec(&handle.table)?.schema();
-    Ok(Arc::new(PaimonSource { handle: handle.clone(), schema, settings }))
+    Ok(Arc::new(PaimonSource { handle: handle.clone(), schema: columns, settings }))
+}
+
+/// The option by which the rows of a table with no primary key change within their files.
+pub(super) fn masks_appended_rows(schema: &TableSchema) -> Option<&'static str> {
+    let is_on = |key: &&str| schema.primary_keys().is_empty() && options::is_on(schema, key);
+    ["deletion-vectors.enabled", "data-evolution.enabled"].into_iter().find(is_on)
+}
+
+/// A job `normalizes` if it keeps each key's last row, and so reads only upserts. Unless it is told,
+/// it does where Flink does and where that gives the table's rows. A job with a consumer may begin
+/// where another has left off, and would not know the rows that it has to take back.
+fn changelog_mode(
+    schema: &TableSchema,
+    reads_overwrites: bool,
+    normalizes: Option<bool>,
+    has_consumer: bool,
+) -> ChangelogMode {
+    let by_default = options::is(schema, "changelog-producer", "none")
+        && replaces_rows(schema)
+        && !has_consumer
+        && !reads_overwrites;
+    if schema.primary_keys().is_empty() || (keeps_first_rows(schema) && !reads_overwrites) {
+        ChangelogMode::InsertOnly
+    } else if normalizes.unwrap_or(by_default) {
+        ChangelogMode::Upsert
+    } else {
+        ChangelogMode::Complete
+    }
 }
 
 /// The refusal of a table that Flink would follow.
@@ -161,8 +204,11 @@ impl Source for PaimonSource {
         false
     }
 
-    async fn splits(&self, _: &Scan, _: &dyn Session) -> DataFusionResult<Vec<Arc<dyn Split>>> {
-        Ok(Vec::new())
+    fn changelog_mode(&self) -> ChangelogMode {
+        match self.settings.records {
+            RecordSettings { view: TableView::Rows, mode, .. } => mode,
+            RecordSettings { view: TableView::AuditLog, .. } => ChangelogMode::InsertOnly,
+        }
     }
 
     fn enumerator(
@@ -171,6 +217,10 @@ impl Source for PaimonSource {
         _: &dyn Session,
     ) -> DataFusionResult<Option<Arc<dyn SplitEnumerator>>> {
         let (handle, settings) = (self.handle.clone(), self.settings.clone());
+        if scan.event_time.is_some() && postpones_buckets(handle.schema()) {
+            let reason = "with 'bucket' = '-2', its rows come after the watermark has passed them";
+            return Err(cannot_follow(handle.name(), reason).into());
+        }
         Ok(Some(Arc::new(SnapshotFollower::new(handle, scan.clone(), settings))))
     }
 }

@@ -51,7 +51,11 @@ impl Handle {
         file::read_records(&self.table, &self.split(bucket, vec![file.clone()]).await?, 0).await
     }
 
-    async fn split(&self, bucket: &Bucket, files: Vec<DataFileMeta>) -> Result<DataSplit> {
+    pub(crate) async fn split(
+        &self,
+        bucket: &Bucket,
+        files: Vec<DataFileMeta>,
+    ) -> Result<DataSplit> {
         let partition = match self.schema().partition_keys().is_empty() {
             true => BinaryRow::new(0),
             false => BinaryRow::from_serialized_bytes(&bucket.partition)?,

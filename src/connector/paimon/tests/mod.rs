@@ -4,6 +4,8 @@ mod compaction;
 mod concurrency;
 mod definitions;
 mod expiry;
+mod following;
+mod lookups;
 mod model;
 mod pruning;
 mod reading;

@@ -1,0 +1,194 @@
+//! The data files of one bucket at one snapshot, and reading them in the order of their keys.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow::array::{AsArray, BooleanArray, Int8Array, Int64Array, RecordBatch};
+use arrow::compute::FilterBuilder;
+use futures::{StreamExt, TryStreamExt, stream};
+use paimon::spec::{
+    DataField, DataFileMeta, DataType, FileKind, IndexManifest, Predicate, ROW_KIND_FIELD_ID,
+    ROW_KIND_FIELD_NAME, Snapshot, VarCharType,
+};
+use paimon::{DataSplit, DeletionFile, Table};
+use windrow_udtf::Change;
+
+use crate::connector::paimon::handle::{Bucket, Handle};
+use crate::connector::paimon::log::Entry;
+use crate::connector::paimon::rows::{Batches, Records, SplitReader, TableView};
+use crate::connector::paimon::{options, stats};
+use crate::error::{Error, Result};
+
+/// A data file, less the rows that its deletion vector masks.
+#[derive(Debug, Clone)]
+pub(super) struct MaskedFile {
+    pub(super) entry: Arc<Entry>,
+    deletions: Option<DeletionFile>,
+}
+
+impl MaskedFile {
+    pub(super) fn meta(&self) -> &DataFileMeta {
+        &self.entry.file
+    }
+}
+
+/// The deletion vectors of a snapshot, by bucket and by the name of their data file.
+#[derive(Debug, Default)]
+pub(super) struct Deletions(HashMap<Bucket, HashMap<String, DeletionFile>>);
+
+impl Deletions {
+    pub(super) async fn of(handle: &Handle, snapshot: &Snapshot) -> Result<Self> {
+        let mut all = Self::default();
+        let Some(name) = snapshot.index_manifest() else { return Ok(all) };
+        for entry in IndexManifest::read(handle.store.files(), &handle.manifest_path(name)).await? {
+            let (index, bucket) =
+                (entry.index_file, Bucket { partition: entry.partition, number: entry.bucket });
+            let (FileKind::Add, Some(ranges)) = (entry.kind, index.deletion_vectors_ranges) else {
+                continue;
+            };
+            let path = match index.external_path {
+                Some(path) => path,
+                None if options::is_on(handle.schema(), "index-file-in-data-file-dir") => {
+                    format!("{}/{}", handle.folder_of(&bucket).await?, index.file_name)
+                }
+                None => handle.path(&format!("index/{}", index.file_name)),
+            };
+            all.0.entry(bucket).or_default().extend(ranges.into_iter().map(|(file, range)| {
+                let (offset, length) = (range.offset.into(), range.length.into());
+                (file, DeletionFile::new(path.clone(), offset, length, range.cardinality))
+            }));
+        }
+        Ok(all)
+    }
+
+    pub(super) fn buckets(&self) -> impl Iterator<Item = &Bucket> {
+        self.0.keys()
+    }
+
+    pub(super) fn mask(&self, entry: &Arc<Entry>) -> MaskedFile {
+        MaskedFile { entry: entry.clone(), deletions: self.of_file(entry).cloned() }
+    }
+
+    /// Whether they mask the same rows of a file as the `earlier` ones. A vector only grows, but
+    /// moves whenever another in its index file changes.
+    pub(super) fn agree_with(&self, earlier: &Self, entry: &Entry) -> bool {
+        match (self.of_file(entry), earlier.of_file(entry)) {
+            (Some(own), Some(theirs)) if own.cardinality().is_some() => {
+                own.cardinality() == theirs.cardinality()
+            }
+            (own, theirs) => own == theirs,
+        }
+    }
+
+    fn of_file(&self, entry: &Entry) -> Option<&DeletionFile> {
+        self.0.get(&entry.bucket)?.get(&entry.file.file_name)
+    }
+}
+
+/// Reads some columns of a table with a primary key. Every read gives its keys in order, each once.
+#[derive(Debug, Clone)]
+pub(super) struct SortedReader {
+    pub(super) handle: Handle,
+    /// The table in the schema that `fields` belong to.
+    pub(super) table: Table,
+    pub(super) fields: Vec<DataField>,
+}
+
+impl SortedReader {
+    /// The rows that `files` make together, as inserts. Some that fail `predicate` are left out.
+    pub(super) fn rows(
+        &self,
+        files: Vec<MaskedFile>,
+        predicate: Option<Predicate>,
+    ) -> Batches<Records> {
+        let rows = self.read(files, TableView::Rows, self.fields.clone(), predicate);
+        rows.map_ok(|rows| {
+            let inserts = Int8Array::from_value(Change::Insert as i8, rows.num_rows());
+            unnumbered(rows, inserts)
+        })
+        .boxed()
+    }
+
+    /// A record for every key in `files`, also if it is a retraction.
+    pub(super) fn records(&self, files: Vec<MaskedFile>) -> Batches<Records> {
+        let text = DataType::VarChar(VarCharType::string_type());
+        let kind = DataField::new(ROW_KIND_FIELD_ID, ROW_KIND_FIELD_NAME.to_owned(), text);
+        let fields = [&[kind], &self.fields[..]].concat();
+        let records = self.read(files, TableView::AuditLog, fields, None).map(|rows| {
+            let mut rows = rows?;
+            let all = [Change::Insert, Change::UpdateAfter, Change::Delete, Change::UpdateBefore];
+            let change = |sign| all.into_iter().find(|it| Some(it.sign()) == sign);
+            let signs = rows.remove_column(0);
+            let changes = signs.as_string::<i32>().iter().map(|it| Some(change(it)? as i8));
+            let changes = changes.collect::<Option<Vec<_>>>();
+            let changes =
+                changes.ok_or_else(|| Error::data("a data file has a row of no known kind"))?;
+            Ok(unnumbered(rows, changes.into()))
+        });
+        records.boxed()
+    }
+
+    /// Groups the files whose keys overlap. The groups are in the order of their keys.
+    pub(super) fn sections(&self, files: Vec<MaskedFile>) -> Result<Vec<Vec<MaskedFile>>> {
+        let ranges = stats::key_ranges(files.iter().map(MaskedFile::meta), self.table.schema())?;
+        let mut files = Vec::from_iter(ranges.into_iter().zip(files));
+        files.sort_by_key(|(range, _)| *range);
+        let (mut sections, mut reach) = (Vec::<Vec<_>>::new(), None);
+        for ((least, greatest), file) in files {
+            match sections.last_mut() {
+                Some(section) if Some(least) <= reach => section.push(file),
+                _ => sections.push(vec![file]),
+            }
+            reach = reach.max(Some(greatest));
+        }
+        Ok(sections)
+    }
+
+    fn read(
+        &self,
+        files: Vec<MaskedFile>,
+        view: TableView,
+        fields: Vec<DataField>,
+        predicate: Option<Predicate>,
+    ) -> Batches<RecordBatch> {
+        let this = self.clone();
+        let open = async move {
+            let Some(first) = files.first() else { return Ok(stream::empty().boxed()) };
+            let bucket = this.handle.split(&first.entry.bucket, vec![first.meta().clone()]).await?;
+            let reader = SplitReader::new(&this.table, view, fields)?.with_predicate(predicate);
+            let splits = this.sections(files)?.into_iter().map(move |files| split(&bucket, files));
+            let splits = stream::iter(splits).map_ok(move |split| reader.clone().read(split));
+            Result::<Batches<RecordBatch>>::Ok(splits.try_flatten().boxed())
+        };
+        stream::once(open).try_flatten().boxed()
+    }
+}
+
+/// A split of one section in `bucket`. As in Java, a lone file with no retractions is not merged.
+fn split(bucket: &DataSplit, files: Vec<MaskedFile>) -> Result<DataSplit> {
+    let is_raw = matches!(&files[..], [file] if file.meta().delete_row_count == Some(0));
+    let mut builder = DataSplit::builder()
+        .with_snapshot(bucket.snapshot_id())
+        .with_partition(bucket.partition().clone())
+        .with_bucket(bucket.bucket())
+        .with_bucket_path(bucket.bucket_path().to_owned())
+        .with_total_buckets(bucket.total_buckets())
+        .with_raw_convertible(is_raw)
+        .with_data_files(files.iter().map(|file| file.meta().clone()).collect());
+    if files.iter().any(|file| file.deletions.is_some()) {
+        builder =
+            builder.with_data_deletion_files(files.into_iter().map(|it| it.deletions).collect());
+    }
+    Ok(builder.build()?)
+}
+
+/// Records whose sequence numbers were not read.
+fn unnumbered(rows: RecordBatch, changes: Int8Array) -> Records {
+    Records { sequence_numbers: Int64Array::from_value(0, rows.num_rows()), rows, changes }
+}
+
+pub(super) fn filter(records: &Records, is_kept: &BooleanArray) -> Result<Records> {
+    let filter = FilterBuilder::new(is_kept).optimize().build();
+    let changes = filter.filter(&records.changes)?.as_primitive().clone();
+    Ok(unnumbered(filter.filter_record_batch(&records.rows)?, changes))
+}
