@@ -8,7 +8,7 @@ use datafusion::datasource::ViewTable;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 use futures::future::BoxFuture;
-use windrow_udtf::StreamTable;
+use windrow_udtf::{StreamTable, tables_as_of_event_time};
 
 use super::mount::Database;
 use super::table::Table;
@@ -141,10 +141,22 @@ impl<'a> Planner<'a> {
     }
 
     async fn query(&mut self, query: &Query, database: &Database) -> Result<LogicalPlan> {
-        let mut tables = Vec::new();
-        for mention in &query.tables {
-            let table = self.table(mention, database).await.and_then(|it| self.unless_written(it));
-            tables.push(table.map_err(|error| error.at(mention.span))?);
+        let (mut tables, mut undecided) = (Vec::new(), Vec::new());
+        for (at, mention) in query.tables.iter().enumerate() {
+            let empty = self.versions_without_rows(mention, database).await;
+            tables.push(match empty.map_err(|error| error.at(mention.span))? {
+                Some(empty) => undecided.push_mut((at, empty)).1.clone() as _,
+                None => self.open(mention, database).await?,
+            });
+        }
+        if !undecided.is_empty() {
+            let outline = sql::plan_query(self.state, query, tables.clone()).await?;
+            let versioned = tables_as_of_event_time(&outline, self.state.config_options());
+            for (at, empty) in undecided {
+                let is_looked_up = !versioned.iter().any(|table| Arc::ptr_eq(table, &empty));
+                let mention = TableUse { is_looked_up, ..query.tables[at].clone() };
+                tables[at] = self.open(&mention, database).await?;
+            }
         }
         let plan = sql::plan_query(self.state, query, tables).await?;
         let names = sql::result_names(plan.schema());
@@ -152,6 +164,44 @@ impl<'a> Planner<'a> {
             return Ok(plan);
         }
         sql::rename_columns(plan, &names)
+    }
+
+    async fn open(
+        &mut self,
+        mention: &TableUse,
+        database: &Database,
+    ) -> Result<Arc<dyn TableProvider>> {
+        let table = self.table(mention, database).await.and_then(|it| self.unless_written(it));
+        table.map_err(|error| error.at(mention.span))
+    }
+
+    /// A table with no rows in place of one that is joined `FOR SYSTEM_TIME AS OF` and has versions.
+    /// Only the plan tells whether that time is an event time, or the table is to be looked up.
+    async fn versions_without_rows(
+        &self,
+        mention: &TableUse,
+        database: &Database,
+    ) -> Result<Option<Arc<StreamTable>>> {
+        let name = match &mention.relation {
+            Relation::Named(name)
+                if mention.is_looked_up && self.mode == RuntimeMode::Streaming =>
+            {
+                name
+            }
+            _ => return Ok(None),
+        };
+        let path = self.catalog.path_from(name, database)?;
+        let table = match self.catalog.object(&path) {
+            Some(Object::Table(table)) => Arc::clone(table),
+            None if !path.table.contains('$')
+                && let Some(stored) = self.catalog.paimon_table(&path).await? =>
+            {
+                Arc::new(Table::from_stored(stored.spec()?)?)
+            }
+            _ => return Ok(None),
+        };
+        let has_versions = table.watermark.is_some() && !table.spec.primary_key.is_empty();
+        has_versions.then(|| table.without_rows(self.state, self.mode).map(Arc::new)).transpose()
     }
 
     /// Refuses a table that the query would follow, if its own rows would come back in that table.
@@ -230,23 +280,14 @@ impl<'a> Planner<'a> {
             }
         };
         let path = self.catalog.path_from(name, database)?;
-        let is_plain = mention.as_of.is_none()
-            && !mention.is_looked_up
-            && mention.options.iter().next().is_none();
+        let is_bare = mention.as_of.is_none() && mention.options.iter().next().is_none();
+        let is_plain = is_bare && !mention.is_looked_up;
         if is_plain && let Some(opened) = self.opened.get(&(path.clone(), self.purpose.following)) {
             return Ok(Arc::clone(opened));
         }
         let provider: Arc<dyn TableProvider> = match self.catalog.object(&path) {
-            Some(Object::View(view)) if is_plain => {
+            Some(Object::View(view)) if is_bare => {
                 return Ok(Arc::new(ViewTable::new(self.view(view).await?, None)));
-            }
-            Some(Object::View(_)) if mention.is_looked_up => {
-                return Err(Error::unsupported(format!(
-                    "a temporal join with the view `{name}` is not supported"
-                ))
-                .with_help(
-                    "look up a table; without FOR SYSTEM_TIME, a view that ends is read once",
-                ));
             }
             Some(Object::View(_)) => {
                 return Err(Error::script(format!(

@@ -21,6 +21,12 @@ use crate::error::{Error, Result};
 use crate::sql::{self, ColumnDefinition, ColumnKind, CreateTable, Name, TableName, Watermark};
 use crate::types::{MAX_COLUMNS, type_name};
 
+/// The setting that says that a table of changes may repeat some.
+pub(crate) const CDC_EVENTS_DUPLICATE: &str = "table.exec.source.cdc-events-duplicate";
+
+/// In a session's configuration if [`CDC_EVENTS_DUPLICATE`] is true.
+pub(crate) struct DuplicateEvents;
+
 #[derive(Debug)]
 pub(super) struct Table {
     pub(super) spec: TableSpec,
@@ -128,8 +134,30 @@ impl Table {
         }
     }
 
-    /// Adds the computed columns, and in streaming mode the watermark, to the `stored` rows.
+    /// Adds the computed columns, the primary key, and in streaming mode the watermark, to the
+    /// `stored` rows.
     pub(super) fn derive(
+        &self,
+        stored: StreamTable,
+        state: &SessionState,
+        mode: RuntimeMode,
+    ) -> Result<StreamTable> {
+        let table =
+            self.with_time(stored, state, mode)?.with_primary_key(self.spec.primary_key.clone())?;
+        if !table.is_changelog() || state.config().get_extension::<DuplicateEvents>().is_none() {
+            return Ok(table);
+        }
+        if self.spec.primary_key.is_empty() {
+            let message = format!(
+                "'{CDC_EVENTS_DUPLICATE}' is set, so `{}` needs a primary key",
+                self.spec.name
+            );
+            return Err(Error::script(message).with_help("declare PRIMARY KEY (…) NOT ENFORCED"));
+        }
+        Ok(table.normalized())
+    }
+
+    fn with_time(
         &self,
         stored: StreamTable,
         state: &SessionState,

@@ -80,16 +80,17 @@ impl Connectors {
             spec.options.take("connector");
             return Ok(LookupTable::new(name, jdbc::dimension(spec, state)?));
         }
+        let key = spec.primary_key.clone();
         let reload = Caching::take(&mut spec.options)?.reload();
         let source = (!is_stream).then(|| self.source(spec)).transpose()?;
         let Some(source) = source.filter(|source| source.is_bounded()) else {
-            let message =
-                format!("a temporal join with `{name}`, which never ends, is not supported");
+            let message = format!("`{name}` never ends, so looking it up is not supported");
             return Err(Error::unsupported(message)
-                .with_help("write it to a Paimon table with a primary key, and look that up"));
+                .with_help("give it a PRIMARY KEY and a WATERMARK, and join it AS OF an event time")
+                .with_help("or write it to a Paimon table with a primary key, and look that up"));
         };
-        let whole =
-            WholeTable::of_stream(name.clone(), StreamTable::new(&name, source), reload, state);
+        let table = StreamTable::new(&name, source).with_primary_key(key)?;
+        let whole = WholeTable::of_stream(name.clone(), table, reload, state);
         Ok(LookupTable::new(name, Arc::new(whole)))
     }
 

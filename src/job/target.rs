@@ -44,7 +44,8 @@ impl UnplannedInsert<'_> {
         }
         let positions = self.positions()?;
         let (plan, Destination { table, sink, .. }) = (&mut self.plan, &mut self.destination);
-        let keyed = if must_step { Wanted::Changes } else { Wanted::FinalRows };
+        let keyed =
+            if must_step || plan.shape.reads_changes { Wanted::Changes } else { Wanted::FinalRows };
         // Rows that a sink shows before a checkpoint survive a crash. The replay may take larger
         // steps, and skip a row that is inserted and then deleted. Nothing would then delete it.
         // The same holds for a key that depends on the clock.

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
+use std::sync::Arc;
 use std::time::Duration;
 
 use datafusion::execution::SessionState;
@@ -10,7 +11,7 @@ use windrow_udtf::TimeOptions;
 use super::emit::{self, Emit};
 use super::memory::Memory;
 use super::zone;
-use crate::catalog::{Following, RuntimeMode};
+use crate::catalog::{CDC_EVENTS_DUPLICATE, DuplicateEvents, Following, RuntimeMode};
 use crate::error::{Error, Result};
 use crate::job::{ALLOW_UNSORTED_INPUT, Checkpointing, DROPPED_ROWS_TABLE};
 use crate::options::{Options, duration_ms, nearest, size_in_bytes};
@@ -74,6 +75,7 @@ const RULES: &[(&str, Rule)] = &[
     (emit::ALLOW_LATENESS, Rule::Duration),
     (emit::STATE_TTL, Rule::Duration),
     (IDLE_TIMEOUT, Rule::Duration),
+    (CDC_EVENTS_DUPLICATE, Rule::Choice(&["true", "false"])),
     (MAX_CLOCK_LEAD, Rule::Duration),
     (CHECKPOINT_INTERVAL, Rule::Interval),
     (CHECKPOINT_DIR, Rule::Text),
@@ -267,6 +269,9 @@ impl Settings {
         execution.target_partitions = self.count(PARALLELISM).unwrap_or_else(cores);
         execution.time_zone = Some(self.zone());
         execution.batch_size = self.count(BATCH_SIZE).unwrap_or(execution.batch_size);
+        if self.values.get(CDC_EVENTS_DUPLICATE).is_some_and(|it| it.eq_ignore_ascii_case("true")) {
+            state.config_mut().set_extension(Arc::new(DuplicateEvents));
+        }
         if self.mode() == RuntimeMode::Streaming {
             let mut time = TimeOptions::of(state.config_options());
             Emit(&self.values).configure(&mut time);

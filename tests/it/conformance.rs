@@ -21,7 +21,12 @@ const SETTINGS: [&[(&str, &str)]; 4] = [
 enum Asked {
     FinalRows,
     Changes,
+    /// The changes of a job that follows its files for ever, and is drained.
+    Followed,
 }
+
+/// The groups whose cases must also hold on tables that never end.
+const FOLLOWED_GROUPS: [&str; 2] = ["cdc", "join"];
 
 macro_rules! groups {
     ($($group:ident),*) => {
@@ -36,7 +41,8 @@ macro_rules! groups {
 }
 
 groups!(
-    errors, field, files, functions, group, over, rank, saved, session, tables, time, traps, tvf
+    cdc, errors, field, files, functions, group, join, over, rank, saved, session, tables, time,
+    traps, tvf
 );
 
 #[test]
@@ -65,7 +71,10 @@ async fn check_group(group: &str) {
     let mut faults = Vec::new();
     for case in cases_of(group) {
         let runs = SETTINGS.map(|settings| (settings, Asked::FinalRows));
-        for (settings, asked) in runs.into_iter().chain([(&[][..], Asked::Changes)]) {
+        let followed = SETTINGS.map(|settings| (settings, Asked::Followed));
+        let followed = followed.into_iter().filter(|_| FOLLOWED_GROUPS.contains(&group));
+        for (settings, asked) in runs.into_iter().chain([(&[][..], Asked::Changes)]).chain(followed)
+        {
             let set =
                 |session: &mut Session| settings.iter().try_for_each(|it| session.set(it.0, it.1));
             if let Some(fault) = fault_of(&case, asked, set).await {
@@ -110,7 +119,8 @@ async fn fault_of(
     let scratch = tempfile::tempdir().unwrap();
     // The cases' paths start at their own folder, but all tests share a working directory.
     let out = format!("'{}/", scratch.path().display());
-    let sql = text.replace("'data/", &format!("'{ROOT}/data/")).replace("'out/", &out);
+    let sql = if asked == Asked::Followed { followed(&text) } else { text.clone() };
+    let sql = sql.replace("'data/", &format!("'{ROOT}/data/")).replace("'out/", &out);
     let script = Script::new("case", &sql);
     let mut session =
         Session::with_warehouse(scratch.path().join("warehouse").to_str().unwrap()).unwrap();
@@ -121,6 +131,19 @@ async fn fault_of(
         (Err(error), Some(words)) if mentions(&script, &error, words) => None,
         (Err(error), _) => Some(format!("failed: {error}")),
     }
+}
+
+/// `script` with its files followed. Its query writes its changes to a file, and that is read.
+fn followed(script: &str) -> String {
+    let script = script.replace("'path' =", "'source.monitor-interval' = '10 ms', 'path' =");
+    let (tables, query) = script.trim_end().trim_end_matches(';').rsplit_once(';').unwrap();
+    format!(
+        "{tables};
+         CREATE TEMPORARY TABLE changes
+         WITH ('connector' = 'filesystem', 'path' = 'out/changes', 'format' = 'debezium-json')
+         AS {query};
+         SELECT * FROM changes;"
+    )
 }
 
 /// Where Flink cannot read a file, it was given the rows as VALUES, whose types are not the file's.
@@ -147,7 +170,7 @@ async fn run(script: &Script, mut session: Session, asked: Asked) -> windrow::Re
                 let names =
                     rows.schema().fields().iter().map(|f| f.name().clone()).collect::<Vec<_>>();
                 let columns = names.iter().cloned().zip(rows.type_names()).collect();
-                if asked == Asked::Changes {
+                if asked != Asked::FinalRows {
                     rows = rows.into_changelog().await?;
                 }
                 let (mut encoder, mut json) =
@@ -160,7 +183,7 @@ async fn run(script: &Script, mut session: Session, asked: Asked) -> windrow::Re
                 for line in str::from_utf8(&json).unwrap().lines() {
                     let object: Value = serde_json::from_str(line).unwrap();
                     let row: Vec<_> = names.iter().map(|name| object[name].clone()).collect();
-                    if asked == Asked::Changes && (object["op"] == "-U" || object["op"] == "-D") {
+                    if asked != Asked::FinalRows && (object["op"] == "-U" || object["op"] == "-D") {
                         let held = values.iter().rposition(|held| *held == row);
                         values
                             .swap_remove(held.unwrap_or_else(|| panic!("{line} was never given")));
@@ -169,6 +192,11 @@ async fn run(script: &Script, mut session: Session, asked: Asked) -> windrow::Re
                     }
                 }
                 answer = Answer::new(columns, values);
+            }
+            Outcome::Insert(mut insert) if asked == Asked::Followed => {
+                assert!(!insert.is_bounded());
+                insert.drain_on_stop();
+                insert.run_until(async {}).await?;
             }
             Outcome::Insert(insert) => drop(insert.run().await?),
             _ => {}

@@ -72,7 +72,7 @@ pub use metrics::{
 };
 pub use planner::{
     GroupWindowRewriter, ResultShape, UpsertKey, optimizer_rules, parse_table_argument, register,
-    result_shape,
+    result_shape, tables_as_of_event_time,
 };
 pub use source::{
     DecodedBatch, Lookup, LookupFunction, LookupSource, LookupTable, Piece, Scan, Source, Split,

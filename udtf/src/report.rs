@@ -7,9 +7,12 @@ use datafusion::common::{DataFusionError, Diagnostic, Span};
 
 pub(crate) const BATCH_MODE: &str = "a bounded input can run in batch mode, where no row is late: SET 'execution.runtime-mode' = 'batch'";
 
-pub(crate) const KEEPS_TIME: &str = "event time passes through UNION ALL, window, interval and lookup \
-    joins, and keep-first deduplication; a bounded input can also run in batch mode: \
+pub(crate) const KEEPS_TIME: &str = "event time passes through UNION ALL, Top-N, deduplication, and \
+    window, interval, temporal and lookup joins; a bounded input can also run in batch mode: \
     SET 'execution.runtime-mode' = 'batch'";
+
+pub(crate) const TAKES_CHANGES: &str =
+    "changes can be selected, filtered, grouped, ranked, joined, united, or put in windows";
 
 pub(crate) const TIME_ATTRIBUTE: &str = "the column that the WATERMARK is for, unchanged";
 

@@ -13,9 +13,11 @@ use arrow::compute::concat_batches;
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use datafusion::catalog::TableProvider;
+use datafusion::datasource::{ViewTable, provider_as_source};
 use datafusion::error::Result as DataFusionResult;
 use datafusion::execution::SessionState;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
+use datafusion::logical_expr::LogicalPlanBuilder;
 use datafusion::physical_plan::collect;
 use windrow_udtf::{Lookup, LookupFunction, LookupSource, StreamTable};
 
@@ -79,7 +81,10 @@ struct StreamReader {
 #[async_trait]
 impl VersionReader for StreamReader {
     async fn refresh(&mut self) -> Result<Refresh> {
-        scan_whole(&self.table, &self.columns, &self.state).await.map(Refresh::Whole)
+        // The planner gives the final rows of a changelog, which a bare scan cannot.
+        let table = provider_as_source(Arc::new(self.table.clone()));
+        let rows = ViewTable::new(LogicalPlanBuilder::scan("lookup", table, None)?.build()?, None);
+        scan_whole(&rows, &self.columns, &self.state).await.map(Refresh::Whole)
     }
 }
 

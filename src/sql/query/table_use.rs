@@ -25,7 +25,7 @@ pub(crate) struct TableUse {
     /// The bare names in the query's select lists, and `*`.
     pub(crate) selected: Arc<[String]>,
     pub(crate) span: Option<Span>,
-    pub(in crate::sql) key: Mention,
+    pub(crate) key: Mention,
 }
 
 /// `VERSION AS OF` or `FOR SYSTEM_TIME AS OF`
@@ -56,7 +56,7 @@ pub(crate) enum Relation {
 }
 
 /// Tells mentions apart, even two of one table: a name in the syntax tree, and its place.
-pub(in crate::sql) type Mention = (String, Option<Span>);
+pub(crate) type Mention = (String, Option<Span>);
 
 pub(in crate::sql) fn mention(name: &ObjectName) -> Mention {
     (name.to_string(), Span::try_from_sqlparser_span(name.span()))

@@ -1,4 +1,4 @@
-//! The STATE_TTL hint, which gives one GROUP BY a TTL of its own.
+//! The STATE_TTL hint, which gives one GROUP BY, or one input of a join, a TTL of its own.
 
 use std::ops::ControlFlow;
 
@@ -38,20 +38,23 @@ impl TtlMarker<'_> {
         }
         for (table, value) in hint.iter() {
             let error = |message: String| Error::script(message).at(hint.span(table));
-            if !inputs.iter().flatten().any(|name| name == table) {
+            let Some(named) = inputs.iter().find(|names| names.iter().any(|name| name == table))
+            else {
                 return Err(error(format!(
                     "STATE_TTL names `{table}`, which this SELECT does not read"
                 )));
-            }
+            };
             let ttl_ms = duration_ms(value).ok_or_else(|| {
                 error(format!("a TTL is a duration such as '1 d', not '{value}'"))
             })?;
-            // With several inputs the hint is for their join, which keeps no state here.
-            if inputs.len() == 1 {
-                let ttl_ms = Expr::value(Value::SingleQuotedString(ttl_ms.to_string()));
-                let marker = function(Ident::new("$state_ttl"), [ttl_ms]);
-                select.selection = Some(select.selection.take().into_iter().fold(marker, and));
-            }
+            // With several inputs the hint is for their join, whose plan knows each by its last name.
+            let joined = named.last().filter(|_| inputs.len() > 1).cloned();
+            let text = |text| Expr::value(Value::SingleQuotedString(text));
+            let marker = function(
+                Ident::new("$state_ttl"),
+                [ttl_ms.to_string()].into_iter().chain(joined).map(text),
+            );
+            select.selection = Some(select.selection.take().into_iter().fold(marker, and));
         }
         Ok(())
     }

@@ -19,6 +19,8 @@ use super::distinct::{DistinctResult, DistinctSets};
 use super::gather::Gather;
 use super::grouped::Grouped;
 use super::last_value::LastValue;
+use super::multiset::{Multisets, Survivors};
+use super::sum_udf::{sum_call, sum_of_changes};
 use crate::state::take_all;
 
 /// The arguments of a call, evaluated on a batch.
@@ -54,6 +56,8 @@ pub(crate) struct Call {
     pub(crate) argument_types: Vec<DataType>,
     filter: Option<Arc<dyn PhysicalExpr>>,
     pub(crate) distinct: Option<DistinctResult>,
+    /// Set if its last argument is the column of kinds. It tells which values then count.
+    changes: Option<Survivors>,
 }
 
 impl Call {
@@ -73,7 +77,16 @@ impl Call {
                 DistinctResult::With(Arc::new(move || accumulator_of(&function)))
             }
         });
-        Ok(Self { function, arguments, argument_types, filter, distinct })
+        Ok(Self { function, arguments, argument_types, filter, distinct, changes: None })
+    }
+
+    /// The same call in a window or a session over changes, whose `kinds` are in a column.
+    pub(crate) fn of_changes(mut self, kinds: Arc<dyn PhysicalExpr>, needs_order: bool) -> Self {
+        let is_extreme = matches!(self.function.fun().name(), "min" | "max");
+        let are_distinct = self.distinct.take().is_some() || is_extreme;
+        self.arguments.push(kinds);
+        self.argument_types.push(DataType::Int8);
+        Self { changes: Some(Survivors { are_distinct, are_ordered: needs_order }), ..self }
     }
 
     pub(crate) fn is_percentile(&self) -> bool {
@@ -92,11 +105,27 @@ impl Call {
     }
 
     fn accumulator(&self) -> Result<Box<dyn GroupsAccumulator>> {
-        match &self.distinct {
-            Some(reduce) => Ok(Box::new(DistinctSets::new(&self.argument_types, reduce.clone())?)),
-            None if self.function.fun().name() == "count" => Ok(Box::new(Grouped::new(Count))),
-            None => accumulator_of(&self.function),
+        match (&self.distinct, self.changes) {
+            (_, Some(survivors)) => self.accumulator_of_changes(survivors),
+            (Some(reduce), _) => {
+                Ok(Box::new(DistinctSets::new(&self.argument_types, reduce.clone())?))
+            }
+            (None, None) => accumulator_of(&self.function),
         }
+    }
+
+    fn accumulator_of_changes(&self, survivors: Survivors) -> Result<Box<dyn GroupsAccumulator>> {
+        let (function, types) = (Arc::clone(&self.function), &self.argument_types);
+        Ok(match sum_call(&function, &types[0]) {
+            Some(sum) if !survivors.are_distinct => sum_of_changes(sum),
+            _ if function.fun().name() == "count" && !survivors.are_distinct => {
+                Box::new(Grouped::of_changes(Count))
+            }
+            _ => {
+                let reduce = Arc::new(move || accumulator_of(&function));
+                Box::new(Multisets::new(&types[..types.len() - 1], survivors, reduce)?)
+            }
+        })
     }
 
     /// One struct column with the empty state, repeated for this many `groups`.
@@ -109,6 +138,9 @@ impl Call {
 }
 
 fn accumulator_of(function: &Arc<AggregateFunctionExpr>) -> Result<Box<dyn GroupsAccumulator>> {
+    if function.fun().name() == "count" {
+        return Ok(Box::new(Grouped::new(Count)));
+    }
     if function.groups_accumulator_supported() {
         return function.create_groups_accumulator();
     }

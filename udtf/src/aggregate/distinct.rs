@@ -15,7 +15,7 @@ use datafusion::logical_expr::{Accumulator, EmitTo, GroupsAccumulator};
 use super::function::kept_rows;
 use crate::state::{KeyTable, PairTable};
 
-type NewAccumulator = dyn Fn() -> Result<Box<dyn GroupsAccumulator>> + Send + Sync;
+pub(super) type NewAccumulator = dyn Fn() -> Result<Box<dyn GroupsAccumulator>> + Send + Sync;
 
 /// What becomes of a group's distinct values.
 #[derive(Clone)]

@@ -75,6 +75,12 @@ pub(super) trait Mergeable: AggregateFunction<State: Sync> + Sync {
         take: impl FnMut(usize, Self::Value) -> Result<()>,
     ) -> Result<()>;
 
+    /// Retracts `value` from a partial state. The value may have been added to another.
+    #[inline]
+    fn subtract(&self, state: &mut Self::State, value: &Self::Value) -> Result<()> {
+        self.retract(state, value)
+    }
+
     fn state_columns(states: &[Self::State]) -> Vec<ArrayRef>;
 
     /// Merges each row of the state `columns` into its entry of `groups`.

@@ -2,22 +2,30 @@
 
 use std::fmt;
 
-use arrow::array::{ArrayRef, BooleanArray};
+use arrow::array::{ArrayRef, AsArray, BooleanArray};
 use datafusion::common::{Result, ScalarValue};
 use datafusion::logical_expr::{Accumulator, EmitTo, GroupsAccumulator};
 
 use super::function::{Mergeable, kept_rows};
 use crate::state::{CACHED_ROWS, prefetch};
+use crate::stream::Change;
 
 /// A state for each group.
 pub(super) struct Grouped<F: Mergeable> {
     function: F,
     states: Vec<F::State>,
+    /// Whether a last argument has the [`Change`] of each row.
+    takes_changes: bool,
 }
 
 impl<F: Mergeable> Grouped<F> {
     pub(super) fn new(function: F) -> Self {
-        Self { function, states: Vec::new() }
+        Self { function, states: Vec::new(), takes_changes: false }
+    }
+
+    /// An accumulator whose last argument is the column of kinds, and which subtracts retractions.
+    pub(super) fn of_changes(function: F) -> Self {
+        Self { takes_changes: true, ..Self::new(function) }
     }
 
     fn results(function: &F, states: &mut [F::State]) -> Result<ArrayRef> {
@@ -47,6 +55,14 @@ impl<F: Mergeable> GroupsAccumulator for Grouped<F> {
         let (function, states) = (&self.function, self.states.as_mut_slice());
         if total_groups > 4 * CACHED_ROWS {
             groups.iter().take(CACHED_ROWS).for_each(|group| prefetch(states, *group));
+        }
+        if let Some((kinds, arguments)) = arguments.split_last().filter(|_| self.takes_changes) {
+            let kinds = Some(kinds.as_primitive());
+            let apply = |row: usize, value| match Change::at(kinds, row).is_retraction() {
+                true => function.subtract(&mut states[groups[row]], &value),
+                false => function.add(&mut states[groups[row]], &value),
+            };
+            return function.for_each_value(arguments, kept_rows(filter).as_ref(), apply);
         }
         let add = |row: usize, value| function.add(&mut states[groups[row]], &value);
         function.for_each_value(arguments, kept_rows(filter).as_ref(), add)

@@ -8,6 +8,9 @@
 //! | PERCENTILE | [`gather`] | [`percentile`] |
 //! | any other, a user's included | its own accumulator | the same, through [`general`] |
 //!
+//! In a window or a session over changes, SUM, AVG and COUNT subtract. Any other function gets the
+//! values that are left in a [`multiset`].
+//!
 //! DISTINCT works with any of them. [`function`] has the contract of those that are ours.
 
 mod arrivals;
@@ -20,6 +23,7 @@ mod gather;
 mod general;
 mod grouped;
 mod last_value;
+mod multiset;
 mod order_tree;
 mod percentile;
 mod pick;

@@ -74,7 +74,8 @@ impl<S: RunningSum<Sum: ArrowPrimitiveType<Native: Total>>> AggregateFunction fo
     fn retract(&self, state: &mut (S, i64), value: &S::Value) -> Result<()> {
         state.0.change(*value, -1);
         state.1 -= 1;
-        if state.1 <= 0 {
+        // Rounding errors must not outlast the values that made them.
+        if state.1 == 0 && S::Input::DATA_TYPE.is_floating() {
             *state = Default::default();
         }
         Ok(())
@@ -103,6 +104,13 @@ impl<S: RunningSum<Sum: ArrowPrimitiveType<Native: Total>>> Mergeable for Sum<S>
             None => cast(&arguments[0], &S::Input::DATA_TYPE)?.as_primitive().clone(),
         };
         for_each_valid(column.values(), [column.nulls(), filter], |row, it| take(row, S::value(it)))
+    }
+
+    #[inline]
+    fn subtract(&self, (sum, count): &mut (S, i64), value: &S::Value) -> Result<()> {
+        sum.change(*value, -1);
+        *count -= 1;
+        Ok(())
     }
 
     fn state_columns(states: &[(S, i64)]) -> Vec<ArrayRef> {

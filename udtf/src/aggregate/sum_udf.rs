@@ -88,6 +88,11 @@ fn groups_accumulator(call: SumCall) -> Box<dyn GroupsAccumulator> {
     with_sum!(call, function => Box::new(Grouped::new(function)))
 }
 
+/// The accumulator of a window or a session over changes.
+pub(super) fn sum_of_changes(call: SumCall) -> Box<dyn GroupsAccumulator> {
+    with_sum!(call, function => Box::new(Grouped::of_changes(function)))
+}
+
 impl AggregateUDFImpl for SumUdf {
     fn name(&self) -> &str {
         match self.statistic {

@@ -98,7 +98,7 @@ impl Copies {
 
     fn tags(&self, rows: &[u32], windows: &[WindowId]) -> Result<ArrayRef> {
         let arrival_column @ ArrivalColumn { watermarks, origins } =
-            ArrivalColumn::of(self.rows.column(self.plan.query_columns));
+            ArrivalColumn::of(self.rows.column(self.rows.num_columns() - 1));
         if arrival_column.are_absent() {
             return Ok(ArrivalColumn::without_origins(
                 Int64Array::new_null(rows.len()),

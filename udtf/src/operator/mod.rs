@@ -9,9 +9,9 @@ mod concat;
 mod group;
 mod interleave;
 mod join;
+mod kept_rows;
 mod keyed;
 mod late_copies;
-mod materialize;
 mod output;
 mod over;
 mod parallel;
@@ -30,14 +30,14 @@ pub(crate) use self::group::{Firing, Grouping, Trigger};
 pub(crate) use self::interleave::Interleave;
 pub(crate) use self::join::{
     INTERVAL_SIDE_TABLES, IntervalJoin, JoinPredicate, JoinSpec, LookupJoin, LookupJoinExec,
-    LookupStage, ReadOnce, RegularJoin, RegularJoinExec, SavedJoinRow, WINDOW_SIDE_TABLES,
-    WindowJoin,
+    LookupStage, ReadOnce, RegularJoin, RegularJoinExec, SavedJoinRow, StreamJoin, StreamJoinSide,
+    TemporalJoinOperator, WINDOW_SIDE_TABLES, WindowJoin,
 };
+pub(crate) use self::kept_rows::{Derivation, KeepRows, Purpose};
 pub(crate) use self::keyed::{
     ColumnNames, KEYS_TABLE, KeySelector, KeyedExec, KeyedOperator, KeyedPlan, KeyedState,
     OperatorTime, RESULTS_TABLE, ROWS_TABLE, ShardFactory, SharedKeyedState, input_table,
 };
-pub(crate) use self::materialize::{Derivation, Materialize};
 pub(crate) use self::output::Output;
 pub(crate) use self::over::{Frame, Over, OverFunction, SortedOver, Sorting, Unit, WAITING_TABLE};
 pub(crate) use self::partial_groups::PartialGroupsExec;

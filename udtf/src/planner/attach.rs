@@ -2,18 +2,22 @@
 
 use std::sync::Arc;
 
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, Result};
+use datafusion::config::ConfigOptions;
 use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan, Projection, Window};
 
-use super::conditions::{settle_conditions, without_as_of};
+use super::as_of::{as_of_time, resolve_as_of};
+use super::conditions::settle_conditions;
 use super::groups::Groups;
 use super::markers::Marker;
 use super::nodes::{Form, WindowAssign, node_of, plan_of};
-use super::properties::{TimeRole, functions, properties};
+use super::properties::{TimeRole, functions, properties, roles_of};
 use super::table_function::windows_of;
+use super::tables::stream_table;
 use super::top_n::claim_top_n;
 use crate::report::{KEEPS_TIME, refusal, unsupported};
+use crate::source::StreamTable;
 use crate::time::{TimeOptions, WindowKind};
 
 /// Puts a [`WindowAssign`] beneath each GROUP BY that has a group window, marks the windows that
@@ -24,7 +28,7 @@ pub(super) fn attach_windows(plan: LogicalPlan, time: &TimeOptions) -> Result<Lo
         .transform_up_with_subqueries(|plan| {
             let attached = match &plan {
                 LogicalPlan::Filter(filter) => claim_top_n(filter, time)?,
-                LogicalPlan::Join(join) => without_as_of(join)?,
+                LogicalPlan::Join(join) => resolve_as_of(join)?,
                 LogicalPlan::Window(window) => over_the_clock(window)?,
                 _ if let Some(assign) = node_of::<WindowAssign>(&plan) => {
                     Some(plan_of(checked(assign.clone())?))
@@ -34,6 +38,37 @@ pub(super) fn attach_windows(plan: LogicalPlan, time: &TimeOptions) -> Result<Lo
             Ok(attached.map_or(Transformed::no(plan), Transformed::yes))
         })
         .data()
+}
+
+/// The tables that `plan` joins `FOR SYSTEM_TIME AS OF` anything but a processing time.
+///
+/// Such a table must be read as a stream of versions, where any other is looked up. A catalog can
+/// plan a query over tables with no rows, and ask this before it opens them.
+pub fn tables_as_of_event_time(
+    plan: &LogicalPlan,
+    config: &ConfigOptions,
+) -> Vec<Arc<StreamTable>> {
+    let mut tables = Vec::new();
+    let _ = plan.apply_with_subqueries(|plan| {
+        if let LogicalPlan::Join(join) = plan
+            && let Some(time) = as_of_time(join)
+        {
+            // Its windows give their roles once they are attached. An error comes again later.
+            let attached = attach_windows(LogicalPlan::clone(&join.left), &TimeOptions::of(config));
+            if !roles_of(std::slice::from_ref(time), attached.as_ref().unwrap_or(&join.left))[0]
+                .is_processing_time()
+            {
+                join.right.apply(|plan| {
+                    if let LogicalPlan::TableScan(scan) = plan {
+                        tables.extend(stream_table(scan));
+                    }
+                    Ok(TreeNodeRecursion::Continue)
+                })?;
+            }
+        }
+        Ok(TreeNodeRecursion::Continue)
+    });
+    tables
 }
 
 /// `input` with a last column of `clock`, a call of PROCTIME().

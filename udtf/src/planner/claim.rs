@@ -3,25 +3,23 @@
 
 use std::sync::Arc;
 
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
-use datafusion::common::{DFSchema, DFSchemaRef, Result};
+use arrow::datatypes::{DataType, Field};
+use datafusion::common::tree_node::{Transformed, TransformedResult};
+use datafusion::common::{DFSchema, Result};
 use datafusion::config::ConfigOptions;
-use datafusion::logical_expr::utils::split_conjunction;
-use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::functions_aggregate::count::count;
+use datafusion::logical_expr::{Expr, Filter, LogicalPlan, Projection, ident, lit};
 use datafusion::optimizer::AnalyzerRule;
 
 use super::attach::attach_windows;
+use super::changelog::plan_changelogs;
 use super::fuse::fuse_sessions;
 use super::groups::Groups;
-use super::markers::Marker;
-use super::nodes::{GroupAggregate, RankStrategy, TopN, WindowAggregate, node_of, plan_of};
-use super::properties::{
-    JoinKind, TimeRole, Updating, join_kind, key_roles, passed_column, properties, window_of,
-};
-use super::split::is_row_wise;
+use super::nodes::{GroupAggregate, WindowAggregate, plan_of, schema_of};
+use super::properties::{TimeRole, Updating, key_roles, passed_column, properties, window_of};
 use crate::operator::{Membership, Output};
 use crate::report::unsupported;
-use crate::time::{TimeOptions, WindowKind, duration_millis};
+use crate::time::{TimeOptions, WindowKind};
 
 #[derive(Debug)]
 pub(super) struct ClaimAggregates;
@@ -29,18 +27,7 @@ pub(super) struct ClaimAggregates;
 impl AnalyzerRule for ClaimAggregates {
     fn analyze(&self, plan: LogicalPlan, config: &ConfigOptions) -> Result<LogicalPlan> {
         let time = TimeOptions::of(config);
-        let mut plan = attach_windows(plan, &time)?;
-        if time.wants_changes {
-            plan = claim_changes(plan, &time)?.data;
-        }
-        let takes_changes = |plan: LogicalPlan| match node_of::<TopN>(&plan) {
-            // Which of two equal rows ranks first depends on when each last changed.
-            Some(top) if top.ranking.strategy == RankStrategy::Best => {
-                plan.map_children(|input| claim_changes(input, &time))
-            }
-            _ => claim_ordered(plan, &time),
-        };
-        plan = plan.transform_down_with_subqueries(takes_changes)?.data;
+        let plan = plan_changelogs(attach_windows(plan, &time)?, &time)?;
         plan.transform_up_with_subqueries(|plan| {
             Ok(claim_window(&plan, &time)?.map_or(Transformed::no(plan), Transformed::yes))
         })
@@ -49,88 +36,6 @@ impl AnalyzerRule for ClaimAggregates {
 
     fn name(&self) -> &str {
         "claim_aggregates"
-    }
-}
-
-/// Makes a changelog of each GROUP BY and Top-N whose changes can reach the root. Any other
-/// operator is given only final rows.
-fn claim_changes(plan: LogicalPlan, time: &TimeOptions) -> Result<Transformed<LogicalPlan>> {
-    if is_row_wise(&plan)
-        || (matches!(plan, LogicalPlan::Union(_)) && !properties(&plan).is_bounded)
-    {
-        return plan.map_children(|input| claim_changes(input, time));
-    }
-    if let LogicalPlan::Join(join) = &plan
-        && let JoinKind::Lookup { stream } = join_kind(join)
-    {
-        let mut sides = 0..;
-        return plan.map_children(|input| match sides.next() == Some(stream) {
-            true => claim_changes(input, time),
-            false => Ok(Transformed::no(input)),
-        });
-    }
-    if let Some(top) =
-        node_of::<TopN>(&plan).filter(|top| top.ranking.strategy == RankStrategy::Best)
-    {
-        let mut top = top.clone();
-        top.ranking.gives_changes = true;
-        return Ok(Transformed::yes(plan_of(top)));
-    }
-    let Some(groups) = Groups::of(&plan)? else { return Ok(Transformed::no(plan)) };
-    let input = plan.inputs()[0].clone();
-    let window = window_of(&key_roles(&groups, &input));
-    let (input, ttl_ms) = match window {
-        Some((windows, _))
-            if windows.kind() != WindowKind::Session
-                && Updating::of_windows(windows, &properties(&input)).under(time) =>
-        {
-            (input, None)
-        }
-        Some(_) => return Ok(Transformed::no(plan)),
-        None => {
-            let ttl_ms = hinted_ttl_ms(&input).or(time.state_ttl.map(duration_millis));
-            (claim_changes(input, time)?.data, ttl_ms.filter(|ttl_ms| *ttl_ms > 0))
-        }
-    };
-    let schema = schema_of(&plan)?;
-    let node = GroupAggregate { input, groups, window, ttl_ms, gives_changes: true, schema };
-    Ok(Transformed::yes(plan_of(node)))
-}
-
-/// Claims a GROUP BY whose final rows depend on the order of its input, if that input has changes.
-/// A job also claims any with keys, because DataFusion's aggregate loses the order when it spills.
-fn claim_ordered(plan: LogicalPlan, time: &TimeOptions) -> Result<Transformed<LogicalPlan>> {
-    let is_plain = |groups: &Groups| window_of(&key_roles(groups, plan.inputs()[0])).is_none();
-    let Some(groups) = Groups::of(&plan)?.filter(|it| it.needs_arrival_order() && is_plain(it))
-    else {
-        return Ok(Transformed::no(plan));
-    };
-    let keeps_keys = TimeOptions { state_ttl: None, ..time.clone() };
-    let changes = match time.may_update {
-        true => claim_changes(plan.inputs()[0].clone(), &keeps_keys)?,
-        false => Transformed::no(plan.inputs()[0].clone()),
-    };
-    if !changes.transformed && (!time.is_job || groups.keys.is_empty()) {
-        return Ok(Transformed::no(plan));
-    }
-    let (input, schema) = (changes.data, schema_of(&plan)?);
-    let node =
-        GroupAggregate { input, groups, window: None, ttl_ms: None, gives_changes: false, schema };
-    Ok(Transformed::yes(plan_of(node)))
-}
-
-fn hinted_ttl_ms(input: &LogicalPlan) -> Option<i64> {
-    match input {
-        LogicalPlan::Projection(projection) => hinted_ttl_ms(&projection.input),
-        LogicalPlan::Filter(filter) => {
-            split_conjunction(&filter.predicate).into_iter().find_map(|part| {
-                match Marker::of(part)? {
-                    (Marker::StateTtl, [Expr::Literal(ms, _)]) => ms.try_as_str()??.parse().ok(),
-                    _ => None,
-                }
-            })
-        }
-        _ => None,
     }
 }
 
@@ -166,29 +71,43 @@ fn claim_window(plan: &LogicalPlan, time: &TimeOptions) -> Result<Option<Logical
         schema,
     };
     if windows.kind() != WindowKind::Session {
-        return Ok(Some(plan_of(aggregate)));
+        return without_empty_groups(aggregate).map(Some);
     }
     if Updating::of_windows(windows, &properties(input)).under(time) {
         let message = "SESSION windows cannot fire early or late";
         return Err(unsupported(message, None, "RESET the settings 'table.exec.emit.…'"));
     }
-    Ok(Some(fuse_sessions(&aggregate)?.map(plan_of).unwrap_or_else(|| {
-        let WindowAggregate { input, schema, .. } = aggregate;
-        plan_of(GroupAggregate {
-            input,
-            groups,
-            window: Some((windows, end)),
-            ttl_ms: None,
-            gives_changes: false,
-            schema,
-        })
+    if let Some(fused) = fuse_sessions(&aggregate)? {
+        return without_empty_groups(fused).map(Some);
+    }
+    let (WindowAggregate { input, schema, .. }, window) = (aggregate, Some((windows, end)));
+    Ok(Some(plan_of(GroupAggregate {
+        input,
+        groups,
+        window,
+        ttl_ms: None,
+        gives_changes: false,
+        schema,
     })))
 }
 
-/// The schema of `plan` without its functional dependencies, so that no optimizer rule reasons
-/// about our node as it would about a stock one.
-fn schema_of(plan: &LogicalPlan) -> Result<DFSchemaRef> {
-    let schema = plan.schema();
-    let fields = schema.iter().map(|(table, field)| (table.cloned(), Arc::clone(field))).collect();
-    Ok(Arc::new(DFSchema::new_with_metadata(fields, schema.inner().metadata().clone())?))
+/// `aggregate`, less the groups whose rows were all taken back. As in Flink, a group that has had
+/// more retractions than rows stays.
+fn without_empty_groups(mut aggregate: WindowAggregate) -> Result<LogicalPlan> {
+    const ROWS: &str = "$rows";
+
+    if !properties(&aggregate.input).gives_changes {
+        return Ok(plan_of(aggregate));
+    }
+    let visible = Arc::clone(&aggregate.schema);
+    let rows = vec![Field::new(ROWS, DataType::Int64, true)];
+    aggregate.schema = Arc::new(
+        visible.join(&DFSchema::from_unqualified_fields(rows.into(), Default::default())?)?,
+    );
+    aggregate.outputs.push(Output::Call(aggregate.groups.calls.len()));
+    aggregate.groups.calls.push(count(lit(1_i64)).alias(ROWS));
+    let kept = Filter::try_new(ident(ROWS).not_eq(lit(0_i64)), Arc::new(plan_of(aggregate)))?;
+    let columns = visible.columns().into_iter().map(Expr::from).collect();
+    Projection::try_new_with_schema(columns, Arc::new(LogicalPlan::Filter(kept)), visible)
+        .map(LogicalPlan::Projection)
 }

@@ -9,10 +9,9 @@ use datafusion::common::{JoinType, Result};
 use datafusion::logical_expr::utils::{conjunction, split_conjunction_owned};
 use datafusion::logical_expr::{Expr, Filter, Join, LogicalPlan};
 
-use super::markers::Marker;
-use super::properties::{TimeRole, properties, roles_of};
+use super::as_of::as_of_time;
+use super::properties::properties;
 use super::tables::lookup_table;
-use crate::report::unsupported;
 
 /// Moves each part of a WHERE into the lowest join, or onto the lowest side, that can take it.
 pub(super) fn settle_conditions(plan: LogicalPlan) -> Result<LogicalPlan> {
@@ -31,6 +30,8 @@ pub(super) fn settle_conditions(plan: LogicalPlan) -> Result<LogicalPlan> {
 /// Pushes the `parts` of a filter into `join` or beneath it. Gives those that must stay above.
 fn sink(parts: Vec<Expr>, join: &mut Join) -> Result<Vec<Expr>> {
     let (mut sunk, mut rest) = ([Vec::new(), Vec::new()], Vec::new());
+    // A version that fails a condition still ends the version before it.
+    let has_versions = as_of_time(join).is_some() && lookup_table(&join.right).is_none();
     for part in parts {
         let is_nested = |it: &Expr| {
             Ok(matches!(it, Expr::Exists(_) | Expr::InSubquery(_) | Expr::ScalarSubquery(_)))
@@ -44,7 +45,9 @@ fn sink(parts: Vec<Expr>, join: &mut Join) -> Result<Vec<Expr>> {
         match join.join_type {
             _ if is_fixed => rest.push(part),
             JoinType::Inner | JoinType::Left if is_of(&join.left) => sunk[0].push(part),
-            JoinType::Inner | JoinType::Right if is_of(&join.right) => sunk[1].push(part),
+            JoinType::Inner | JoinType::Right if is_of(&join.right) && !has_versions => {
+                sunk[1].push(part)
+            }
             JoinType::Inner => {
                 join.filter = conjunction(join.filter.take().into_iter().chain([part]))
             }
@@ -67,23 +70,4 @@ pub(super) fn filtered(parts: Vec<Expr>, input: LogicalPlan) -> Result<LogicalPl
         Some(predicate) => Filter::try_new(predicate, Arc::new(input)).map(LogicalPlan::Filter),
         None => Ok(input),
     }
-}
-
-/// `join` without the marker of its `FOR SYSTEM_TIME AS OF`, which must name a processing time.
-pub(super) fn without_as_of(join: &Join) -> Result<Option<LogicalPlan>> {
-    let parts = join.filter.iter().cloned().flat_map(split_conjunction_owned);
-    let (markers, rest): (Vec<_>, Vec<_>) = parts.partition(|it| Marker::AsOf.is_called_by(it));
-    let (Some((_, time)), Some((table, _))) =
-        (markers.first().and_then(Marker::of), lookup_table(&join.right))
-    else {
-        return Ok(None);
-    };
-    if !roles_of(time, &join.left).into_iter().all(TimeRole::is_processing_time) {
-        let span = time.first().and_then(|time| time.try_as_col()?.spans().first());
-        let message = format!("a temporal join with `{}` needs processing time", table.name);
-        let help = "a table's past versions are not kept: add a column `proc_time AS PROCTIME()` \
-                    to the stream, and look the table up AS OF that";
-        return Err(unsupported(message, span, help));
-    }
-    Ok(Some(LogicalPlan::Join(Join { filter: conjunction(rest), ..join.clone() })))
 }

@@ -91,13 +91,18 @@ impl Groups {
 
     /// Whether a result depends on the order in which rows arrive, as that of FIRST_VALUE does.
     pub(super) fn needs_arrival_order(&self) -> bool {
-        self.calls.iter().any(|call| match call.clone().unalias_nested().data {
-            Expr::AggregateFunction(call) => {
-                !call.func.order_sensitivity().is_insensitive()
-                    && !ORDER_FREE.contains(&call.func.name())
-            }
-            _ => true,
-        })
+        self.calls.iter().any(depends_on_order)
+    }
+}
+
+/// Whether the result of an aggregate `call` depends on the order of its rows.
+pub(super) fn depends_on_order(call: &Expr) -> bool {
+    match call.clone().unalias_nested().data {
+        Expr::AggregateFunction(call) => {
+            !call.func.order_sensitivity().is_insensitive()
+                && !ORDER_FREE.contains(&call.func.name())
+        }
+        _ => true,
     }
 }
 

@@ -19,7 +19,10 @@ use datafusion::catalog::Session;
 use datafusion::common::DFSchema;
 use datafusion::logical_expr::{Expr, Join, LogicalPlan, TableScan, Union};
 
-use super::nodes::{GroupAggregate, RankStrategy, TopN, WindowAggregate, WindowAssign, node_of};
+use super::nodes::{
+    GroupAggregate, RankStrategy, StateTtl, TemporalJoin, TopN, WindowAggregate, WindowAssign,
+    node_of,
+};
 use super::properties::{JoinKind, followed_time, join_kind, passed_column, properties, sides};
 use super::tables::stream_table;
 use crate::expr::TimeExpr;
@@ -140,6 +143,10 @@ impl Lags {
             },
             LogicalPlan::Union(union) => Self::of_union(union, session),
             LogicalPlan::Join(join) => Self::of_join(join, session),
+            _ if let Some(StateTtl { input, .. }) = node_of(plan) => of(input),
+            _ if let Some(TemporalJoin { join, times }) = node_of(plan) => {
+                of(&join.left).hold(join.left.schema().maybe_index_of_column(&times[0]))
+            }
             _ if let Some(TopN { input, ranking, .. }) = node_of(plan) => {
                 match (ranking.strategy, ranking.order.first()) {
                     (RankStrategy::InWindow(..), _) => of(input).hold(None),

@@ -25,9 +25,10 @@ pub(super) enum Marker {
     ProcessingTime,
     /// A row's watermark on arrival. It is evaluated with the arrival column as a second argument.
     CurrentWatermark,
-    /// Always true. In a WHERE, it gives the GROUP BY above a TTL of so many milliseconds.
+    /// Always true. In a WHERE, it gives the GROUP BY above a TTL of so many milliseconds. With the
+    /// name of a table as a second argument, it gives that to the table's rows in a join.
     StateTtl,
-    /// Always true. In the ON of a lookup, it has the time after `FOR SYSTEM_TIME AS OF`.
+    /// Always true. In the ON of a join, it has the time after `FOR SYSTEM_TIME AS OF`.
     AsOf,
 }
 

@@ -6,7 +6,9 @@
 //! | planning SQL | [`relation`], [`table_function`] | a window function becomes a `WindowAssign` |
 //! | before the optimizer | [`attach`] | a group window becomes a `WindowAssign` too |
 //! | | [`conditions`], [`top_n`] | a WHERE moves into its joins, or makes a `TopN` |
-//! | | [`claim`] | a GROUP BY becomes a `WindowAggregate` or a `GroupAggregate` |
+//! | | [`as_of`] | `FOR SYSTEM_TIME AS OF` makes a lookup or a `TemporalJoin` |
+//! | | [`changelog`], [`not_in`], [`ttl_hints`] | the nodes that give changes are chosen |
+//! | | [`claim`] | a GROUP BY on windows becomes a `WindowAggregate` |
 //! | optimizing | [`optimizer`] | DataFusion's rules run, apart from those that give wrong rows |
 //! | after the optimizer | [`fuse`] | a `WindowAggregate` absorbs its `WindowAssign`, if it can |
 //! | | [`split`], [`over`] | what runs in steps is set apart from what runs once |
@@ -16,7 +18,9 @@
 //!
 //! All of them ask [`mod@properties`] what a node's rows are like.
 
+mod as_of;
 mod attach;
+mod changelog;
 mod claim;
 mod conditions;
 mod fuse;
@@ -26,6 +30,7 @@ mod lower;
 mod markers;
 mod nodes;
 mod nondeterministic;
+mod not_in;
 mod optimizer;
 mod over;
 mod physical_optimizer;
@@ -40,7 +45,9 @@ mod syntax;
 mod table_function;
 mod tables;
 mod top_n;
+mod ttl_hints;
 
+pub use self::attach::tables_as_of_event_time;
 pub(crate) use self::fuse::fuse_windows;
 pub(crate) use self::lags::{ColumnLag, Lag, LagInputs, Lags};
 pub(crate) use self::lower::{PROCESSING_TIME, change_signature, plan_job, shared_scans};

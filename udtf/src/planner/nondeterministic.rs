@@ -2,7 +2,7 @@
 //!
 //! `SUM(n * RAND())` would draw another number for a retraction than for the row that it retracts.
 //! In a projection beneath the aggregate, the call's results can be
-//! [materialized](crate::operator::Materialize).
+//! [materialized](crate::operator::Purpose::Materialize).
 
 use std::sync::Arc;
 
@@ -10,13 +10,14 @@ use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::logical_expr::{Expr, LogicalPlan, Projection, ident};
 
-use super::nodes::{GroupAggregate, TopN, node_of};
+use super::nodes::{GroupAggregate, TopN, WindowAggregate, node_of};
 use super::properties::{is_deterministic, is_nondeterministic_call, properties};
 
 pub(crate) fn project_nondeterministic_calls(plan: LogicalPlan) -> Result<LogicalPlan> {
     plan.transform_up(|plan| {
-        let is_stateful =
-            node_of::<GroupAggregate>(&plan).is_some() || node_of::<TopN>(&plan).is_some();
+        let is_stateful = node_of::<GroupAggregate>(&plan).is_some()
+            || node_of::<WindowAggregate>(&plan).is_some()
+            || node_of::<TopN>(&plan).is_some();
         if !is_stateful
             || plan.expressions().iter().all(is_deterministic)
             || !properties(plan.inputs()[0]).gives_changes

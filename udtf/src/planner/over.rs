@@ -1,12 +1,12 @@
 //! Which of DataFusion's window operators are OVER on a stream, and what their frames are.
 
-use datafusion::common::{Result, ScalarValue, Span, internal_err};
+use datafusion::common::{DataFusionError, Result, ScalarValue, Span, internal_err};
 use datafusion::logical_expr::expr::WindowFunction;
 use datafusion::logical_expr::{Expr, Window, WindowFrame, WindowFrameBound, WindowFrameUnits};
 
 use super::properties::{TimeRole, functions, is_ranking, passed_column, properties};
 use crate::operator::{Frame, Unit};
-use crate::report::{BATCH_MODE, KEEPS_TIME, TIME_ATTRIBUTE, refusal, unsupported};
+use crate::report::{BATCH_MODE, KEEPS_TIME, TAKES_CHANGES, TIME_ATTRIBUTE, refusal, unsupported};
 use crate::time::{MAX_TIME_MS, interval_millis};
 
 fn span_in(expr: &Expr) -> Option<Span> {
@@ -43,6 +43,9 @@ pub(super) fn check_unordered(window: &Window) -> Result<()> {
             let message = format!("OVER after {operator} of a stream is not supported");
             return Err(unsupported(message, span, KEEPS_TIME));
         }
+        if properties(&window.input).must_retract {
+            return Err(over_changes(span));
+        }
         if !order.asc {
             let message = "OVER on a stream needs its time attribute in ascending order";
             return Err(refusal(message, span, BATCH_MODE));
@@ -58,6 +61,11 @@ pub(super) fn check_unordered(window: &Window) -> Result<()> {
         }
     }
     Ok(())
+}
+
+pub(super) fn over_changes(span: Option<Span>) -> DataFusionError {
+    let message = "OVER on a stream whose rows update is not supported";
+    unsupported(message, span, format!("{TAKES_CHANGES}; or {BATCH_MODE}"))
 }
 
 pub(super) fn frame_of(function: &WindowFunction, is_processing_time: bool) -> Result<Frame> {

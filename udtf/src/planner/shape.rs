@@ -25,6 +25,9 @@ pub struct ResultShape {
     pub is_repeatable: bool,
     /// Whether it reads a table that never ends.
     pub is_unbounded: bool,
+    /// Whether it reads a table of changes. Those may take back rows that an earlier run has given,
+    /// so its final rows do not tell all that it does.
+    pub reads_changes: bool,
     /// The sets of columns in which no two rows agree.
     pub keys: Vec<UpsertKey>,
     /// What is allowed, and yet is likely a mistake.
@@ -47,6 +50,7 @@ pub fn result_shape(plan: &LogicalPlan, config: &ConfigOptions) -> Result<Result
             && time.idle_timeout.is_none()
             && time.state_ttl.is_none(),
         is_unbounded: !root.is_bounded,
+        reads_changes: root.reads_changes,
         ..ResultShape::default()
     };
     plan.apply_with_subqueries(|plan| {

@@ -1,28 +1,30 @@
 //! Setting what runs in steps apart from what runs once.
 //!
-//! Scans of a `StreamTable`, our own nodes, OVER on a stream, joins whose state has an end, and
-//! row-wise operators above them run in steps. Any other operator runs once, and sees the final
+//! Scans of a `StreamTable`, our own nodes, OVER on a stream, the joins of streams, and row-wise
+//! operators above them run in steps. Any other operator runs once, and sees the final
 //! rows as one stream. Where that would not give Flink's answer, or any, it is refused.
 
 use std::sync::Arc;
 
 use datafusion::common::Result;
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::logical_expr::execution_props::ExecutionProps;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 
 use super::groups::{Groups, only_with_rows};
 use super::nodes::{
-    GroupAggregate, InSteps, Once, TopN, WindowAggregate, WindowAssign, node_of, plan_of,
+    GroupAggregate, InSteps, Once, TemporalJoin, TopN, WindowAggregate, WindowAssign, node_of,
+    plan_of,
 };
-use super::over::check_unordered;
+use super::over::{check_unordered, over_changes};
 use super::properties::{
-    JoinKind, followed_time, functions, is_ranking, is_supported_join, join_kind, properties,
+    JoinKind, followed_time, functions, has_subquery, is_ranking, is_row_wise, is_streaming_join,
+    is_supported_join, join_kind, properties,
 };
 use super::tables::{lookup_table, stream_table};
 use crate::expr::{Usage, short_circuit};
-use crate::report::{refusal, unsupported};
+use crate::report::{TAKES_CHANGES, refusal, unsupported};
 use crate::step::JobSettings;
 use crate::stream::RowOrder;
 
@@ -31,32 +33,18 @@ pub(super) fn runs_in_steps(plan: &LogicalPlan) -> bool {
     match plan {
         LogicalPlan::TableScan(scan) => stream_table(scan).is_some(),
         LogicalPlan::Window(window) => !has_subquery(plan) && followed_time(window).is_some(),
-        LogicalPlan::Join(join) => !has_subquery(plan) && join_kind(join) != JoinKind::Regular,
+        LogicalPlan::Join(join) => !has_subquery(plan) && is_streaming_join(join),
         // One that ends is simply read input by input, unless event time is taken from it.
-        LogicalPlan::Union(_) => !properties(plan).is_bounded,
+        LogicalPlan::Union(_) => properties(plan).needs_steps(),
         _ if is_row_wise(plan) => runs_in_steps(plan.inputs()[0]),
         _ => {
             node_of::<WindowAssign>(plan).is_some()
                 || node_of::<WindowAggregate>(plan).is_some()
                 || node_of::<GroupAggregate>(plan).is_some()
                 || node_of::<TopN>(plan).is_some()
+                || node_of::<TemporalJoin>(plan).is_some()
         }
     }
-}
-
-/// Whether the root of `plan` needs nothing but the row at hand.
-pub(super) fn is_row_wise(plan: &LogicalPlan) -> bool {
-    use LogicalPlan::{Filter, Projection, SubqueryAlias, Unnest};
-    matches!(plan, Filter(_) | Projection(_) | SubqueryAlias(_) | Unnest(_)) && !has_subquery(plan)
-}
-
-fn has_subquery(plan: &LogicalPlan) -> bool {
-    let mut found = false;
-    let _ = plan.apply_subqueries(|_| {
-        found = true;
-        Ok(TreeNodeRecursion::Stop)
-    });
-    found
 }
 
 /// What is known of the query that is split.
@@ -151,9 +139,7 @@ impl<'a> Splitter<'a> {
 
 /// Whether the root of `plan` gives changes or is looked up by key.
 fn needs_steps(plan: &LogicalPlan) -> bool {
-    node_of::<GroupAggregate>(plan).is_some_and(|it| it.gives_changes)
-        || node_of::<TopN>(plan).is_some_and(|it| it.ranking.gives_changes)
-        || lookup_table(plan).is_some()
+    properties(plan).gives_changes || lookup_table(plan).is_some()
 }
 
 /// What messages call an operator that runs once.
@@ -173,6 +159,13 @@ pub(super) fn operator_name(plan: &LogicalPlan) -> &'static str {
 /// Refuses an operator that would wait for the end of a table that has none.
 fn check_input_ends(plan: &LogicalPlan) -> Result<()> {
     let help = match plan {
+        LogicalPlan::Window(window)
+            if let input = properties(&window.input)
+                && input.must_retract
+                && !input.is_bounded =>
+        {
+            return Err(over_changes(None));
+        }
         LogicalPlan::Window(_) => {
             let message = "OVER on a table that never ends needs ORDER BY a time attribute";
             let help = "declare a WATERMARK for its time column, or add a column AS PROCTIME()";
@@ -182,15 +175,8 @@ fn check_input_ends(plan: &LogicalPlan) -> Result<()> {
                 Ok(())
             };
         }
-        LogicalPlan::Aggregate(_) => {
-            "its changes can only be selected, filtered, grouped, ranked, united or enriched"
-        }
-        LogicalPlan::Join(_) => {
-            "it would keep every row for ever. Join on window_start and window_end, or bound the \
-             times (b.ts BETWEEN a.ts AND a.ts + INTERVAL '1' HOUR), or look a table up with JOIN, \
-             LEFT JOIN or NOT EXISTS"
-        }
-        LogicalPlan::Sort(_) => "write its rows to a table, and query that",
+        LogicalPlan::Aggregate(_) => TAKES_CHANGES,
+        LogicalPlan::Sort(_) | LogicalPlan::Join(_) => "write its rows to a table, and query that",
         _ if has_subquery(plan) => "write its rows to a table, and query that",
         _ => return Ok(()),
     };

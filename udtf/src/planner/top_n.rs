@@ -106,8 +106,10 @@ fn top_n(window: &Window, limit: usize, time: &TimeOptions) -> Result<Option<Top
     let only = order.first().filter(|_| order.len() == 1 && limit == 1);
     let role =
         only.map_or(TimeRole::Plain, |it| roles_of(std::slice::from_ref(&it.expr), input)[0]);
-    let is_by_time =
-        role.is_processing_time() || (role.is_time_attribute() && properties(input).has_watermark);
+    let is_by_time = role.is_processing_time()
+        || (role.is_time_attribute()
+            && properties(input).has_watermark
+            && !properties(input).must_retract);
     let only_appends = !properties(input).updates.under(time);
     let window_of = window_of(&roles_of(&keys, input)).filter(|_| only_appends);
     if !properties(input).is_stream()

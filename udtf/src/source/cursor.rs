@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
-use arrow::array::RecordBatch;
+use arrow::array::{Int8Array, RecordBatch};
 use arrow::buffer::ScalarBuffer;
 use datafusion::common::{DataFusionError, Diagnostic, Result, exec_datafusion_err};
 use futures::StreamExt;
@@ -18,7 +18,7 @@ use super::split::Split;
 use super::split_reader::SplitReader;
 use crate::metrics::Activity;
 use crate::state::{own_bytes, take_all};
-use crate::stream::batch;
+use crate::stream::{Change, batch};
 use crate::time::Watermark;
 use crate::watermark::{EventTimes, SkewHistory, WriterProgress};
 
@@ -27,6 +27,7 @@ struct Head {
     rows: Arc<RecordBatch>,
     times: Option<EventTimes>,
     offsets: Option<ScalarBuffer<i64>>,
+    changes: Option<Int8Array>,
     taken: usize,
     row_bytes: usize,
 }
@@ -237,6 +238,7 @@ impl SplitCursor {
             let columns = take_all(decoded.rows.columns(), &row).ok()?;
             decoded.rows = batch(&decoded.rows.schema(), columns, row.len()).ok()?;
             decoded.written_ms = decoded.written_ms.map(|times| times.slice(0, row.len()));
+            decoded.changes = decoded.changes.map(|changes| changes.slice(0, row.len()));
             let mut timed = context.columns.apply(decoded).ok()?;
             context.reject_invalid_times(&mut timed, self.split.as_ref()).ok()?;
             let times = timed.times.as_ref()?;
@@ -244,7 +246,8 @@ impl SplitCursor {
                 return None;
             }
             let rows = Arc::new(context.present(&timed, self.watermark, self.numbered()).ok()?);
-            Some(Head { rows, times: timed.times, offsets: None, taken: 0, row_bytes: 0 })
+            let (offsets, changes) = (None, None);
+            Some(Head { rows, times: timed.times, offsets, changes, taken: 0, row_bytes: 0 })
         };
         self.head = first_row.await;
         self
@@ -337,7 +340,8 @@ impl SplitCursor {
         }
         let rows = Arc::new(context.present(&timed, self.watermark, self.numbered())?);
         let row_bytes = own_bytes(timed.decoded.rows.columns()) / count;
-        self.head = Some(Head { rows, times: timed.times, offsets, taken, row_bytes });
+        let changes = timed.decoded.changes;
+        self.head = Some(Head { rows, times: timed.times, offsets, changes, taken, row_bytes });
         Ok(())
     }
 
@@ -376,16 +380,19 @@ impl SplitCursor {
         }
     }
 
-    /// Takes up to `limit` of the loaded rows, and stops once the watermark has passed `until`.
+    /// Takes up to `limit` of the loaded rows, and stops once the watermark has passed `until`. It
+    /// never stops between the two rows of an update.
     pub(crate) fn take(&mut self, limit: usize, until: Watermark) -> Option<SplitRows> {
         let head = self.head.as_mut()?;
         let mut rows = head.taken..head.rows.num_rows().min(head.taken + limit);
+        if let Some(times) = head.times.as_ref().filter(|_| until < Watermark::END)
+            && let Some(passing) = rows.clone().find(|row| times.proposal(*row) > until)
+        {
+            rows.end = passing + 1;
+        }
+        let is_half = Change::at(head.changes.as_ref(), rows.end - 1) == Change::UpdateBefore;
+        rows.end = head.rows.num_rows().min(rows.end + usize::from(is_half));
         if let Some(times) = &head.times {
-            if until < Watermark::END
-                && let Some(passing) = rows.clone().find(|row| times.proposal(*row) > until)
-            {
-                rows.end = passing + 1;
-            }
             self.watermark = self.watermark.max(times.highest(rows.clone()));
             let skews = times.skews.as_ref();
             self.rows_ahead = skews.map_or(0, |skews| skews.streak(self.rows_ahead, rows.clone()));

@@ -1,7 +1,7 @@
 //! Rejected rows: the checks on event times, and reporting each rejection exactly once.
 
-use arrow::array::{Array, BooleanArray};
-use arrow::compute::filter_record_batch;
+use arrow::array::{Array, AsArray, BooleanArray};
+use arrow::compute::{filter, filter_record_batch};
 use datafusion::common::Result;
 
 use super::scan_columns::{ScanColumns, TimedBatch};
@@ -39,7 +39,8 @@ impl EventTimeChecks {
         let written_ms = timed.decoded.written_ms.as_ref();
         let reason = |row: usize| {
             if timed.decoded.rows.column(*column).is_null(row) {
-                return Some(format!("the event time `{name}` is NULL"));
+                let is_needed = columns.needs_time(&timed.decoded, row);
+                return is_needed.then(|| format!("the event time `{name}` is NULL"));
             }
             let present_ms = written_ms.map_or(now_ms, |written_ms| written_ms[row].min(now_ms));
             let lead =
@@ -73,6 +74,9 @@ impl EventTimeChecks {
 
         decoded.places = Some(places.into());
         decoded.rows = filter_record_batch(&decoded.rows, &is_kept)?;
+        if let Some(changes) = &mut decoded.changes {
+            *changes = filter(changes, &is_kept)?.as_primitive().clone();
+        }
         let numbers = [&mut decoded.places, &mut decoded.offsets, &mut decoded.written_ms];
         for numbers in numbers.into_iter().flatten() {
             let is_kept = is_kept.values().iter().chain([true]);

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{BooleanArray, RecordBatch, StringArray};
+use arrow::array::{Array, BooleanArray, RecordBatch, StringArray};
 use arrow::compute::filter_record_batch;
 use arrow::datatypes::SchemaRef;
 use datafusion::common::Result;
@@ -11,7 +11,7 @@ use datafusion::physical_plan::PhysicalExpr;
 
 use super::split::DecodedBatch;
 use crate::metrics::RecordWriter;
-use crate::stream::batch;
+use crate::stream::{Change, ChangelogMode, batch};
 use crate::time::TableClock;
 use crate::watermark::{EventTimes, SkewGuard, WatermarkStrategy};
 
@@ -27,6 +27,7 @@ pub(crate) struct ScanColumns {
     pub(crate) guard: SkewGuard,
     /// Whether the source's own batch is kept too, so that a dropped row can be recorded as stored.
     pub(crate) keeps_stored: bool,
+    pub(crate) changelog_mode: ChangelogMode,
 }
 
 impl ScanColumns {
@@ -41,9 +42,23 @@ impl ScanColumns {
     pub(crate) fn times(&self, decoded: &DecodedBatch) -> Result<Option<EventTimes>> {
         let Some((column, proposal)) = &self.watermark else { return Ok(None) };
         let mut times = EventTimes::new(&decoded.rows, *column, proposal)?;
+        if times.first_null.is_some() {
+            let nulls = (0..decoded.rows.num_rows())
+                .filter(|row| decoded.rows.column(*column).is_null(*row));
+            let (untimed, others): (Vec<_>, Vec<_>) =
+                nulls.partition(|row| !self.needs_time(decoded, *row));
+            times.leave_out(&untimed);
+            times.first_null = others.first().copied();
+        }
         let all = (times.times_ms.as_ref(), times.summary.latest_ms);
         times.skews = self.guard.skews(all, decoded.written_ms.as_deref(), &self.time);
         Ok(Some(times))
+    }
+
+    /// Whether `row` must have an event time. Among upserts, a delete may have only its key.
+    pub(crate) fn needs_time(&self, decoded: &DecodedBatch, row: usize) -> bool {
+        self.changelog_mode != ChangelogMode::Upsert
+            || !Change::at(decoded.changes.as_ref(), row).is_retraction()
     }
 }
 

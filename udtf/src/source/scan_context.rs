@@ -5,7 +5,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use arrow::array::{ArrayRef, BinaryArray, BooleanArray, Int64Array, RecordBatch, UInt64Array};
+use arrow::array::{
+    ArrayRef, BinaryArray, BooleanArray, Int8Array, Int64Array, RecordBatch, UInt64Array,
+};
 use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::{Schema, SchemaRef};
 use datafusion::common::Result;
@@ -13,11 +15,11 @@ use parking_lot::Mutex;
 
 use super::rejections::EventTimeChecks;
 use super::scan_columns::{ScanColumns, TimedBatch};
-use super::split::Split;
+use super::split::{DecodedBatch, Split};
 use crate::metrics::{
     Disorder, DroppedRow, Monitor, Rejection, RowId, RowOrigin, TableEntry, TableStatus,
 };
-use crate::stream::{ArrivalColumn, batch};
+use crate::stream::{ArrivalColumn, Change, ChangelogMode, StreamLayout, batch};
 use crate::time::{Timestamp, Watermark};
 use crate::watermark::{
     EventTimes, OPENING_ROWS, SkewHistory, WatermarkStrategy, Writer, WriterWatermark,
@@ -35,9 +37,9 @@ pub(crate) struct ScanContext {
     number: usize,
     pub(crate) columns: Arc<ScanColumns>,
     pub(crate) checks: EventTimeChecks,
-    /// The leading fields of `columns`, and then the [`ArrivalColumn`] if `arrival_need` asks for
-    /// it.
+    /// The leading fields of `columns`, and then the system columns.
     schema: SchemaRef,
+    layout: StreamLayout,
     arrival_need: ArrivalNeed,
     /// An [`ArrivalColumn`] of NULLs, shared by all batches in which no row is behind.
     all_on_time: ArrayRef,
@@ -60,8 +62,9 @@ impl ScanContext {
         monitor: Monitor,
     ) -> Self {
         let is_timed = arrival_need != ArrivalNeed::Ignored;
-        let mut fields = columns.schema.fields()[..visible].to_vec();
-        fields.extend(is_timed.then(|| ArrivalColumn::field(&monitor)));
+        let has_kinds = columns.changelog_mode != ChangelogMode::InsertOnly;
+        let layout = StreamLayout { columns: visible, has_kinds, has_arrivals: is_timed };
+        let schema = layout.schema(&Schema::new(&columns.schema.fields()[..visible]), &monitor);
         let delay_ms = match columns.watermark {
             Some((_, WatermarkStrategy::Delay { delay_ms })) => Some(delay_ms),
             _ => None,
@@ -77,7 +80,8 @@ impl ScanContext {
             number,
             columns: Arc::new(columns),
             checks,
-            schema: Arc::new(Schema::new(fields)),
+            schema,
+            layout,
             arrival_need,
             all_on_time: ArrivalColumn::without_origins(
                 Int64Array::new_null(SHARED_ROWS),
@@ -87,6 +91,11 @@ impl ScanContext {
             has_several: AtomicBool::new(false),
             reported_ahead: Mutex::default(),
         }
+    }
+
+    /// Whether the table's rows change earlier ones.
+    pub(crate) fn is_changelog(&self) -> bool {
+        self.layout.has_kinds
     }
 
     /// Adds a split to the monitor's metrics, and gives its number there.
@@ -110,13 +119,16 @@ impl ScanContext {
         watermark: Watermark,
         of: NumberedSplit,
     ) -> Result<RecordBatch> {
-        let has_arrivals = self.arrival_need != ArrivalNeed::Ignored;
-        let visible = self.schema.fields().len() - usize::from(has_arrivals);
-        let mut columns = timed.decoded.rows.columns()[..visible].to_vec();
-        if let Some(times) = timed.times.as_ref().filter(|_| has_arrivals) {
+        let DecodedBatch { rows, changes, .. } = &timed.decoded;
+        let mut columns = rows.columns()[..self.layout.columns].to_vec();
+        if self.layout.has_kinds {
+            let inserts = || Int8Array::from_value(Change::Insert as i8, rows.num_rows());
+            columns.push(Arc::new(changes.clone().unwrap_or_else(inserts)));
+        }
+        if let Some(times) = timed.times.as_ref().filter(|_| self.layout.has_arrivals) {
             columns.push(self.arrival_column(timed, times, watermark, of)?);
         }
-        batch(&self.schema, columns, timed.decoded.rows.num_rows())
+        batch(&self.schema, columns, rows.num_rows())
     }
 
     fn arrival_column(

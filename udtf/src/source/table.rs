@@ -12,6 +12,7 @@ use super::contract::Source;
 use super::plan_source::{PlanSource, is_stored};
 use super::rejections::EventTimeChecks;
 use crate::report::{refusal, sql_name};
+use crate::stream::ChangelogMode;
 use crate::time::{duration_millis, interval_millis};
 
 /// A table that is read in steps, with a watermark for each split if one is declared.
@@ -31,6 +32,10 @@ pub struct StreamTable {
     pub(crate) has_source_watermark: bool,
     pub(crate) idle_timeout: Option<Duration>,
     pub(crate) checks: EventTimeChecks,
+    /// The names of the columns of its primary key, if it has one.
+    primary_key: Vec<String>,
+    /// What its rows do. It is that of the source, unless the table is [`Self::normalized`].
+    pub(crate) changelog_mode: ChangelogMode,
     /// False for the rows of a DataFusion plan, which may not come in the same order again.
     pub(crate) recovery: SourceRecovery,
 }
@@ -47,6 +52,8 @@ impl StreamTable {
         Self {
             name,
             identity: None,
+            primary_key: Vec::new(),
+            changelog_mode: source.changelog_mode(),
             source,
             schema,
             columns,
@@ -94,6 +101,25 @@ impl StreamTable {
         let fields = columns.iter().map(field).collect::<Result<Vec<_>>>()?;
         let columns = columns.into_iter().map(Expr::unalias).collect();
         Ok(Self { schema: Arc::new(Schema::new(fields)), columns, ..self })
+    }
+
+    /// Names the columns of the primary key. A table of [upserts](ChangelogMode::Upsert) needs one.
+    /// In a table that only appends, it matters only to a temporal join.
+    ///
+    /// # Errors
+    /// If the table has no such column.
+    pub fn with_primary_key(self, columns: Vec<String>) -> Result<Self> {
+        columns.iter().try_for_each(|name| self.schema.index_of(name).map(drop))?;
+        Ok(Self { primary_key: columns, ..self })
+    }
+
+    /// Takes the changes of its source as [upserts](ChangelogMode::Upsert), so that a change that
+    /// is repeated does no harm. A table that only appends stays as it is.
+    pub fn normalized(self) -> Self {
+        match self.changelog_mode {
+            ChangelogMode::InsertOnly => self,
+            _ => Self { changelog_mode: ChangelogMode::Upsert, ..self },
+        }
     }
 
     /// Makes `column` the event time. The watermark of a split is the highest value that
@@ -163,6 +189,25 @@ impl StreamTable {
     /// The position of the column that has the watermark.
     pub(crate) fn event_time(&self) -> Option<usize> {
         self.watermark.as_ref().map(|(column, _)| *column)
+    }
+
+    /// The positions of the columns of its primary key, if it has one.
+    pub(crate) fn primary_key(&self) -> Option<Vec<usize>> {
+        let positions = self.primary_key.iter().map(|name| self.schema.index_of(name).ok());
+        positions.collect::<Option<Vec<_>>>().filter(|key| !key.is_empty())
+    }
+
+    /// Whether its rows change earlier ones.
+    pub fn is_changelog(&self) -> bool {
+        self.changelog_mode != ChangelogMode::InsertOnly
+    }
+
+    /// The columns that a query `wants`, and after them any others by which upserts find their rows.
+    pub(crate) fn columns_to_read(&self, mut wants: Vec<usize>) -> Vec<usize> {
+        let key = self.primary_key().filter(|_| self.changelog_mode == ChangelogMode::Upsert);
+        let more = Vec::from_iter(key.into_iter().flatten().filter(|at| !wants.contains(at)));
+        wants.extend(more);
+        wants
     }
 
     /// The columns of the source.

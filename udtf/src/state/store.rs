@@ -2,10 +2,15 @@
 
 use std::ops::Range;
 
-use arrow::array::ArrayRef;
+use arrow::array::{ArrayRef, make_comparator};
+use arrow::compute::SortOptions;
 use datafusion::common::Result;
 
 use super::gather::{Block, RowAddress, chunk_ranges, gather, size_bytes};
+
+/// Each column of a block costs about as much memory as this many of its values.
+const FEW_ROWS: usize = 32;
+const FEW_BLOCKS: usize = 256;
 
 /// Blocks of rows with the same columns.
 ///
@@ -54,8 +59,24 @@ impl RowStore {
         chunk_ranges(&self.blocks, rows)
     }
 
-    pub(crate) fn is_mostly_dead(&self) -> bool {
-        2 * self.dead_rows > self.rows
+    /// For each row of `old`, whether it equals the row of `new` at its position.
+    pub(crate) fn are_equal(&self, old: &[RowAddress], new: &[RowAddress]) -> Result<Vec<bool>> {
+        let mut are_equal = vec![true; old.len()];
+        for range in self.chunk_ranges(old) {
+            let (old, new) = (self.gather(&old[range.clone()])?, self.gather(&new[range.clone()])?);
+            for (old, new) in old.iter().zip(new) {
+                let compare = make_comparator(old, &new, SortOptions::default())?;
+                for (row, is_equal) in are_equal[range.clone()].iter_mut().enumerate() {
+                    *is_equal = *is_equal && compare(row, row).is_eq();
+                }
+            }
+        }
+        Ok(are_equal)
+    }
+
+    /// Whether most of its rows are dead, or a trickle has left it with a block for every few rows.
+    pub(crate) fn is_wasteful(&self) -> bool {
+        2 * self.dead_rows > self.rows || self.blocks.len() > FEW_BLOCKS + self.rows / FEW_ROWS
     }
 
     /// Keeps only the rows at `live`, and updates those addresses. The rows stay in their order.

@@ -42,6 +42,8 @@ pub(crate) struct StepInput {
     pub(crate) watermark: WatermarkCell,
     /// Once the table has ended, the latest event time that it had.
     pub(crate) latest_time: WatermarkCell,
+    /// The watermarks of the tables that must end before this one is read.
+    pub(crate) comes_after: Mutex<Vec<WatermarkCell>>,
 }
 
 impl StepInput {
@@ -64,6 +66,7 @@ impl StepInput {
             batches_by_thread: (0..plan.settings.threads).map(|_| Mutex::default()).collect(),
             watermark: WatermarkCell::new(Watermark::START),
             latest_time: WatermarkCell::new(Watermark::START),
+            comes_after: Mutex::default(),
         }
     }
 

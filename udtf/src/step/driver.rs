@@ -83,6 +83,14 @@ impl SourceDriver {
         self.reader.reads_as_ready()
     }
 
+    /// Whether it may not be read before another table has ended.
+    pub(crate) fn awaits_its_turn(&self) -> bool {
+        let waits = |it: &Arc<StepInput>| {
+            it.comes_after.lock().iter().any(|other| other.get() < Watermark::END)
+        };
+        self.step_inputs.iter().any(waits)
+    }
+
     pub(crate) fn is_caught_up(&self) -> bool {
         self.reader.is_caught_up()
     }

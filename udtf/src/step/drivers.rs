@@ -92,7 +92,7 @@ impl SourceDrivers {
                 wait = wait.filter(|_| reads_ahead).map(|wait| wait.max(needed));
             }
         }
-        wait.filter(|_| !self.all[at].has_ended())
+        wait.filter(|_| !self.all[at].has_ended() && !self.all[at].awaits_its_turn())
     }
 
     /// Whether a table is part of the way through rows that it could not give again.

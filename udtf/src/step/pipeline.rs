@@ -1,6 +1,7 @@
 //! What the operators of one plan share: its tables, its clock, its memory and its list of states.
 
 use std::fmt;
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
 
@@ -102,6 +103,17 @@ impl Pipeline {
     pub(crate) fn align_tables(&self, first: usize, reads_ahead: bool) {
         let tables = self.tables().into_iter().skip(first).filter(|table| table.is_timed).collect();
         self.alignment_groups.lock().push(AlignmentGroup { tables, reads_ahead });
+    }
+
+    /// Has the tables at the positions `first` read to their ends before any of those at `then`.
+    pub(crate) fn read_in_turn(&self, first: Range<usize>, then: Range<usize>) {
+        let tables = self.tables();
+        for later in &tables[then] {
+            later
+                .comes_after
+                .lock()
+                .extend(tables[first.clone()].iter().map(|it| it.watermark.clone()));
+        }
     }
 
     pub(crate) fn alignment_groups(&self) -> Vec<AlignmentGroup> {

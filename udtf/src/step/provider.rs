@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
-use datafusion::common::Result;
+use datafusion::common::{Result, plan_err};
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 
@@ -16,7 +16,7 @@ use super::settings::JobSettings;
 use super::step_loop::StepPlan;
 use super::steps_exec::StepsExec;
 use crate::source::{ArrivalNeed, StreamTable};
-use crate::stream::RowOrder;
+use crate::stream::{ChangelogMode, RowOrder};
 
 #[async_trait]
 impl TableProvider for StreamTable {
@@ -33,8 +33,11 @@ impl TableProvider for StreamTable {
         filters: &[&Expr],
     ) -> Result<Vec<TableProviderFilterPushDown>> {
         let support = |filter: &&Expr| match self.over_stored(filter) {
-            Some(_) => TableProviderFilterPushDown::Inexact,
-            None => TableProviderFilterPushDown::Unsupported,
+            // An upsert that fails the filter still replaces a row that has passed it.
+            Some(_) if self.changelog_mode != ChangelogMode::Upsert => {
+                TableProviderFilterPushDown::Inexact
+            }
+            _ => TableProviderFilterPushDown::Unsupported,
         };
         Ok(filters.iter().map(support).collect())
     }
@@ -46,6 +49,9 @@ impl TableProvider for StreamTable {
         filters: &[Expr],
         _: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
+        if self.is_changelog() {
+            return plan_err!("`{}` has changes, so its session needs `register`", self.name);
+        }
         let columns = projection.cloned().unwrap_or_else(|| (0..self.columns.len()).collect());
         let schema = Arc::new(self.schema.project(&columns)?);
         let order = RowOrder::Defined;

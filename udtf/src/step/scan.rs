@@ -18,7 +18,7 @@ use crate::report::refusal;
 use crate::source::{
     ArrivalNeed, Filters, Scan, ScanColumns, StreamTable, TimeSlices, plan_filter,
 };
-use crate::stream::{ArrivalColumn, RowOrder, StreamLayout};
+use crate::stream::{RowOrder, StreamLayout};
 use crate::time::{Interval, TableClock, Windows, Zone, duration_millis};
 use crate::watermark::{EventTime, SkewGuard, WatermarkStrategy};
 
@@ -133,22 +133,23 @@ impl StreamTable {
         let position = |column| columns.iter().position(|other| other == column);
         let read = request.columns.iter().map(position).collect::<Option<Vec<_>>>();
         let mut read = read.ok_or_else(|| internal_datafusion_err!("a scan was not foreseen"))?;
-        let mut fields = reader.columns.schema.project(&read)?.fields().to_vec();
-        let description = self.describe(&reader, fields.iter().map(|field| field.name().as_str()));
-        if needs_arrivals && self.watermark.is_some() {
+        let own = reader.columns.schema.project(&read)?;
+        let description = self.describe(&reader, own.fields().iter().map(|it| it.name().as_str()));
+        let (has_kinds, has_arrivals) =
+            (self.is_changelog(), needs_arrivals && self.watermark.is_some());
+        if has_arrivals {
             reader.lateness = reader.lateness.max(request.lateness);
-            read.push(columns.len());
-            fields.push(ArrivalColumn::field(&reader.settings.monitor));
         }
+        let layout = StreamLayout { columns: read.len(), has_kinds, has_arrivals };
+        read.extend(StreamLayout { columns: columns.len(), ..layout }.system_columns());
+        let schema = layout.schema(&own, &reader.settings.monitor);
         let mut input = StepInput::new(Arc::clone(&source_plan), read, &reader);
         input.identity.clone_from(&self.identity);
-        let has_arrivals = fields.len() > request.columns.len();
-        let layout = StreamLayout { has_arrivals, ..StreamLayout::plain(request.columns.len()) };
         (input.recovery, input.is_timed) = (self.recovery, needs_arrivals);
-        input.order = request.order;
-        input.is_exact = request.lateness == ArrivalNeed::Exact && input.has_watermark;
+        input.order = if has_kinds { RowOrder::Defined } else { request.order };
+        input.is_exact = request.lateness == ArrivalNeed::Exact && has_arrivals && !has_kinds;
         *source_plan.lock() = Some(reader);
-        Ok(ChunkExec::new(input, Arc::new(Schema::new(fields)), layout, description))
+        Ok(ChunkExec::new(input, schema, layout, description))
     }
 
     async fn plan_source_read(
@@ -368,6 +369,7 @@ impl StreamTable {
             time,
             guard,
             keeps_stored: self.keeps_stored(settings),
+            changelog_mode: self.changelog_mode,
         })
     }
 }

@@ -322,14 +322,21 @@ impl SourceReader {
         Ok(Chunk { batches, watermark: self.watermark, time, is_last_ready })
     }
 
+    /// Whether its splits are read one after another, whatever their watermarks. The files of a
+    /// changelog are, because a later file changes the rows of an earlier one.
+    fn is_sequential(&self) -> bool {
+        self.splits.is_replayable && self.context.is_changelog()
+    }
+
     fn take(&mut self, index: usize, limit: usize) -> Option<SplitRows> {
+        let is_sequential = self.is_sequential();
         let SplitSet { queue, cursors, is_replayable, .. } = &mut self.splits;
         let cursor = &mut cursors[index];
         let place = (cursor.watermark, index);
         queue.remove(&place);
         // The highest watermark at which the split's rows come before those of the queue.
         let until = match queue.first() {
-            Some((watermark, rival)) if self.read_order == ReadOrder::Rows => {
+            Some((watermark, rival)) if self.read_order == ReadOrder::Rows && !is_sequential => {
                 Watermark(watermark.0.saturating_sub(i64::from(*rival < index)))
             }
             _ => Watermark::END,
@@ -355,6 +362,9 @@ impl SourceReader {
     fn poll_load(&mut self, cx: &mut Context<'_>) -> Poll<Result<(usize, CursorEvent)>> {
         let SplitSet { queue, cursors, is_replayable, .. } = &self.splits;
         let mut waiting = queue.iter().map(|(_, index)| *index);
+        if self.is_sequential() {
+            return waiting.min().map_or(Poll::Pending, |first| self.poll_split(first, cx));
+        }
         if self.read_order == ReadOrder::Ready && !is_replayable {
             let mut turns: Vec<_> = waiting.collect();
             turns.sort_by_key(|index| (*index <= self.last, *index));

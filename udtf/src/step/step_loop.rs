@@ -37,9 +37,10 @@ impl StepPlan {
     ) -> Result<SendableRecordBatchStream> {
         let (plan, schema) =
             (reset_plan_states(Arc::clone(&self.stream.plan))?, Arc::clone(&self.schema));
-        let mut rows = match self.order {
-            RowOrder::Defined => in_partition_order(&plan, context, Ok)?,
-            RowOrder::Any => in_any_order(&plan, context)?,
+        // The changes of one row must stay in their order.
+        let mut rows = match self.order == RowOrder::Any && !self.stream.layout.has_kinds {
+            true => in_any_order(&plan, context)?,
+            false => in_partition_order(&plan, context, Ok)?,
         };
         let mut has_failed = false;
         let rows = stream::poll_fn(move |cx| {

@@ -8,7 +8,7 @@ use datafusion::common::Result;
 
 use super::arrival::ArrivalColumn;
 use crate::metrics::{LateRow, Monitor, RowOrigin};
-use crate::time::{Watermark, event_times};
+use crate::time::{Watermark, event_times, to_millis};
 
 /// Where an operator finds the time of a row, and its watermark on arrival.
 #[derive(Debug, Clone)]
@@ -22,6 +22,15 @@ pub(crate) struct TimeColumn {
 impl TimeColumn {
     pub(crate) fn times(&self, rows: &RecordBatch) -> Result<ScalarBuffer<i64>> {
         event_times(rows.column(self.position), &self.name)
+    }
+
+    /// As [`Self::times`], with [`Watermark::START`] for a row that has no time.
+    pub(crate) fn times_or_start(&self, rows: &RecordBatch) -> Result<ScalarBuffer<i64>> {
+        let column = rows.column(self.position);
+        match column.null_count() {
+            0 => self.times(rows),
+            _ => Ok(or_start(&Int64Array::new(to_millis(column)?, column.nulls().cloned()))),
+        }
     }
 
     /// A function from a row to its watermark on arrival. A row that carries none counts as
@@ -54,6 +63,16 @@ impl TimeColumn {
             Some(column) => Arc::clone(ArrivalColumn::of(rows.column(column)).origins),
             None => RowOrigin::none(monitor.record_writer(), rows.num_rows()),
         }
+    }
+
+    /// The arrival column of `rows`, with a watermark for every row. An operator that retracts an
+    /// older row gives the retraction the arrival of the row that caused it.
+    pub(crate) fn exact_arrivals(&self, rows: &RecordBatch, monitor: &Monitor) -> Result<ArrayRef> {
+        let times_ms = self.times(rows)?;
+        let arrival_of = self.arrivals_or_times(rows, &times_ms);
+        let watermarks =
+            Int64Array::from_iter_values((0..rows.num_rows()).map(|row| arrival_of(row).0));
+        Ok(ArrivalColumn::column(watermarks, self.origins(rows, monitor)))
     }
 
     /// The origin, time and watermark of each row in `late`, for the monitor.

@@ -90,16 +90,26 @@ impl EventTimes {
         let Some(skews) = &self.skews else { return Vec::new() };
         let suspects = skews.suspects(&self.times_ms, first, history);
         if !suspects.is_empty() {
-            let mut next = suspects.iter().peekable();
-            let rows = (0..self.times_ms.len()).filter(|row| next.next_if_eq(&row).is_none());
-            let times_ms: Vec<_> = rows.map(|row| self.times_ms[row]).collect();
-            let summary = TimeSummary::of(&times_ms);
-            self.trusted = Some((times_ms, summary));
+            self.trust_all_but(&suspects);
             if self.is_guarded() {
                 self.withhold(&suspects);
             }
         }
         suspects
+    }
+
+    /// Sets aside `rows` that have no time. They are in ascending order.
+    pub(crate) fn leave_out(&mut self, rows: &[usize]) {
+        self.trust_all_but(rows);
+        self.withhold(rows);
+    }
+
+    fn trust_all_but(&mut self, rows: &[usize]) {
+        let mut next = rows.iter().peekable();
+        let others = (0..self.times_ms.len()).filter(|row| next.next_if_eq(&row).is_none());
+        let times_ms: Vec<_> = others.map(|row| self.times_ms[row]).collect();
+        let summary = TimeSummary::of(&times_ms);
+        self.trusted = Some((times_ms, summary));
     }
 
     /// Whether it has rows that may be kept from moving the watermark.

@@ -3,8 +3,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, Int8Array, RecordBatch, make_comparator};
-use arrow::compute::{SortOptions, cast};
+use arrow::array::{ArrayRef, Int8Array, RecordBatch};
+use arrow::compute::cast;
 use datafusion::common::Result;
 
 use super::spec::Grouping;
@@ -29,7 +29,8 @@ pub(crate) fn changes(
     keys: &[ArrayRef],
     results: &RowStore,
 ) -> Result<Vec<RecordBatch>> {
-    let mut is_same = same_results(emissions, results)?.into_iter();
+    let (old, new): (Vec<_>, Vec<_>) = emissions.iter().filter_map(|it| it.old.zip(it.new)).unzip();
+    let mut is_same = results.are_equal(&old, &new)?.into_iter();
     let (mut rows, mut addresses, mut kinds, mut ranks) = (vec![], vec![], vec![], vec![]);
     for (emission, row) in emissions.iter().zip(0..) {
         let changes = match (emission.old, emission.new) {
@@ -69,21 +70,4 @@ pub(crate) fn changes(
         ranked(columns, &ranks[range])
     };
     results.chunk_ranges(&addresses).into_iter().map(batch).collect()
-}
-
-/// For each emission that has both old and new results, whether they are equal.
-fn same_results(emissions: &[Emission], results: &RowStore) -> Result<Vec<bool>> {
-    let (old, new): (Vec<_>, Vec<_>) = emissions.iter().filter_map(|t| t.old.zip(t.new)).unzip();
-    let mut is_same = vec![true; old.len()];
-    for range in results.chunk_ranges(&old) {
-        let (old, new) =
-            (results.gather(&old[range.clone()])?, results.gather(&new[range.clone()])?);
-        for (old, new) in old.iter().zip(new) {
-            let compare = make_comparator(old, &new, SortOptions::default())?;
-            for (row, is_same) in is_same[range.clone()].iter_mut().enumerate() {
-                *is_same = *is_same && compare(row, row).is_eq();
-            }
-        }
-    }
-    Ok(is_same)
 }

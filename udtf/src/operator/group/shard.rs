@@ -131,8 +131,10 @@ impl GroupShard {
             }
             let is_retraction = Change::at(kinds, row).is_retraction();
             let slot = self.groups.slot_of(key).filter(|s| !self.is_idle(&self.groups[*s], now_ms));
-            // The row that this retracts was added before its key expired.
-            if is_retraction && slot.is_none_or(|slot| self.groups[slot].rows == 0) {
+            // The row that this retracts came before its key expired, or before the log began. As
+            // in Flink, a window counts below zero instead.
+            let is_empty = slot.is_none_or(|slot| self.groups[slot].rows == 0);
+            if is_retraction && is_empty && window.is_none() {
                 self.operations.push(Operation::Skip);
                 continue;
             }
@@ -186,7 +188,7 @@ impl GroupShard {
         if group.changed_by.take().is_some() {
             let place =
                 RowAddress { block: self.emitted.next_block(), row: self.emissions.len() as u32 };
-            let new = (group.rows > 0).then_some(place);
+            let new = (group.rows != 0).then_some(place);
             self.emissions.push(Emission {
                 slot,
                 rank,
@@ -362,7 +364,7 @@ impl Shard for GroupShard {
         let unused = self.groups.iter().filter(|(_, g)| is_empty(g) || self.is_idle(g, now_ms));
         unused.map(|(slot, _)| slot).collect::<Vec<_>>().into_iter().for_each(|s| self.close(s));
         self.groups.forget_keys()?;
-        if self.emitted.is_mostly_dead() {
+        if self.emitted.is_wasteful() {
             self.emitted.compact(
                 self.groups.iter_mut().filter_map(|(_, g)| g.emitted.as_mut()).collect(),
             )?;

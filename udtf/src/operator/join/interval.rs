@@ -422,9 +422,7 @@ impl Shard for IntervalShard {
     }
 
     fn sweep(&mut self, _: OperatorTime) -> Result<()> {
-        for (side, store) in
-            self.stores.iter_mut().enumerate().filter(|(_, it)| it.is_mostly_dead())
-        {
+        for (side, store) in self.stores.iter_mut().enumerate().filter(|(_, it)| it.is_wasteful()) {
             let rows = self.keys.iter_mut().flat_map(|(_, key)| key.rows[side].iter_mut());
             store.compact(rows.map(|row| &mut row.address).collect())?;
         }

@@ -23,7 +23,7 @@ use tokio::sync::Mutex;
 use super::index::Pair;
 use super::table::{JoinSpec, JoinTable, picks_of};
 use crate::aggregate::evaluate;
-use crate::operator::materialize::Derivation;
+use crate::operator::kept_rows::Derivation;
 use crate::source::LookupFunction;
 use crate::stream::{batch, step_properties};
 

@@ -1,12 +1,12 @@
 //! Building the rows that a join of two streams emits.
 
 use arrow::array::{Int64Array, RecordBatch, new_null_array};
-use arrow::datatypes::{FieldRef, SchemaRef};
+use arrow::datatypes::{FieldRef, Schema, SchemaRef};
 use datafusion::common::Result;
 
 use super::predicate::{JoinPredicate, pair_chunks};
 use crate::metrics::Monitor;
-use crate::state::{Block, Rank, RowAddress, gather_columns, ranked};
+use crate::state::{Block, Rank, RowAddress, RowStore, gather_columns, ranked};
 use crate::stream::ArrivalColumn;
 use crate::time::Watermark;
 
@@ -17,6 +17,14 @@ pub(super) struct JoinResult {
     pub(super) rows: [Option<RowAddress>; 2],
     pub(super) rank: Rank,
     pub(super) arrival: Watermark,
+}
+
+/// A store whose row at the default address has NULL in every column of `side`. A padded result
+/// then needs no gather of its own.
+pub(super) fn store_with_padding(side: &Schema) -> RowStore {
+    let mut store = RowStore::default();
+    store.add(side.fields().iter().map(|field| new_null_array(field.data_type(), 1)).collect(), 1);
+    store
 }
 
 /// The ranked rows of `results`, whose sides have the columns `sides` and are in `blocks`. With a

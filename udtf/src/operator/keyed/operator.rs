@@ -61,6 +61,11 @@ pub(crate) trait KeyedOperator: Any + Send + Sync {
         StateAccess::EachRow
     }
 
+    /// Whether the rows of all its inputs are numbered in one sequence, in the order of reading.
+    fn numbers_inputs_together(&self) -> bool {
+        false
+    }
+
     /// Whether its results have the watermark of its input, and not [`ShardOutput::settled`].
     fn keeps_watermark(&self) -> bool {
         false
@@ -153,7 +158,8 @@ pub(crate) struct ShardOutput {
     /// The results are complete up to this watermark: no later result is due before it.
     pub(crate) settled: Watermark,
     /// Set if more results are due, so that the shard must be advanced again. It is the next
-    /// result's value in the first [sort column](KeyedOperator::sort_columns).
+    /// result's value in the first [sort column](KeyedOperator::sort_columns), or the first part of
+    /// its rank.
     pub(crate) resumes_at_ms: Option<i64>,
 }
 

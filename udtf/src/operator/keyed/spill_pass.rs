@@ -182,7 +182,7 @@ impl SpillPass {
                 let now = OperatorTime { watermark: Watermark::START, ..rows.now };
                 results.add(shard.advance(vec![first], now)?)?;
             }
-            results.add(shard.advance(inputs, rows.now)?)?;
+            self.advance(shard.as_mut(), (inputs, rows.now), |it| results.add(it))?;
             if shard.size_bytes() > limit_bytes && at + 1 < deferred.len() {
                 results.finish(output)?;
                 let state = self.factory.spill(shard, rows.now, &self.disk, self.budget)?;
@@ -212,6 +212,24 @@ impl SpillPass {
         Ok(shard)
     }
 
+    /// Gives `shard` some rows and a time, and takes all the results that are then due.
+    fn advance(
+        &self,
+        shard: &mut dyn Shard,
+        (mut inputs, now): (Vec<ShardInput>, OperatorTime),
+        mut take: impl FnMut(ShardOutput) -> Result<()>,
+    ) -> Result<()> {
+        loop {
+            let results =
+                shard.advance(std::mem::replace(&mut inputs, self.factory.no_rows()), now)?;
+            let has_more = results.resumes_at_ms.is_some();
+            take(results)?;
+            if !has_more {
+                return Ok(());
+            }
+        }
+    }
+
     /// Moves `shard` on to the time of the pass, and writes it back unless the input has ended.
     fn catch_up(
         &self,
@@ -219,13 +237,10 @@ impl SpillPass {
         output: &mut PassOutput,
         mut take: impl FnMut(ShardOutput) -> Result<()>,
     ) -> Result<()> {
-        let mut has_more = true;
-        while has_more {
-            let results = shard.advance(self.factory.no_rows(), self.now)?;
-            has_more = results.resumes_at_ms.is_some();
+        self.advance(shard.as_mut(), (self.factory.no_rows(), self.now), |results| {
             output.settled = output.settled.min(results.settled);
-            take(results)?;
-        }
+            take(results)
+        })?;
         if self.now.watermark != Watermark::END {
             output.state.append(self.factory.spill(shard, self.now, &self.disk, self.budget)?);
         }

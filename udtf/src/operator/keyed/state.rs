@@ -102,7 +102,9 @@ impl KeyedState {
         pipeline: &Pipeline,
         sender: &ResultSender,
     ) -> Result<()> {
-        for (batches, rows_seen) in portion.iter_mut().zip(&mut self.rows_seen) {
+        let is_one_sequence = self.factory.operator.numbers_inputs_together();
+        for (input, batches) in portion.iter_mut().enumerate() {
+            let rows_seen = &mut self.rows_seen[if is_one_sequence { 0 } else { input }];
             for batch in batches {
                 batch.first_number = *rows_seen;
                 *rows_seen += batch.hashes.len() as i64;

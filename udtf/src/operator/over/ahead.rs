@@ -150,7 +150,7 @@ impl LookAhead {
     }
 
     pub(super) fn sweep(&mut self) -> Result<()> {
-        if !self.store.is_mostly_dead() {
+        if !self.store.is_wasteful() {
             return Ok(());
         }
         self.store.compact(self.held.iter_mut().flatten().map(|row| &mut row.address).collect())

@@ -7,7 +7,6 @@ use arrow::array::{ArrayRef, AsArray, Int8Array, Int64Array, RecordBatch, UInt64
 use arrow::datatypes::{DataType, Int8Type, Int64Type};
 use arrow::row::{RowConverter, SortField};
 use datafusion::common::Result;
-use datafusion::common::hash_utils::{RandomState, create_hashes};
 use serde::{Deserialize, Serialize};
 
 use super::changes::Emitted;
@@ -19,8 +18,8 @@ use crate::operator::keyed::{
     ShardRows, StateReader, StateWriter, declare_keys, strs,
 };
 use crate::state::{
-    Deadline, Rank, RowAddress, RowStore, Slots, StateSchema, Timers, pack_all, ranked, unnamed,
-    unpack_at,
+    Deadline, Rank, RowAddress, RowStore, Slots, StateSchema, Timers, pack_all, ranked, row_hashes,
+    take_all, unnamed, unpack_at,
 };
 use crate::stream::Change;
 use crate::time::{Timestamp, Watermark, to_millis};
@@ -117,15 +116,8 @@ impl TopShard {
         let (order, block) = (evaluate(&self.top.order, rows)?, self.store.next_block());
         let values = (!order.is_empty()).then(|| self.converter.convert_columns(&order));
         let (values, visible) = (values.transpose()?, &rows.columns()[..self.top.query_columns]);
-        let mut hashes = self.top.kinds.map(|_| vec![0; rows.num_rows()]);
-        if let Some(hashes) = &mut hashes {
-            let identity = self.top.identity.iter().map(|at| Arc::clone(&visible[*at]));
-            let identity = Vec::from_iter(identity.chain(order));
-            // Hashing skips a NULL, and so could not tell (1, NULL) from (NULL, 1).
-            let nulls = identity.iter().map(|it| Ok(Arc::new(arrow::compute::is_null(it)?) as _));
-            let columns = [&identity[..], &nulls.collect::<Result<Vec<ArrayRef>>>()?].concat();
-            create_hashes(&columns, &RandomState::with_seed(0x7261_6e6b), hashes)?;
-        }
+        let identity = self.top.identity.iter().map(|at| Arc::clone(&visible[*at])).chain(order);
+        let hashes = self.top.kinds.map(|_| row_hashes(identity, rows.num_rows())).transpose()?;
         self.store.add(visible.to_vec(), rows.num_rows());
         let judge = move |row, tie| {
             let values = values.as_ref().map_or(&[][..], |values| values.row(row).data());
@@ -258,7 +250,12 @@ impl TopShard {
         top_rows
     }
 
-    fn take_results(&mut self) -> Result<Vec<RecordBatch>> {
+    /// The results of a step that had the rows `input`.
+    fn take_results(&mut self, input: Option<&ShardRows>) -> Result<Vec<RecordBatch>> {
+        let arrivals = input.zip(self.top.time.as_ref()).map(|(input, time)| -> Result<_> {
+            Ok((time.exact_arrivals(&input.rows, &self.top.monitor)?, &input.numbers))
+        });
+        let arrivals = arrivals.transpose()?;
         let results = std::mem::take(&mut self.results);
         let addresses = Vec::from_iter(results.iter().map(|it| it.0));
         let batch = |range: Range<usize>| {
@@ -267,6 +264,12 @@ impl TopShard {
             let numbers = UInt64Array::from_iter_values(results.iter().map(|it| it.1 as u64 + 1));
             let kinds = Int8Array::from_iter_values(results.iter().map(|it| it.2 as i8));
             columns.extend([Arc::new(numbers) as ArrayRef, Arc::new(kinds)]);
+            if let Some((arrivals, numbers)) = &arrivals {
+                let cause =
+                    |[_, number, _]: Rank| numbers.partition_point(|it| *it < number) as u32;
+                let causes = Vec::from_iter(results.iter().map(|it| cause(it.3)));
+                columns.extend(take_all(std::slice::from_ref(arrivals), &causes)?);
+            }
             ranked(columns, &Vec::from_iter(results.iter().map(|it| it.3)))
         };
         self.store.chunk_ranges(&addresses).into_iter().map(batch).collect()
@@ -284,15 +287,14 @@ fn note_in(changed: &mut [Changed], at: Option<u32>) -> impl FnMut(&SortKey, Row
 
 impl Shard for TopShard {
     fn advance(&mut self, mut inputs: Vec<ShardInput>, now: OperatorTime) -> Result<ShardOutput> {
-        if let Some(input) = inputs.pop().filter(|input| !input.is_empty()) {
-            self.add(&input.gather()?, now.now_ms)?;
-        }
+        let input = inputs.pop().filter(|it| !it.is_empty()).map(ShardInput::gather).transpose()?;
+        input.iter().try_for_each(|input| self.add(input, now.now_ms))?;
         let settled = match self.top.emit {
             TopNEmit::AtWindowEnd(_, zone) => zone.wall_watermark(now.watermark),
             _ => now.watermark,
         };
         self.fire(settled);
-        let rows = self.take_results()?;
+        let rows = self.take_results(input.as_ref())?;
         if self.keys.is_sweep_due() {
             self.sweep(now)?;
         }
@@ -326,7 +328,7 @@ impl Shard for TopShard {
         };
         let unused = self.keys.iter().filter(|(_, key)| is_unused(key)).map(|(slot, _)| slot);
         unused.collect::<Vec<_>>().into_iter().for_each(|slot| drop(self.close(slot)));
-        if self.store.is_mostly_dead() {
+        if self.store.is_wasteful() {
             let addresses = self.keys.iter_mut().flat_map(|(_, key)| key.top_rows.addresses_mut());
             self.store.compact(addresses.collect())?;
         }

@@ -6,6 +6,8 @@ use arrow::compute::SortOptions;
 use arrow::datatypes::DataType;
 use datafusion::physical_plan::PhysicalExpr;
 
+use crate::metrics::Monitor;
+use crate::stream::TimeColumn;
 use crate::time::Zone;
 
 /// Up to this limit, work in proportion to the limit is cheap enough for every row.
@@ -40,4 +42,8 @@ pub(crate) struct TopNOperator {
     /// The columns by which a retraction finds its row: an upsert key, or else all of them.
     pub(crate) identity: Vec<usize>,
     pub(crate) ttl_ms: Option<i64>,
+    /// The input's event time, if the changes need an arrival column. Each change then has the
+    /// arrival of the row that made it.
+    pub(crate) time: Option<TimeColumn>,
+    pub(crate) monitor: Monitor,
 }

@@ -238,7 +238,7 @@ impl Shard for SessionShard {
         self.open.recycle(emptied);
         if self.open.keys.is_sweep_due() {
             self.open.keys.forget_keys()?;
-            if self.store.is_mostly_dead() {
+            if self.store.is_wasteful() {
                 let pieces = self.open.sessions.iter_mut().flat_map(|session| &mut session.pieces);
                 self.store.compact(pieces.map(|piece| &mut piece.address).collect())?;
             }

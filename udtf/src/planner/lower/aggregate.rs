@@ -15,6 +15,7 @@ use super::signature::{group_names, input_kind, window_signature, with_groups};
 use crate::aggregate::Call;
 use crate::expr::{Usage, short_circuit};
 use crate::operator::{Firing, Grouping, KeySelector, KeyedExec, Output, Trigger};
+use crate::planner::groups::depends_on_order;
 use crate::planner::nodes::GroupAggregate;
 use crate::planner::properties::passed_column;
 use crate::state::StateSignature;
@@ -29,6 +30,22 @@ impl<'a> Lowering<'a> {
         beneath: &Stream,
     ) -> Result<Vec<Call>> {
         calls.iter().map(|call| self.call(call, input, &beneath.plan.schema())).collect()
+    }
+
+    /// The calls of a window or a session, which merges partial states. Those of changes take each
+    /// row's kind too.
+    pub(super) fn window_calls(
+        self,
+        calls: &[Expr],
+        input: &LogicalPlan,
+        beneath: &Stream,
+    ) -> Result<Vec<Call>> {
+        let planned = self.calls(calls, input, beneath)?;
+        let Some(kinds) = beneath.layout.kinds() else { return Ok(planned) };
+        let of_changes = |(call, expr): (Call, _)| {
+            call.of_changes(beneath.column(kinds).0, depends_on_order(expr))
+        };
+        Ok(planned.into_iter().zip(calls).map(of_changes).collect())
     }
 
     pub(super) fn call(self, call: &Expr, input: &LogicalPlan, rows: &Schema) -> Result<Call> {

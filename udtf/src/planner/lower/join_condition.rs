@@ -12,11 +12,6 @@ use crate::expr::physical_condition;
 use crate::operator::JoinPredicate;
 use crate::planner::properties::sides;
 
-/// The keys of one side.
-pub(super) fn side_keys(join: &Join, side: usize) -> Vec<Expr> {
-    join.on.iter().map(|(left, right)| [left, right][side].clone()).collect()
-}
-
 /// The whole condition of the join: its equal keys and its filter.
 fn condition(join: &Join) -> Expr {
     let op = match join.null_equality {
@@ -38,7 +33,12 @@ fn nullable(field: &FieldRef) -> FieldRef {
 
 impl Lowering<'_> {
     pub(super) fn pairing(self, join: &Join) -> Result<JoinPredicate> {
-        let (condition, both) = (condition(join), join.left.schema().join(join.right.schema())?);
+        self.pairing_on(join, &condition(join))
+    }
+
+    /// The predicate of `join`, with this `condition` in place of its own.
+    pub(super) fn pairing_on(self, join: &Join, condition: &Expr) -> Result<JoinPredicate> {
+        let both = join.left.schema().join(join.right.schema())?;
         let read = condition.column_refs().into_iter().map(|column| both.index_of_column(column));
         let mut read = read.collect::<Result<Vec<_>>>()?;
         read.sort_unstable();
@@ -49,7 +49,7 @@ impl Lowering<'_> {
         Ok(JoinPredicate {
             kind: join.join_type,
             widths: sides(join).map(|side| side.schema().fields().len()),
-            condition: physical_condition(&condition, &operands, self.state.execution_props())?,
+            condition: physical_condition(condition, &operands, self.state.execution_props())?,
             operands: (Arc::clone(operands.inner()), read),
             nulls_match: vec![join.null_equality == NullEquality::NullEqualsNull; join.on.len()],
         })

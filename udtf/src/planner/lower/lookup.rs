@@ -7,13 +7,13 @@ use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{NullEquality, Result};
 use datafusion::logical_expr::{Expr, Join, LogicalPlan};
 
-use super::join_condition::{describe_join, side_keys};
+use super::join_condition::describe_join;
+use super::kept_rows::{ComputedRows, retraction_key};
 use super::lowering::Lowering;
-use super::materialize::{ComputedRows, retraction_key};
 use super::needs::Needs;
 use crate::expr::physical_condition;
 use crate::operator::{Derivation, LookupJoin, LookupJoinExec, LookupStage, ReadOnce};
-use crate::planner::properties::{is_deterministic, passed_column, properties, sides};
+use crate::planner::properties::{JoinKeys, is_deterministic, passed_column, properties, sides};
 use crate::planner::tables::{lookup_table, scanned_columns};
 use crate::source::{Lookup, LookupFunction};
 use crate::step::ColumnSet;
@@ -49,7 +49,8 @@ impl<'a> Lowering<'a> {
             Some((found, scan)) => {
                 let (columns, mut key) = (scanned_columns(scan), Vec::new());
                 let is_plain = join.null_equality == NullEquality::NullEqualsNothing;
-                for (at, expr) in side_keys(join, 1 - side).iter().enumerate().filter(|_| is_plain)
+                for (at, expr) in
+                    JoinKeys::of_on(join).of_side(1 - side).iter().enumerate().filter(|_| is_plain)
                 {
                     if let Some((column, of)) = stored_column(expr, table)
                         && !key.contains(&columns[column])

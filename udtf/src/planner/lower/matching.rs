@@ -4,17 +4,17 @@ use std::sync::Arc;
 
 use datafusion::common::Result;
 use datafusion::logical_expr::utils::{conjunction, split_conjunction};
-use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, Join, Operator};
+use datafusion::logical_expr::{Expr, Join, Operator};
 
 use super::lowering::Lowering;
 use crate::expr::only_where;
-use crate::operator::JoinSpec;
-use crate::planner::properties::sides;
+use crate::operator::{JoinPredicate, JoinSpec};
+use crate::planner::properties::{JoinKeys, comparison, is_of_side, may_be_equal, sides};
 
 /// The keys of one side. One that may fail is computed only for the rows that meet the parts of the
 /// condition which read that side alone: no other row has a partner.
 pub(super) fn guarded_keys(join: &Join, side: usize, keys: Vec<Expr>) -> Result<Vec<Expr>> {
-    let own = parts(join).filter(|part| is_of(part, join, side)).cloned();
+    let own = parts(join).filter(|part| is_of_side(part, join, side)).cloned();
     let Some(guard) = conjunction(own) else { return Ok(keys) };
     keys.into_iter().map(|key| only_where(&guard, key)).collect()
 }
@@ -23,33 +23,15 @@ fn parts(join: &Join) -> impl Iterator<Item = &Expr> {
     join.filter.iter().flat_map(split_conjunction).filter(|part| !part.is_volatile())
 }
 
-fn is_of(expr: &Expr, join: &Join, side: usize) -> bool {
-    let (columns, schema) = (expr.column_refs(), sides(join)[side].schema());
-    !columns.is_empty() && columns.into_iter().all(|column| schema.has_column(column))
-}
-
-/// The left side's value, the operator and the right side's value, if `part` compares two such.
-fn comparison<'a>(part: &'a Expr, join: &Join) -> Option<([&'a Expr; 2], Operator)> {
-    let Expr::BinaryExpr(BinaryExpr { left, op, right }) = part else { return None };
-    let found = [([&**left, &**right], Some(*op)), ([right, left], op.swap())];
-    let (values, op) =
-        found.into_iter().find(|(it, _)| is_of(it[0], join, 0) && is_of(it[1], join, 1))?;
-    let [left, right] = [0, 1].map(|side| values[side].get_type(sides(join)[side].schema()).ok());
-    (left? == right?).then_some((values, op?))
-}
-
 impl Lowering<'_> {
     /// Plans how an index finds the candidates for `join`. The keys begin with those in `join.on`.
     pub(super) fn matching(self, join: &Join) -> Result<Arc<JoinSpec>> {
-        let mut pairing = self.pairing(join)?;
-        let mut keys = Vec::from_iter(join.on.iter().map(|(left, right)| [left, right]));
+        let keys = JoinKeys::of(join);
+        let pairing =
+            JoinPredicate { nulls_match: keys.nulls_match.clone(), ..self.pairing(join)? };
         let mut at_most = [Vec::new(), Vec::new()];
         for (values, op) in parts(join).filter_map(|part| comparison(part, join)) {
             match op {
-                Operator::Eq | Operator::IsNotDistinctFrom => {
-                    keys.push(values);
-                    pairing.nulls_match.push(op != Operator::Eq);
-                }
                 Operator::Lt | Operator::LtEq => at_most[0].push(values),
                 Operator::Gt | Operator::GtEq => at_most[1].push(values),
                 _ => {}
@@ -61,12 +43,8 @@ impl Lowering<'_> {
                 |b: &&[&Expr; 2]| (0..2).any(|it| a[it].column_refs() == b[it].column_refs());
             Some([Some(*a), Some(*at_most[1].iter().find(on_same)?)])
         });
-        // NOT IN asks whether any value is equal, or may be.
-        let may_equal = parts(join).find_map(|part| match part {
-            Expr::IsNotFalse(test) => comparison(test, join).filter(|it| it.1 == Operator::Eq),
-            _ => None,
-        });
-        let bounds = may_equal.map(|(values, _)| [Some(values); 2]).or(band);
+        let may_equal = parts(join).find_map(|part| may_be_equal(part, join));
+        let bounds = may_equal.map(|values| [Some(values); 2]).or(band);
         let bounds = bounds.unwrap_or([0, 1].map(|side| at_most[side].first().copied()));
 
         let bound = |lesser: usize| -> Result<_> {
@@ -75,8 +53,7 @@ impl Lowering<'_> {
             Ok(Some([plan(lesser)?, plan(1 - lesser)?]))
         };
         let keys = |side: usize| {
-            let own = keys.iter().map(|key| key[side].clone()).collect();
-            self.exprs(&guarded_keys(join, side, own)?, sides(join)[side])
+            self.exprs(&guarded_keys(join, side, keys.of_side(side))?, sides(join)[side])
         };
         Ok(Arc::new(JoinSpec {
             pairing,

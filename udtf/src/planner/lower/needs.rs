@@ -13,6 +13,9 @@ pub(super) struct Needs {
     pub(super) keys: ColumnSet,
     /// Whether a Top-N may give only the net changes of each step, whatever `order` is.
     pub(super) takes_net_changes: bool,
+    /// Whether a table's upserts may come as they are, with no retraction of the row before. It is
+    /// set only above projections.
+    pub(super) takes_upserts: bool,
     /// The columns in which a retraction must equal the row that it takes back.
     pub(super) retracted: ColumnSet,
     /// Whether it wants rows as soon as they exist, and takes them in any order. An operator with
@@ -30,15 +33,16 @@ impl Needs {
             order: RowOrder::Defined,
             keys: ColumnSet::NONE,
             takes_net_changes: false,
+            takes_upserts: false,
             retracted: ColumnSet::ALL,
             is_prompt: false,
             sliced: None,
         }
     }
 
-    /// The same needs, for an operator that cannot take dictionary-encoded columns.
+    /// The same needs, for an operator that cannot take dictionary-encoded columns or upserts.
     pub(super) fn decoded(self) -> Self {
-        Self { keys: ColumnSet::NONE, ..self }
+        Self { keys: ColumnSet::NONE, takes_upserts: false, ..self }
     }
 }
 

@@ -7,7 +7,7 @@ use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Result, internal_err};
 use datafusion::execution::SessionState;
 use datafusion::execution::context::QueryPlanner;
-use datafusion::logical_expr::{Expr, LogicalPlan, UserDefinedLogicalNode};
+use datafusion::logical_expr::{Expr, LogicalPlan, TableScan, UserDefinedLogicalNode};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
@@ -18,16 +18,17 @@ use futures::future::BoxFuture;
 use super::lowering::Lowering;
 use super::needs::{LateRows, Needs};
 use crate::planner::fuse::fuse_windows;
-use crate::planner::nodes::{InSteps, Once, node_of};
+use crate::planner::nodes::{InSteps, Once, StateTtl, node_of};
 use crate::planner::properties::properties;
 use crate::planner::split::{Splitter, first_to_run_once, operator_name, runs_in_steps};
 use crate::planner::tables::{scanned_columns, stream_table};
-use crate::report::{KEEPS_TIME, unsupported};
+use crate::report::{KEEPS_TIME, refusal, unsupported};
 use crate::source::{ArrivalNeed, PlanSource, StreamTable};
 use crate::step::{
     ColumnSet, JobSettings, Pipeline, RevealSteps, ScanRequest, SharedScans, StepPlan, StepsExec,
 };
-use crate::stream::{RowOrder, Stream, StreamLayout};
+use crate::stream::{ChangelogMode, RowOrder, Stream, StreamLayout};
+use crate::time::TimeOptions;
 
 #[derive(Debug)]
 pub(crate) struct StepPlanner;
@@ -65,7 +66,8 @@ pub(crate) fn shared_scans<'a>(plans: impl Iterator<Item = &'a LogicalPlan>) -> 
             if let LogicalPlan::TableScan(scan) = plan
                 && let Some(table) = stream_table(scan)
             {
-                shared.expect(table, scanned_columns(scan), &scan.filters);
+                let columns = table.columns_to_read(scanned_columns(scan));
+                shared.expect(table, columns, &scan.filters);
             }
             Ok(TreeNodeRecursion::Continue)
         });
@@ -88,14 +90,15 @@ pub(crate) async fn plan_job(
     }
     let retracted = if key.is_empty() { ColumnSet::ALL } else { key.iter().copied().collect() };
     let needs = Needs { order, retracted, ..Needs::in_order(LateRows::Ignored) };
-    let steps = plan_steps(plan, state, needs, shared).await?;
+    let wants_changes = TimeOptions::of(state.config_options()).wants_changes;
+    let steps = plan_steps(plan, state, (needs, wants_changes), shared).await?;
     RevealSteps.optimize(steps, state.config_options())
 }
 
 async fn plan_steps(
     plan: &LogicalPlan,
     state: &SessionState,
-    needs: Needs,
+    (needs, wants_changes): (Needs, bool),
     shared: &SharedScans,
 ) -> Result<Arc<dyn ExecutionPlan>> {
     let settings = JobSettings::of(state.config());
@@ -104,7 +107,10 @@ async fn plan_steps(
     let unshared = SharedScans::default();
     let shared = if settings.boundaries.is_some() { &unshared } else { shared };
     let lowering = Lowering { state, settings: &settings, shared, pipeline: &pipeline };
-    let stream = lowering.lower(plan, needs).await?;
+    let stream = match wants_changes {
+        true => lowering.lower(plan, needs).await?,
+        false => lowering.final_rows(plan, needs).await?,
+    };
     let layout = StreamLayout { has_arrivals: false, ..stream.layout };
     let schema = layout.schema(plan.schema().as_arrow(), &settings.monitor);
     let step_plan = StepPlan { stream, pipeline, schema, order: needs.order };
@@ -138,7 +144,7 @@ impl ExtensionPlanner for LowerSteps {
         }
         let Some(InSteps { plan, order }) = node.as_any().downcast_ref() else { return Ok(None) };
         let needs = Needs { order: *order, ..Needs::in_order(LateRows::Ignored) };
-        plan_steps(plan, state, needs, &shared_scans([plan].into_iter())).await.map(Some)
+        plan_steps(plan, state, (needs, false), &shared_scans([plan].into_iter())).await.map(Some)
     }
 }
 
@@ -156,7 +162,7 @@ impl<'a> Lowering<'a> {
             }
             match plan {
                 LogicalPlan::TableScan(scan) if let Some(table) = stream_table(scan) => {
-                    self.scan(&table, scanned_columns(scan), &scan.filters, needs).await
+                    self.table(plan, scan, &table, needs).await
                 }
                 LogicalPlan::SubqueryAlias(alias) => self.lower(&alias.input, needs).await,
                 LogicalPlan::Filter(filter) => self.filter(plan, filter, needs).await,
@@ -165,6 +171,10 @@ impl<'a> Lowering<'a> {
                 LogicalPlan::Window(window) => self.over(plan, window, None, needs).await,
                 LogicalPlan::Union(union) => self.union(plan, union, needs).await,
                 LogicalPlan::Join(join) => self.join(plan, join, needs).await,
+                _ if let Some(StateTtl { input, .. }) = node_of(plan) => {
+                    self.lower(input, needs).await
+                }
+                _ if let Some(join) = node_of(plan) => self.temporal_join(plan, join, needs).await,
                 _ if let Some(top) = node_of(plan) => self.top_n(plan, top, true, needs).await,
                 _ if let Some(assign) = node_of(plan) => self.assign(plan, assign, needs).await,
                 _ if let Some(windows) = node_of(plan) => self.windows(plan, windows, needs).await,
@@ -173,6 +183,33 @@ impl<'a> Lowering<'a> {
             }
         }
         .boxed()
+    }
+
+    /// The rows of the scan `plan`. Upserts become a complete changelog, unless they are wanted.
+    async fn table(
+        self,
+        plan: &LogicalPlan,
+        scan: &TableScan,
+        table: &StreamTable,
+        needs: Needs,
+    ) -> Result<Stream> {
+        if table.changelog_mode != ChangelogMode::Upsert || needs.takes_upserts {
+            return self.scan(table, scanned_columns(scan), &scan.filters, needs).await;
+        }
+        let columns = table.columns_to_read(scanned_columns(scan));
+        let Some(key) = table.primary_key() else {
+            let message = format!(
+                "`{}` needs a primary key, by which each change replaces a row",
+                table.name
+            );
+            return Err(refusal(message, None, "declare PRIMARY KEY (…) NOT ENFORCED"));
+        };
+        let key = key.iter().filter_map(|at| columns.iter().position(|it| it == at)).collect();
+        // The row that an upsert takes back may be late although the upsert is not.
+        let late = if needs.late == LateRows::Ignored { needs.late } else { LateRows::Exact };
+        let upserts =
+            self.scan(table, columns, &[], Needs { late, sliced: None, ..needs.decoded() }).await?;
+        self.normalize(plan, upserts, key, needs.order)
     }
 
     async fn scan(

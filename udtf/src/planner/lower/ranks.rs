@@ -4,12 +4,10 @@
 //! The Top-N can then update each rank once in a step, and not once for every row that enters above
 //! it.
 
-use arrow::datatypes::DataType;
-use datafusion::logical_expr::sort_properties::ExprProperties;
-use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan};
+use datafusion::logical_expr::{Expr, LogicalPlan};
 
 use crate::planner::nodes::{TopN, node_of};
-use crate::planner::properties::passed_column;
+use crate::planner::properties::{exact_column, passed_column};
 
 /// Whether `input` has the rows of a Top-N, and `keys` include its PARTITION BY and its row number.
 pub(super) fn are_ranks(keys: &[Expr], input: &LogicalPlan) -> bool {
@@ -30,26 +28,5 @@ fn include_ranks(columns: Vec<usize>, plan: &LogicalPlan) -> bool {
             let mut needed = keys.chain([Some(top.number_column())]);
             needed.all(|column| column.is_some_and(|at| columns.contains(&at)))
         }),
-    }
-}
-
-/// As [`passed_column`], through what keeps different values different.
-fn exact_column(expr: &Expr, input: &LogicalPlan) -> Option<usize> {
-    match expr {
-        Expr::Alias(alias) => exact_column(&alias.expr, input),
-        // The cast that gives a row's number its type.
-        Expr::Cast(cast)
-            if cast.field.data_type() == &DataType::Int64
-                && cast.expr.get_type(input.schema()).ok()? == DataType::UInt64 =>
-        {
-            exact_column(&cast.expr, input)
-        }
-        Expr::ScalarFunction(call)
-            if call.args.len() == 1
-                && call.func.preserves_lex_ordering(&[ExprProperties::new_unknown()]).ok()? =>
-        {
-            exact_column(&call.args[0], input)
-        }
-        other => passed_column(other, input),
     }
 }

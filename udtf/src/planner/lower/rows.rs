@@ -9,8 +9,8 @@ use datafusion::physical_expr::{PhysicalExpr, expressions};
 use datafusion::physical_plan::filter::FilterExecBuilder;
 use datafusion::physical_plan::unnest::{ListUnnest, UnnestExec};
 
+use super::kept_rows::{ComputedRows, retraction_key};
 use super::lowering::{Lowering, readers};
-use super::materialize::{ComputedRows, retraction_key};
 use super::needs::{LateRows, Needs};
 use super::time::reads_table;
 use crate::expr::{Usage, physical_expr};
@@ -40,7 +40,9 @@ impl<'a> Lowering<'a> {
             true => retraction_key(input).into_iter().collect(),
             false => needs.retracted.iter().chain(columns_read([predicate], input)).collect(),
         };
-        let beneath = self.lower(input, Needs { keys, late, retracted, ..needs }).await?;
+        let beneath = self
+            .lower(input, Needs { keys, late, retracted, takes_upserts: false, ..needs })
+            .await?;
         let condition = self.with_watermark(predicate, Usage::Condition, input, &beneath)?;
         if !must_materialize {
             let filter = FilterExecBuilder::new(condition, Arc::clone(&beneath.plan));

@@ -12,11 +12,14 @@ use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::config::ConfigOptions;
 use datafusion::logical_expr::expr::NullTreatment;
 use datafusion::logical_expr::utils::split_conjunction;
-use datafusion::logical_expr::{Expr, ExprSchemable, Like, LogicalPlan, Sort, SortExpr};
+use datafusion::logical_expr::{Expr, ExprSchemable, Join, Like, LogicalPlan, Sort, SortExpr};
 
 use crate::operator::{ColumnNames, Frame, Output, Unit};
 use crate::planner::groups::Groups;
-use crate::planner::nodes::{GroupAggregate, TopN, WindowAggregate, WindowAssign, node_of};
+use crate::planner::nodes::{
+    GroupAggregate, StateTtl, TemporalJoin, TopN, WindowAggregate, WindowAssign, node_of,
+};
+use crate::planner::properties::{JoinKind, join_kind, properties, sides};
 use crate::planner::tables::{scanned_columns, stream_table};
 use crate::report::sql_name;
 use crate::state::StateSignature;
@@ -109,7 +112,8 @@ fn find_conditions(plan: &LogicalPlan, producers: &mut usize, found: &mut Vec<St
     for input in plan.inputs() {
         if find_conditions(input, producers, found) {
             has_changes = true;
-        } else if matches!(plan, LogicalPlan::Join(_)) {
+        } else if matches!(plan, LogicalPlan::Join(join) if matches!(join_kind(join), JoinKind::Lookup { .. }))
+        {
             joined.extend(joined_rows(input));
         }
     }
@@ -117,12 +121,15 @@ fn find_conditions(plan: &LogicalPlan, producers: &mut usize, found: &mut Vec<St
         let place = |condition| format!("{condition} after operator {producers}");
         found.extend(conditions(plan).into_iter().chain(joined).map(place));
     }
-    let makes_changes = match (node_of::<GroupAggregate>(plan), node_of::<TopN>(plan)) {
-        (Some(groups), _) => groups.gives_changes,
-        (_, top) => top.is_some_and(|top| top.ranking.gives_changes),
+    let makes_changes = match (plan, node_of::<GroupAggregate>(plan), node_of::<TopN>(plan)) {
+        (LogicalPlan::TableScan(_) | LogicalPlan::Join(_), ..) => {
+            !has_changes && properties(plan).gives_changes
+        }
+        (_, Some(groups), _) => groups.gives_changes,
+        (.., top) => top.is_some_and(|top| top.ranking.gives_changes),
     };
     *producers += usize::from(makes_changes);
-    has_changes || makes_changes
+    (has_changes || makes_changes) && node_of::<WindowAggregate>(plan).is_none()
 }
 
 /// What the operator at the root of `plan` drops or multiplies rows by.
@@ -196,6 +203,8 @@ fn joined_rows(plan: &LogicalPlan) -> Vec<String> {
 #[derive(Clone, Copy)]
 enum Scope<'a> {
     Plan(&'a LogicalPlan),
+    /// Both sides of a join.
+    Join(&'a Join),
     /// The stored columns of a table.
     Stored(&'a DFSchema),
 }
@@ -219,6 +228,12 @@ fn text(expr: &Expr, scope: Scope) -> String {
         Expr::Column(name) => match scope {
             Scope::Plan(input) if let Some(at) = input.schema().maybe_index_of_column(name) => {
                 column_text(at, input)
+            }
+            Scope::Join(join) => {
+                let [left, right] =
+                    sides(join).map(|side| side.schema().maybe_index_of_column(name));
+                let at = left.or(right.map(|at| at + join.left.schema().fields().len()));
+                at.and_then(|at| joined_column_text(at, join)).unwrap_or_else(|| name.name.clone())
             }
             _ => name.name.clone(),
         },
@@ -255,11 +270,14 @@ fn details(expr: &Expr, scope: Scope) -> Vec<String> {
         }
         Expr::Case(case) => vec![word(case.expr.is_some(), "OF A VALUE")],
         Expr::Cast(_) | Expr::TryCast(_) | Expr::ScalarFunction(_) => {
-            let schema = match scope {
-                Scope::Plan(input) => input.schema().as_ref(),
-                Scope::Stored(schema) => schema,
+            let of = match scope {
+                Scope::Plan(input) => expr.get_type(input.schema()),
+                Scope::Join(join) => {
+                    join.left.schema().join(join.right.schema()).and_then(|it| expr.get_type(&it))
+                }
+                Scope::Stored(schema) => expr.get_type(schema),
             };
-            vec![expr.get_type(schema).ok().map(|of| sql_name(&of))]
+            vec![of.ok().map(|of| sql_name(&of))]
         }
         Expr::Literal(value, _) => {
             // A text with a quote in it could be taken for two.
@@ -298,12 +316,11 @@ pub(super) fn column_text(at: usize, plan: &LogicalPlan) -> String {
             let inputs: Vec<_> = union.inputs.iter().map(|input| column_text(at, input)).collect();
             format!("({})", inputs.join(" | "))
         }
-        (LogicalPlan::Join(join), _) => match at.checked_sub(join.left.schema().fields().len()) {
-            None => format!("left.{}", column_text(at, &join.left)),
-            // The mark of an EXISTS, whose subquery may have no column.
-            Some(at) if at >= join.right.schema().fields().len() => name(),
-            Some(at) => format!("right.{}", column_text(at, &join.right)),
-        },
+        (LogicalPlan::Join(join), _) => joined_column_text(at, join).unwrap_or_else(name),
+        _ if let Some(TemporalJoin { join, .. }) = node_of(plan) => {
+            joined_column_text(at, join).unwrap_or_else(name)
+        }
+        _ if let Some(StateTtl { input, .. }) = node_of(plan) => column_text(at, input),
         (_, Some(input)) if node_of::<TopN>(plan).is_some() => {
             if at < width {
                 column_text(at, input)
@@ -337,6 +354,32 @@ pub(super) fn column_text(at: usize, plan: &LogicalPlan) -> String {
             }
         }
         _ => name(),
+    }
+}
+
+/// `signature`, with a note if the windows of its operator take changes.
+pub(super) fn of_changes(signature: StateSignature, input: &Stream) -> StateSignature {
+    if input.layout.has_kinds {
+        signature.contents("input", [input_kind(input)])
+    } else {
+        signature
+    }
+}
+
+/// The `terms` of the condition of `join`, as one text.
+pub(super) fn condition_text(terms: &[&Expr], join: &Join) -> String {
+    let mut terms = Vec::from_iter(terms.iter().map(|term| text(term, Scope::Join(join))));
+    terms.sort();
+    terms.join(" AND ")
+}
+
+/// The column `at` of both sides of `join`.
+fn joined_column_text(at: usize, join: &Join) -> Option<String> {
+    match at.checked_sub(join.left.schema().fields().len()) {
+        None => Some(format!("left.{}", column_text(at, &join.left))),
+        // The mark of an EXISTS, whose subquery may have no column.
+        Some(at) if at >= join.right.schema().fields().len() => None,
+        Some(at) => Some(format!("right.{}", column_text(at, &join.right))),
     }
 }
 

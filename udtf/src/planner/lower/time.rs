@@ -51,8 +51,12 @@ pub(super) fn only_passed(plan: &LogicalPlan, position: usize) -> Option<usize> 
 impl<'a> Lowering<'a> {
     /// The session's TTL. An operator that has one follows the clock.
     pub(super) fn ttl_ms(self) -> Option<i64> {
-        let ttl_ms = self.settings.time.state_ttl.map(duration_millis).filter(|ms| *ms > 0);
-        ttl_ms.inspect(|_| drop(self.pipeline.follow_clock()))
+        self.following_clock(duration_millis(self.settings.time.state_ttl?))
+    }
+
+    /// A TTL unless it is zero, which stands for none.
+    pub(super) fn following_clock(self, ttl_ms: i64) -> Option<i64> {
+        (ttl_ms > 0).then_some(ttl_ms).inspect(|_| drop(self.pipeline.follow_clock()))
     }
 
     /// Plans `input` for an operator that follows the time in its column `position`.

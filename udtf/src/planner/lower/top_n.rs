@@ -5,14 +5,14 @@ use arrow::row::{RowConverter, SortField};
 use datafusion::common::{Result, internal_datafusion_err};
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, SortExpr};
 
+use super::kept_rows::retraction_key;
 use super::lowering::{KeyedNode, Lowering};
-use super::materialize::retraction_key;
 use super::needs::{LateRows, Needs};
 use super::signature::{input_kind, typed, typed_columns, window_signature};
 use crate::operator::{KeepFirst, TopNEmit, TopNOperator};
 use crate::planner::nodes::{RankStrategy, Ranking, TopN};
 use crate::planner::properties::{TimeRole, columns_read, passed_column, properties, roles_of};
-use crate::report::{refusal, sql_name, unsupported};
+use crate::report::{TAKES_CHANGES, refusal, sql_name, unsupported};
 use crate::state::StateSignature;
 use crate::stream::{RowOrder, Stream};
 use crate::time::Interval;
@@ -30,6 +30,7 @@ impl<'a> Lowering<'a> {
         let Ranking { keys, limit, prefers_later, .. } = ranking;
         let order: Vec<Expr> = ranking.order.iter().map(|it| it.expr.clone()).collect();
         let (mut signature, identity) = (StateSignature::default(), retraction_key(input));
+        let mut time = None;
         let (beneath, emit) = match ranking.strategy {
             RankStrategy::First => return self.keep_first(plan, top, needs).await,
             RankStrategy::InWindow(windows, key) => {
@@ -45,11 +46,25 @@ impl<'a> Lowering<'a> {
                 let late = if is_timed { self.marked() } else { LateRows::Ignored };
                 let compared = columns_read(keys.iter().chain(&order), input);
                 let retracted = identity.iter().copied().chain(compared).collect();
-                let order = if needs.takes_net_changes { RowOrder::Any } else { needs.order };
-                (
-                    self.lower(input, Needs { retracted, ..Needs::in_order(late) }).await?,
-                    when_to_emit(top, order)?,
-                )
+                let of_input = Needs { retracted, ..Needs::in_order(late) };
+                let event_time =
+                    properties(input).roles.iter().position(|it| *it == TimeRole::EventTime);
+                match event_time
+                    .filter(|_| needs.late != LateRows::Ignored && ranking.gives_changes)
+                {
+                    // Each change is judged by its own time, so none may be left out.
+                    Some(position) => {
+                        let exact = Needs { late: LateRows::Exact, ..of_input };
+                        let (beneath, column) = self.timed(input, position, false, exact).await?;
+                        time = Some(column);
+                        (beneath, TopNEmit::EachRow)
+                    }
+                    None => {
+                        let order =
+                            if needs.takes_net_changes { RowOrder::Any } else { needs.order };
+                        (self.lower(input, of_input).await?, when_to_emit(top, order)?)
+                    }
+                }
             }
         };
         let signature =
@@ -69,14 +84,17 @@ impl<'a> Lowering<'a> {
             kinds: beneath.layout.kinds(),
             identity,
             ttl_ms: ranking.gives_changes.then(|| self.ttl_ms()).flatten(),
+            time,
+            monitor: self.settings.monitor.clone(),
         };
+        let has_arrivals = operator.time.is_some();
         let (about, inputs) = (
             (describe(ranking, operator.ttl_ms), signature),
             vec![self.keyed_input(input, beneath, keys)?],
         );
         let node = KeyedNode::new(operator, about, inputs, plan, needs.order)
             .with_key_names(typed(keys, input));
-        self.keyed(KeyedNode { has_kinds: ranking.gives_changes, ..node })
+        self.keyed(KeyedNode { has_kinds: ranking.gives_changes, has_arrivals, ..node })
     }
 
     async fn keep_first(
@@ -116,7 +134,7 @@ fn when_to_emit(top: &TopN, order: RowOrder) -> Result<TopNEmit> {
         (false, _) if !properties(&top.input).is_bounded => Err(unsupported(
             "a Top-N or keep-last deduplication of a table that never ends is not supported here",
             None,
-            "its changes can only be selected, filtered, grouped, ranked, united or enriched",
+            TAKES_CHANGES,
         )),
         (false, _) => Ok(TopNEmit::AtEnd),
     }

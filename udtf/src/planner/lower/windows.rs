@@ -7,7 +7,9 @@ use datafusion::logical_expr::{Expr, LogicalPlan};
 
 use super::lowering::{KeyedNode, Lowering, readers};
 use super::needs::{LateRows, Needs};
-use super::signature::{group_names, typed, typed_columns, window_signature, with_groups};
+use super::signature::{
+    group_names, of_changes, typed, typed_columns, window_signature, with_groups,
+};
 use super::time::{only_passed, reads_table};
 use crate::operator::{
     Aggregation, LocalWindowAggregateExec, Membership, Output, SessionContent, Sessions, Slicing,
@@ -17,7 +19,7 @@ use crate::planner::groups::list;
 use crate::planner::nodes::{WindowAggregate, WindowAssign};
 use crate::planner::properties::passed_column;
 use crate::state::StateSignature;
-use crate::stream::{RowOrder, Stream, TimeColumn};
+use crate::stream::{RowOrder, Stream, StreamLayout, TimeColumn};
 use crate::time::{Bound, WindowKind, Windows};
 
 impl<'a> Lowering<'a> {
@@ -32,13 +34,15 @@ impl<'a> Lowering<'a> {
         if windows.kind() == WindowKind::Session {
             let (beneath, time) = self.session_input(input, position, *windows).await?;
             let outputs = (0..visible).map(Output::Key).chain(Bound::ALL.map(Output::Bound));
+            let outputs = outputs.chain(beneath.layout.kinds().map(Output::Key));
+            let layout = StreamLayout { has_arrivals: false, ..beneath.layout };
             let sessions = Sessions {
                 time,
                 gap_ms: windows.size_ms(),
                 zone: self.zone(*windows)?,
                 content: SessionContent::Rows,
                 outputs: outputs.collect(),
-                schema: Arc::clone(plan.schema().inner()),
+                schema: layout.schema(plan.schema().as_arrow(), &self.settings.monitor),
                 monitor: self.settings.monitor.clone(),
             };
             let signature = self
@@ -52,7 +56,8 @@ impl<'a> Lowering<'a> {
                 plan,
                 needs.order,
             )?;
-            return self.keyed(node.with_key_names(typed(keys, input)));
+            let node = node.with_key_names(typed(keys, input));
+            return self.keyed(KeyedNode { has_kinds: layout.has_kinds, ..node });
         }
         let late = match needs.late {
             LateRows::Tagged => LateRows::WhenBehind,
@@ -91,7 +96,7 @@ impl<'a> Lowering<'a> {
         let (outputs, schema) = (node.outputs.clone(), Arc::clone(node.schema.inner()));
         if windows.kind() == WindowKind::Session {
             let (beneath, time) = self.session_input(input, position, *windows).await?;
-            let calls = self.calls(&groups.calls, input, &beneath)?;
+            let calls = self.window_calls(&groups.calls, input, &beneath)?;
             let sessions = Sessions {
                 time,
                 gap_ms: windows.size_ms(),
@@ -141,11 +146,12 @@ impl<'a> Lowering<'a> {
         let lateness_ms = self.lateness_ms(&time);
         let signature =
             window_signature(*windows, lateness_ms, (position, input), self.state.config_options());
+        let signature = of_changes(signature, &beneath);
         let mut aggregation = Aggregation::new(
             self.slicing(*windows, node.membership, time)?,
             self.exprs(&groups.keys, input)?,
             groups.sets.clone(),
-            self.calls(&groups.calls, input, &beneath)?,
+            self.window_calls(&groups.calls, input, &beneath)?,
             outputs,
             &beneath.plan.schema(),
             schema,
@@ -238,6 +244,7 @@ impl<'a> Lowering<'a> {
         plan: &'a LogicalPlan,
         order: RowOrder,
     ) -> Result<KeyedNode<'a>> {
+        signature = of_changes(signature, &beneath);
         if sessions.keeps_rows() {
             signature = signature.contents("columns", typed_columns(input));
         }

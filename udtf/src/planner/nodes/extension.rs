@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use datafusion::common::{Column, Result, internal_err};
+use datafusion::common::{Column, DFSchema, DFSchemaRef, Result, internal_err};
 use datafusion::logical_expr::{Expr, Extension, LogicalPlan, UserDefinedLogicalNodeCore};
 
 /// The node of type `T` at the root of `plan`.
@@ -27,4 +27,12 @@ pub(super) fn column_of(expr: Option<Expr>) -> Result<Column> {
         Some(Expr::Column(column)) => Ok(column),
         other => internal_err!("a time column was rewritten to {other:?}"),
     }
+}
+
+/// The schema of `plan` without its functional dependencies, so that no optimizer rule reasons
+/// about our node as it would about a stock one.
+pub(crate) fn schema_of(plan: &LogicalPlan) -> Result<DFSchemaRef> {
+    let schema = plan.schema();
+    let fields = schema.iter().map(|(table, field)| (table.cloned(), Arc::clone(field))).collect();
+    Ok(Arc::new(DFSchema::new_with_metadata(fields, schema.inner().metadata().clone())?))
 }

@@ -5,6 +5,7 @@ use std::cmp::Ordering;
 use super::aggregate::{GroupAggregate, WindowAggregate};
 use super::assign::WindowAssign;
 use super::steps::Once;
+use super::temporal::TemporalJoin;
 use super::top_n::TopN;
 
 macro_rules! unordered {
@@ -17,4 +18,4 @@ macro_rules! unordered {
     )*};
 }
 
-unordered!(WindowAssign, WindowAggregate, GroupAggregate, TopN, Once);
+unordered!(WindowAssign, WindowAggregate, GroupAggregate, TopN, TemporalJoin, Once);

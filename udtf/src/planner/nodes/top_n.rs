@@ -57,6 +57,10 @@ impl TopN {
         Ok(Self { input, ranking, number, schema: Arc::new(schema) })
     }
 
+    pub(in crate::planner) fn giving_changes(&self, gives_changes: bool) -> Self {
+        Self { ranking: Ranking { gives_changes, ..self.ranking.clone() }, ..self.clone() }
+    }
+
     /// The position of the row's number.
     pub(in crate::planner) fn number_column(&self) -> usize {
         self.schema.fields().len() - 1

@@ -1,18 +1,17 @@
 //! Deriving the properties of a node from those of its inputs.
 
-use datafusion::common::JoinType;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::logical_expr::{Expr, Join, LogicalPlan, Window};
 
+use super::changes::{gives_changes, must_retract, updates_and_deletes};
 use super::expressions::{expression_roles, group_key_roles, is_deterministic};
-use super::join_kind::{JoinKind, sides};
-use super::node::{Properties, Updating};
+use super::join_kind::{JoinKind, is_supported_join, sides};
+use super::node::Properties;
 use super::node_kind::NodeKind;
-use super::role::{TimeRole, window_of};
+use super::role::TimeRole;
 use super::time_attributes::{time_attributes, time_of_over};
 use super::upsert_keys::upsert_keys;
 use crate::planner::groups::Groups;
-use crate::planner::nodes::{GroupAggregate, RankStrategy, node_of};
 use crate::planner::tables::{lookup_table, stream_table};
 use crate::source::StreamTable;
 
@@ -30,26 +29,16 @@ pub(crate) fn properties(plan: &LogicalPlan) -> Properties {
 
     let (kind, beneath) = (NodeKind::of(plan, &inputs), || inputs.iter().chain(&subqueries));
     let table = if let LogicalPlan::TableScan(scan) = plan { stream_table(scan) } else { None };
-    let updates = match kind {
-        // A lookup sees only the final rows of its table, so only the stream can update.
-        NodeKind::Join(_, JoinKind::Lookup { stream }) => inputs[stream].updates,
-        _ => beneath().map(|it| it.updates).fold(own_updates(plan, &kind, &inputs), Updating::or),
-    };
+    let (updates, deletes) = updates_and_deletes(plan, &kind, (&inputs, &subqueries));
+    let roles = time_attributes(plan, &kind, &inputs);
     Properties {
-        roles: time_attributes(plan, &kind, &inputs),
         updates,
-        deletes: match (plan, &kind) {
-            (LogicalPlan::Projection(_) | LogicalPlan::SubqueryAlias(_), _) => inputs[0].deletes,
-            // These replace the row of a key, and delete it only if their input takes rows back.
-            (_, NodeKind::Groups(..)) => inputs[0].updates,
-            (_, NodeKind::TopN(top)) if top.ranking.limit == 1 => inputs[0].updates,
-            _ => updates,
-        },
-        gives_changes: match (node_of::<GroupAggregate>(plan), &kind) {
-            (Some(groups), _) => groups.gives_changes,
-            (_, NodeKind::TopN(top)) => top.ranking.gives_changes,
-            _ => inputs.iter().any(|input| input.gives_changes),
-        },
+        deletes,
+        gives_changes: gives_changes(plan, &kind, &inputs),
+        must_retract: must_retract(plan, &kind, &inputs, &roles),
+        reads_changes: beneath().any(|it| it.reads_changes)
+            || table.iter().any(|it| it.is_changelog()),
+        roles,
         upsert_keys: upsert_keys(plan, &kind, &inputs),
         is_bounded: beneath().all(|it| it.is_bounded) && table.iter().all(|it| it.is_bounded()),
         has_watermark: beneath().any(|it| it.has_watermark)
@@ -62,6 +51,13 @@ pub(crate) fn properties(plan: &LogicalPlan) -> Properties {
 /// Which kind of streaming join one of DataFusion's is.
 pub(crate) fn join_kind(join: &Join) -> JoinKind {
     JoinKind::of(join, &sides(join).map(properties))
+}
+
+/// Whether `join` runs in steps. A regular join does only if it cannot wait for final rows.
+pub(crate) fn is_streaming_join(join: &Join) -> bool {
+    let inputs = sides(join).map(properties);
+    JoinKind::of(join, &inputs) != JoinKind::Regular
+        || (is_supported_join(join) && inputs.iter().any(Properties::needs_steps))
 }
 
 /// The role of each of `exprs` over `input`.
@@ -78,33 +74,6 @@ pub(crate) fn key_roles(groups: &Groups, input: &LogicalPlan) -> Vec<TimeRole> {
 /// stream.
 pub(crate) fn followed_time(window: &Window) -> Option<(usize, TimeRole)> {
     time_of_over(window, &properties(&window.input))
-}
-
-/// What makes the root of `plan` take back rows, even if its inputs never do.
-fn own_updates(plan: &LogicalPlan, kind: &NodeKind, inputs: &[Properties]) -> Updating {
-    let always = match (plan, kind) {
-        (_, NodeKind::Groups(_, roles)) => match window_of(roles) {
-            Some((windows, _)) => return Updating::of_windows(windows, &inputs[0]),
-            None => true,
-        },
-        (_, NodeKind::Join(join, JoinKind::Regular)) => {
-            !matches!(join.join_type, JoinType::Inner | JoinType::LeftSemi)
-        }
-        (_, NodeKind::TopN(top)) => top.ranking.strategy == RankStrategy::Best,
-        (LogicalPlan::Limit(limit), _) => is_sorted(&limit.input),
-        (LogicalPlan::Window(window), _) => {
-            inputs[0].has_watermark && time_of_over(window, &inputs[0]).is_none()
-        }
-        _ => false,
-    };
-    Updating { always, ..Updating::default() }
-}
-
-fn is_sorted(plan: &LogicalPlan) -> bool {
-    match plan {
-        LogicalPlan::Projection(projection) => is_sorted(&projection.input),
-        other => matches!(other, LogicalPlan::Sort(_)),
-    }
 }
 
 /// `table` is the one that `plan` scans, if it is read in steps.

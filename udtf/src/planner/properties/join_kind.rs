@@ -23,7 +23,7 @@ pub(crate) enum JoinKind {
     /// `times` has each side's time column. A row of one side matches rows of the other that are at
     /// most its side's `reaches_ms` later.
     Interval { times: [usize; 2], reaches_ms: [i64; 2], is_processing_time: bool },
-    /// It would keep all its rows for ever, so it runs once.
+    /// Any other. It keeps all the rows of both sides.
     Regular,
 }
 
@@ -65,6 +65,8 @@ impl JoinKind {
         by_window(&comparisons, inputs, are_streams)
             .filter(|_| kind != LeftMark)
             .or_else(|| by_interval(&comparisons, inputs, are_streams).filter(|_| has_pairs))
+            // Those two let go of rows, which a retraction could not find again.
+            .filter(|_| !inputs.iter().any(|input| input.must_retract))
             .or_else(|| lookup(&is_table))
             .unwrap_or(Self::Regular)
     }

@@ -12,6 +12,11 @@ pub(crate) struct Properties {
     pub(crate) deletes: Updating,
     /// Whether it is planned to give its changes. If not, it gives only final rows.
     pub(crate) gives_changes: bool,
+    /// Whether its final rows cannot stand for its changes: it never ends, or the changes are a
+    /// table's, or they have an event time by which a window would judge them.
+    pub(crate) must_retract: bool,
+    /// Whether any table beneath it is a changelog.
+    pub(crate) reads_changes: bool,
     pub(crate) upsert_keys: Vec<UpsertKey>,
     /// Whether all the tables beneath it end.
     pub(crate) is_bounded: bool,
@@ -26,6 +31,11 @@ impl Properties {
     /// Whether its rows are a stream: they have a watermark, or never end.
     pub(crate) fn is_stream(&self) -> bool {
         self.has_watermark || !self.is_bounded
+    }
+
+    /// Whether its rows cannot be read whole, because they never end or they change.
+    pub(crate) fn needs_steps(&self) -> bool {
+        self.gives_changes || !self.is_bounded
     }
 }
 
@@ -55,6 +65,11 @@ impl Updating {
             has_processing_time_windows: self.has_processing_time_windows
                 || other.has_processing_time_windows,
         }
+    }
+
+    /// The reasons that are left once a window has taken in the changes.
+    pub(super) fn of_windows_only(self) -> Self {
+        Self { always: false, ..self }
     }
 
     /// Whether rows are taken back under these settings. A window's are if it fires early or late.

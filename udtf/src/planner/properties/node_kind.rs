@@ -1,5 +1,6 @@
 //! The nodes for which several properties need the same analysis.
 
+use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::logical_expr::{Join, LogicalPlan};
 
 use super::expressions::group_key_roles;
@@ -7,7 +8,7 @@ use super::join_kind::JoinKind;
 use super::node::Properties;
 use super::role::TimeRole;
 use crate::planner::groups::Groups;
-use crate::planner::nodes::{GroupAggregate, TopN, node_of};
+use crate::planner::nodes::{GroupAggregate, StateTtl, TopN, node_of};
 
 pub(super) enum NodeKind<'a> {
     /// A GROUP BY or DISTINCT, claimed or not, with the roles of its keys.
@@ -30,4 +31,21 @@ impl<'a> NodeKind<'a> {
             _ => node_of(plan).map_or(Self::Other, Self::TopN),
         }
     }
+}
+
+/// Whether the root of `plan` needs nothing but the row at hand.
+pub(crate) fn is_row_wise(plan: &LogicalPlan) -> bool {
+    use LogicalPlan::{Filter, Projection, SubqueryAlias, Unnest};
+    (matches!(plan, Filter(_) | Projection(_) | SubqueryAlias(_) | Unnest(_))
+        && !has_subquery(plan))
+        || node_of::<StateTtl>(plan).is_some()
+}
+
+pub(crate) fn has_subquery(plan: &LogicalPlan) -> bool {
+    let mut found = false;
+    let _ = plan.apply_subqueries(|_| {
+        found = true;
+        Ok(TreeNodeRecursion::Stop)
+    });
+    found
 }

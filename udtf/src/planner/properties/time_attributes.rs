@@ -11,7 +11,9 @@ use super::node::Properties;
 use super::node_kind::NodeKind;
 use super::role::{TimeRole, WindowOrigin, passed_column, window_of};
 use crate::operator::Output;
-use crate::planner::nodes::{RankStrategy, TopN, WindowAggregate, WindowAssign, node_of};
+use crate::planner::nodes::{
+    RankStrategy, StateTtl, TemporalJoin, TopN, WindowAggregate, WindowAssign, node_of,
+};
 use crate::planner::tables::{scanned_columns, stream_table};
 use crate::time::{Bound, WindowKind};
 
@@ -50,6 +52,10 @@ pub(super) fn time_attributes(
         LogicalPlan::Window(window) => after_over(window, &inputs[0].roles),
         LogicalPlan::Union(union) => after_union(union, inputs),
         _ if let NodeKind::Join(join, kind) = kind => after_join(join, *kind, inputs),
+        _ if node_of::<StateTtl>(plan).is_some() => inputs[0].roles.clone(),
+        _ if node_of::<TemporalJoin>(plan).is_some() => {
+            inputs[0].roles.iter().map(|role| role.without_window()).collect()
+        }
         _ if let NodeKind::TopN(top) = kind => after_top_n(top, &inputs[0].roles),
         _ if let Some(assign) = node_of::<WindowAssign>(plan) => {
             let origin = WindowOrigin { windows: assign.windows, is_aggregated: false };
@@ -118,7 +124,8 @@ fn after_top_n(TopN { input, ranking, .. }: &TopN, beneath: &[TimeRole]) -> Vec<
             role.without_window()
         }
         RankStrategy::First => TimeRole::Plain,
-        RankStrategy::Best => role.lost_in("a Top-N or keep-last deduplication"),
+        RankStrategy::Best if role == TimeRole::EventTime => role,
+        RankStrategy::Best => role.lost_in("a Top-N or keep-last deduplication of windows"),
     };
     beneath.iter().copied().enumerate().map(role).collect()
 }
@@ -157,5 +164,6 @@ pub(super) fn time_of_over(window: &Window, input: &Properties) -> Option<(usize
     let column = passed_column(&order.expr, &window.input)?;
     let role = input.roles[column];
     let is_stream = role.is_processing_time() || (role.is_time_attribute() && input.has_watermark);
-    (is_stream && order.asc && functions(window).all(is_alike)).then_some((column, role))
+    (is_stream && !input.must_retract && order.asc && functions(window).all(is_alike))
+        .then_some((column, role))
 }

@@ -1,14 +1,18 @@
 //! The upsert keys of a node.
 
-use datafusion::logical_expr::{LogicalPlan, Projection};
+use datafusion::common::JoinType;
+use datafusion::logical_expr::{Join, LogicalPlan, Projection, TableScan};
 
 use super::expressions::{columns_read, is_deterministic};
+use super::join_keys::JoinKeys;
+use super::join_kind::JoinKind;
 use super::node::{Properties, UpsertKey};
 use super::node_kind::NodeKind;
 use super::role::{TimeRole, passed_column, window_of};
 use super::window_function::{assign_beneath, traced};
 use crate::planner::groups::Groups;
-use crate::planner::nodes::TopN;
+use crate::planner::nodes::{StateTtl, TopN, node_of};
+use crate::planner::tables::{scanned_columns, stream_table};
 use crate::time::{Bound, WindowKind};
 
 pub(super) fn upsert_keys(
@@ -35,8 +39,53 @@ pub(super) fn upsert_keys(
             | LogicalPlan::Limit(_),
             _,
         ) => inputs[0].upsert_keys.clone(),
+        (_, NodeKind::Join(join, JoinKind::Regular)) => join_keys(join, inputs),
+        (LogicalPlan::TableScan(scan), _) => Vec::from_iter(table_key(scan).map(UpsertKey::new)),
+        _ if node_of::<StateTtl>(plan).is_some() => inputs[0].upsert_keys.clone(),
         _ => Vec::new(),
     }
+}
+
+/// The primary key of a changelog, if it is read. In a table that only appends, a key may repeat.
+fn table_key(scan: &TableScan) -> Option<Vec<usize>> {
+    let (table, columns) =
+        (stream_table(scan).filter(|it| it.is_changelog())?, scanned_columns(scan));
+    table.primary_key()?.into_iter().map(|at| columns.iter().position(|it| *it == at)).collect()
+}
+
+/// A side keeps its keys if each of its rows has at most one partner, and none is padded. Two keys
+/// together always tell pairs apart.
+fn join_keys(join: &Join, inputs: &[Properties]) -> Vec<UpsertKey> {
+    let is_padded = match join.join_type {
+        JoinType::LeftSemi | JoinType::LeftAnti | JoinType::LeftMark => {
+            return inputs[0].upsert_keys.clone();
+        }
+        JoinType::Inner => [false, false],
+        JoinType::Left => [false, true],
+        JoinType::Right => [true, false],
+        _ => return Vec::new(),
+    };
+    let (equal, width) = (JoinKeys::of(join), join.left.schema().fields().len());
+    let of_side = |side: usize| {
+        let shift = move |columns: &[usize]| columns.iter().map(|at| at + side * width).collect();
+        let shifted = move |key: &UpsertKey| UpsertKey {
+            columns: shift(&key.columns),
+            fixed_columns: shift(&key.fixed_columns),
+        };
+        inputs[side].upsert_keys.iter().map(shifted)
+    };
+    let is_unique = |side: usize| {
+        inputs[side].upsert_keys.iter().any(|key| equal.decide(&key.columns, join, side))
+    };
+    let mut keys = Vec::from_iter(
+        (0..2).filter(|side| !is_padded[*side] && is_unique(1 - side)).flat_map(of_side),
+    );
+    if let Some((left, right)) =
+        of_side(0).next().zip(of_side(1).next()).filter(|_| keys.is_empty())
+    {
+        keys.push(UpsertKey::new([left.columns, right.columns].concat()));
+    }
+    keys
 }
 
 /// `key` after a projection, if that passes all its columns on.
