@@ -27,6 +27,18 @@ pub trait Sink: Send {
     /// What becomes of a row.
     fn mode(&self) -> SinkMode;
 
+    /// Whether a sink that upserts also keeps its changes, and so needs both rows of an update.
+    #[doc(hidden)]
+    fn keeps_changes(&self) -> bool {
+        false
+    }
+
+    /// Why a sink that merges rows cannot take one back, and what would let it.
+    #[doc(hidden)]
+    fn objection_to_retractions(&self) -> Option<String> {
+        None
+    }
+
     /// Tells, as soon as it is open, what memory it may take and where it may spill.
     #[doc(hidden)]
     fn keep_within(&mut self, _memory: SinkMemory) {}
@@ -229,6 +241,15 @@ pub enum SinkMode {
     Discard,
     /// Every change is stored as it comes, with both rows of an update.
     Retract,
+    /// A row is combined with the earlier one of its key, and so is the new row of an update.
+    MergeUpdates {
+        /// The columns of the key.
+        key: Vec<usize>,
+        /// Whether a row can be deleted.
+        takes_deletes: bool,
+    },
+    /// Every change is combined with the row of its key, both rows of an update included.
+    MergeChanges,
 }
 
 /// What [`Sink::commit`] needs, in the sink's own encoding: bytes that a checkpoint can hold.

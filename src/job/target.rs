@@ -11,7 +11,9 @@ use windrow_udtf::{Query, RowOrder, StepOptions, Watermarks};
 use super::columns::{self, Columns};
 use super::plan::{Plan, Wanted, take_changes};
 use super::remote::RemoteResults;
-use super::upsert::{KeyColumn, keeps_rows_apart, needed_changes, newest_by_key, stays_put};
+use super::upsert::{
+    KeyColumn, as_new_rows_and_deletes, keeps_rows_apart, needed_changes, newest_by_key, stays_put,
+};
 use crate::connector::{Destination, Identity, PendingCommit, Sink, SinkMode};
 use crate::error::{Error, Result};
 use crate::sql;
@@ -73,7 +75,24 @@ impl UnplannedInsert<'_> {
                 (RowOrder::Defined, Wanted::Changes)
             }
             SinkMode::Append if plan.shape.updates => return Err(only_appends(&table.name)),
-            SinkMode::Merge if plan.shape.updates => return Err(only_merges(&table.name)),
+            SinkMode::Merge if plan.shape.updates => return Err(only_merges(&table.name, &**sink)),
+            // What a merge engine makes of a key depends on each change, and on their order.
+            SinkMode::MergeChanges => (RowOrder::Defined, Wanted::Changes),
+            SinkMode::MergeUpdates { key, takes_deletes } => {
+                let (key, shape) =
+                    (KeyColumn::all(&key, table, &plan.logical, &positions), &plan.shape);
+                if shape.updates
+                    && !takes_deletes
+                    && (shape.deletes || !stays_put(&key, &shape.keys))
+                {
+                    return Err(only_merges(&table.name, &**sink));
+                }
+                if shape.updates && takes_deletes && !keeps_rows_apart(&key, &shape.keys) {
+                    let zone = sql::zone_of(&plan.state);
+                    plan.logical = newest_by_key(plan.logical.clone(), &key, zone)?;
+                }
+                (RowOrder::Defined, Wanted::Changes)
+            }
             SinkMode::Append | SinkMode::Merge => (RowOrder::Defined, Wanted::FinalRows),
             SinkMode::Upsert { key } => {
                 filled_key.extend(key.iter().filter_map(|column| positions[*column]));
@@ -138,12 +157,14 @@ fn only_appends(table: &str) -> Error {
         )
 }
 
-fn only_merges(table: &str) -> Error {
-    Error::script(format!(
+fn only_merges(table: &str, sink: &dyn Sink) -> Error {
+    let error = Error::script(format!(
         "the query updates its rows, but the 'merge-engine' of `{table}` cannot take one back"
-    ))
-    .with_help("write to a table with the 'merge-engine' 'deduplicate'")
-    .with_help("or group by window_start and window_end, or SET 'execution.runtime-mode' = 'batch'")
+    ));
+    let usual = "write to a table with the 'merge-engine' 'deduplicate'";
+    error.with_help(sink.objection_to_retractions().unwrap_or_else(|| usual.to_owned())).with_help(
+        "or group by window_start and window_end, or SET 'execution.runtime-mode' = 'batch'",
+    )
 }
 
 pub(super) struct Target {
@@ -208,8 +229,16 @@ impl Target {
             self.rows_written += rows.num_rows() as u64;
             return self.sink.write(rows).await;
         };
-        if let SinkMode::Upsert { key } = self.sink.mode() {
-            let needed = needed_changes(&rows, &changes, &key)?;
+        let needed = match self.sink.mode() {
+            SinkMode::Upsert { key } if !self.sink.keeps_changes() => {
+                Some(needed_changes(&rows, &changes, &key)?)
+            }
+            SinkMode::MergeUpdates { key, takes_deletes } => {
+                Some(as_new_rows_and_deletes(&rows, &mut changes, &key, takes_deletes)?)
+            }
+            _ => None,
+        };
+        if let Some(needed) = needed {
             rows = filter_record_batch(&rows, &needed)?;
             changes = filter(&changes, &needed)?.as_primitive().clone();
         }
@@ -268,7 +297,7 @@ impl Target {
         let mode = match self.sink.mode() {
             SinkMode::Append => "append",
             SinkMode::Upsert { .. } => "upsert",
-            SinkMode::Merge => "merge",
+            SinkMode::Merge | SinkMode::MergeUpdates { .. } | SinkMode::MergeChanges => "merge",
             SinkMode::Retract => "retract",
             SinkMode::Show => "print",
             SinkMode::Discard => "discard",

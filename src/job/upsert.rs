@@ -1,10 +1,12 @@
 //! Writing a result that updates to a table with a primary key.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::array::{BooleanArray, Int8Array, RecordBatch, make_comparator};
 use arrow::compute::SortOptions;
 use arrow::datatypes::DataType;
+use arrow::row::{RowConverter, SortField};
 
 use datafusion::error::Result as DataFusionResult;
 use datafusion::functions::core::expr_fn::{get_field, named_struct};
@@ -147,4 +149,30 @@ pub(super) fn needed_changes(
             && comparators.iter().all(|compare| compare(row, row + 1).is_eq())
     };
     Ok((0..changes.len()).map(|row| !is_replaced(row)).collect::<Vec<_>>().into())
+}
+
+/// Which changes a table needs that merges the new row of an update, and in which a delete loses more
+/// than an insert brings back. An UPDATE_BEFORE is needed only if no new row of its key comes next in
+/// the batch, and is then made a delete.
+pub(super) fn as_new_rows_and_deletes(
+    rows: &RecordBatch,
+    changes: &mut Int8Array,
+    key: &[usize],
+    may_delete: bool,
+) -> Result<BooleanArray> {
+    const BEFORE: i8 = Change::UpdateBefore as i8;
+
+    if !may_delete {
+        return Ok(BooleanArray::from_unary(&*changes, |change| change != BEFORE));
+    }
+    let columns = rows.project(key)?.columns().to_vec();
+    let fields = columns.iter().map(|column| SortField::new(column.data_type().clone()));
+    let keys = RowConverter::new(fields.collect())?.convert_columns(&columns)?;
+    let (mut next_changes, mut needed) = (HashMap::new(), vec![true; changes.len()]);
+    for (row, change) in changes.values().iter().enumerate().rev() {
+        let next = next_changes.insert(keys.row(row), *change);
+        needed[row] = *change != BEFORE || next != Some(Change::UpdateAfter as i8);
+    }
+    *changes = changes.unary(|change| if change == BEFORE { Change::Delete as i8 } else { change });
+    Ok(needed.into())
 }

@@ -5,6 +5,7 @@ mod catalogs;
 mod chained;
 #[cfg(unix)]
 mod following;
+mod merge_engines;
 mod procedures;
 mod released;
 mod statements;

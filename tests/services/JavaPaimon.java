@@ -34,6 +34,7 @@ import org.apache.paimon.table.sink.RowPartitionKeyExtractor;
 import org.apache.paimon.table.sink.TableCommitImpl;
 import org.apache.paimon.table.sink.TableWriteImpl;
 import org.apache.paimon.table.source.ReadBuilder;
+import org.apache.paimon.table.source.StreamTableScan;
 import org.apache.paimon.types.ArrayType;
 import org.apache.paimon.types.DataType;
 import org.apache.paimon.types.DataTypes;
@@ -50,6 +51,9 @@ import org.apache.paimon.utils.InternalRowUtils;
 public class JavaPaimon {
   /** The streaming writers that are running, by the folders of their tables. */
   static final Map<Path, Writer> STREAMS = new HashMap<>();
+
+  /** The streaming reads that have begun, by the folders of their tables. */
+  static final Map<Path, StreamTableScan> SCANS = new HashMap<>();
 
   public static void main(String[] unused) throws Exception {
     var lines = new Scanner(System.in, "UTF-8");
@@ -120,11 +124,29 @@ public class JavaPaimon {
       case "compact" -> {
         var writes = table.copy(Map.of("write-only", "false")).newBatchWriteBuilder();
         try (var writer = writes.newWrite(); var commit = writes.newCommit()) {
+          writer.withIOManager(IOManager.create(System.getProperty("java.io.tmpdir")));
           for (var bucket : table.newSnapshotReader().bucketEntries()) {
             writer.compact(bucket.partition(), bucket.bucket(), true);
           }
           commit.commit(writer.prepareCommit());
         }
+      }
+      // The first call gives all rows, and each later one the changes since, numbered in their order.
+      case "changelog" -> {
+        var reads = table.newReadBuilder();
+        var scan = SCANS.computeIfAbsent(table.location(), folder -> reads.newStreamScan());
+        var lines = new ArrayList<String>();
+        for (var plan = scan.plan(); !plan.splits().isEmpty(); plan = scan.plan()) {
+          reads.newRead().createReader(plan).forEachRemaining(
+              row -> lines.add(row.getRowKind().shortString() + " " + text(row, table.rowType())));
+        }
+        for (int at = 0; at < lines.size(); at++) {
+          System.out.printf("%08d %s%n", at, lines.get(at));
+        }
+      }
+      case "set" -> {
+        var change = SchemaChange.setOption(arguments.get(0), arguments.get(1));
+        catalog.alterTable(Identifier.fromString(name), change, false);
       }
       case "tag" -> table.createTag(arguments.get(0));
       case "expire" -> {

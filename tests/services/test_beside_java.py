@@ -168,7 +168,7 @@ def test_the_totals_of_a_lookup_compaction_are_not_added_twice(more):
     ("option", "row"),
     [("merge-engine=first-row", "(1 44 a)"), ("deletion-vectors.enabled=true", "(1 45 b)")],
 )
-def test_tables_that_only_java_writes_are_read_alike(option, row):
+def test_tables_that_are_read_unmerged_are_cast_alike(option, row):
     java_creates("bucket=1", option)
     java("write", "db.t", "+I,1,300,a", *BALLAST)
     java("write", "db.t", "+I,1,301,b", "+I,2,2,b")
@@ -176,7 +176,8 @@ def test_tables_that_only_java_writes_are_read_alike(option, row):
     query("CREATE TABLE db.types (tiny TINYINT) USING paimon")
     java("retype", "db.t", "db.types", "n=tiny")
     assert row in both_read()
-    Job(inserts([3])).fails(option.split("=")[0])
+    query(inserts([100, 3000]))
+    assert {row, "(3000 1 w)"} <= set(both_read())
 
 
 @pytest.mark.parametrize("statement", ["INSERT", "CALL"])

@@ -40,7 +40,7 @@ impl SinkMemory {
     }
 
     /// The file has no name, so it is gone with the process however that ends.
-    pub(super) fn spill_file(&self) -> Result<File> {
+    pub(crate) fn spill_file(&self) -> Result<File> {
         let named =
             self.0.disk_manager.create_tmp_file("rows that wait for their partition's file")?;
         named.inner().reopen().map_err(Error::io)

@@ -4,6 +4,7 @@ use paimon::spec::{SchemaChange, TableSchema};
 
 use super::handle::Handle;
 use super::store::Access;
+use super::writable::check_writable;
 use super::{definition, options, types};
 use crate::connector::StoredColumn;
 use crate::error::{Error, Result};
@@ -24,6 +25,10 @@ pub(super) async fn alter(handle: &Handle, alteration: &Alteration) -> Result<()
     loop {
         let latest = handle.refreshed().await?;
         let Some(next) = next_schema(latest.schema(), alteration)? else { return Ok(()) };
+        if changes_merging(latest.schema(), &next) && latest.latest_id().await? > 0 {
+            let key = "changelog-producer";
+            return Err(is_fixed(key).at(alteration.set.span(key).or(alteration.reset.span(key))));
+        }
         if Handle::put_schema(&handle.store, handle.table.location(), &next).await? {
             return Ok(());
         }
@@ -68,9 +73,19 @@ fn next_schema(schema: &TableSchema, alteration: &Alteration) -> Result<Option<T
     if changes.is_empty() {
         return Ok(None);
     }
-    let next = schema.apply_changes(changes)?;
-    options::check_writable(&next, set)?;
+    let mut options = schema.options().clone();
+    let row_kind = definition::take_row_kind(&mut options);
+    let next = schema.copy_with_replaced_options(options).apply_changes(changes)?;
+    let next = next.copy_with_options(row_kind);
+    check_writable(&next, set)?;
     Ok(Some(next.copy_with_options(definition::implied_retention(&next, set)?)))
+}
+
+/// Whether the same files would give other rows. After a lookup compaction, a reader takes a key's
+/// newest record above level 0 for all of those, and otherwise it merges them.
+fn changes_merging(before: &TableSchema, after: &TableSchema) -> bool {
+    options::looks_up(before) != options::looks_up(after)
+        && (options::merges_columns(before) || !before.core_options().sequence_fields().is_empty())
 }
 
 fn is_fixed(key: &str) -> Error {

@@ -20,7 +20,7 @@ use uuid::Uuid;
 
 use super::handle::Handle;
 use super::layout::{self, DICTIONARY, ROW_GROUP_BYTES};
-use super::rows::is_retraction;
+use super::rows::{Records, is_retraction};
 use super::store::Upload;
 use super::{footer_stats, options, stats, types};
 use crate::connector::background::blocking;
@@ -34,12 +34,14 @@ const SLICE_ROWS: usize = 64 << 10;
 pub(super) struct FileFormat {
     handle: Handle,
     /// The columns of a file, as they are given and as Parquet stores them.
-    pub(super) schema: SchemaRef,
+    schema: SchemaRef,
     stored: SchemaRef,
     fields: Vec<DataField>,
     /// The positions of the key's columns among them, and of the sequence number. The kind follows that.
     key: Vec<usize>,
     sequence_number: usize,
+    /// The positions in the table of the columns that a file has twice.
+    copies: Vec<usize>,
     properties: WriterPropertiesBuilder,
     prefix: String,
     target_bytes: u64,
@@ -67,6 +69,7 @@ impl FileFormat {
             schema,
             key: stats::key_fields(table).iter().filter_map(position).collect(),
             sequence_number: layout::key_copies(table).len(),
+            copies: layout::key_copies(table).into_iter().map(|(at, _)| at).collect(),
             fields,
             properties: properties(table, codec)?,
             prefix: prefix.to_owned(),
@@ -118,7 +121,14 @@ impl DataFileWriter {
         Self { format: Arc::clone(format), folder, open: None, files: Vec::new() }
     }
 
-    /// Takes rows in [`FileFormat::schema`].
+    /// Takes records of a table with a primary key.
+    pub(super) async fn write_records(&mut self, records: &Records) -> Result<()> {
+        let copies = self.format.copies.iter().map(|at| Arc::clone(records.rows.column(*at)));
+        let columns = copies.chain(records.columns()).collect();
+        self.write(&RecordBatch::try_new(Arc::clone(&self.format.schema), columns)?).await
+    }
+
+    /// Takes rows with all the columns of a file.
     pub(super) async fn write(&mut self, rows: &RecordBatch) -> Result<()> {
         for start in (0..rows.num_rows()).step_by(SLICE_ROWS) {
             if self.open.is_none() {

@@ -6,6 +6,7 @@ use paimon::Table;
 use paimon::spec::{DataType, Schema, TableSchema};
 
 use super::policy::{self, Retention};
+use super::writable::check_writable;
 use super::{options, types};
 use crate::connector::{StoredColumn, TableSpec};
 use crate::error::{Error, Result};
@@ -14,18 +15,20 @@ use crate::options::Options;
 /// The first schema of a table that Windrow can write.
 pub(super) fn to_schema(spec: &TableSpec) -> Result<TableSchema> {
     options::check_declared(&spec.options)?;
+    let mut options = HashMap::from_iter(spec.options.iter().map(|it| (it.0.into(), it.1.into())));
+    let row_kind = take_row_kind(&mut options);
     let mut builder = Schema::builder()
         .primary_key(&spec.primary_key)
         .partition_keys(&spec.partition_keys)
         .comment(spec.comment.clone())
-        .options(spec.options.iter().map(|(key, value)| (key.into(), value.into())));
+        .options(options);
     for column in &spec.columns {
         let data_type = types::of_column(column)?.copy_with_nullable(column.nullable)?;
         builder = builder.column_with_description(&column.name, data_type, column.comment.clone());
     }
-    let schema = TableSchema::new(0, &builder.build()?);
+    let schema = TableSchema::new(0, &builder.build()?).copy_with_options(row_kind);
     let schema = schema.copy_with_options(implied_retention(&schema, &spec.options)?);
-    options::check_writable(&schema, &spec.options)?;
+    check_writable(&schema, &spec.options)?;
     // The crate would find these out only at the first row.
     for field in schema.partition_fields() {
         use DataType::{Binary, Double, Float, VarBinary};
@@ -36,6 +39,12 @@ pub(super) fn to_schema(spec: &TableSpec) -> Result<TableSchema> {
         }
     }
     Ok(schema)
+}
+
+/// Takes out the option that the crate checks more strictly than Java: it refuses a `CHAR(2)` for it,
+/// and an `input` changelog beside it.
+pub(super) fn take_row_kind(options: &mut HashMap<String, String>) -> HashMap<String, String> {
+    options.remove_entry("rowkind.field").into_iter().collect()
 }
 
 /// Other engines refuse a table whose most retained snapshots are fewer than its least, even by

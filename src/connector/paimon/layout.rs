@@ -52,13 +52,18 @@ pub(super) fn key_copies(schema: &TableSchema) -> Vec<(usize, DataField)> {
     }
 }
 
-/// The sequence number, the kind of change, and the columns of the table.
-pub(super) fn record_fields(schema: &TableSchema) -> Vec<DataField> {
+/// The sequence number and the kind of change.
+pub(super) fn system_fields() -> [DataField; 2] {
     let system = |id, name: &str, of| DataField::new(id, name.to_owned(), of);
     let number = DataType::BigInt(BigIntType::with_nullable(false));
     let kind = DataType::TinyInt(TinyIntType::with_nullable(false));
     let number = system(SEQUENCE_NUMBER_FIELD_ID, SEQUENCE_NUMBER_FIELD_NAME, number);
-    [&[number, system(VALUE_KIND_FIELD_ID, VALUE_KIND_FIELD_NAME, kind)], schema.fields()].concat()
+    [number, system(VALUE_KIND_FIELD_ID, VALUE_KIND_FIELD_NAME, kind)]
+}
+
+/// The [`system_fields`], and the columns of the table.
+pub(super) fn record_fields(schema: &TableSchema) -> Vec<DataField> {
+    [&system_fields(), schema.fields()].concat()
 }
 
 /// All the columns of a data file.
@@ -69,26 +74,28 @@ pub(super) fn file_fields(schema: &TableSchema) -> Vec<DataField> {
     key_copies(schema).into_iter().map(|(_, copy)| copy).chain(record_fields(schema)).collect()
 }
 
-/// The schema for the crate's writer: the columns of the table, and then the [`key_copies`].
+/// The schema for the crate's writer: the columns of the table, and then the [`key_copies`]. It is
+/// given records that are merged already, and so gets none of the options that merge or drop them.
 pub(super) fn writer_schema(schema: &TableSchema) -> Result<TableSchema> {
     let (mut fields, mut options) = (schema.fields().to_vec(), schema.options().clone());
-    for (_, copy) in key_copies(schema) {
-        if options::aggregates(schema) {
-            options
-                .insert(format!("fields.{}.aggregate-function", copy.name()), "last_value".into());
-        }
-        fields.push(copy);
-    }
+    fields.extend(key_copies(schema).into_iter().map(|(_, copy)| copy));
+    options.retain(|key, value| match key.as_str() {
+        "changelog-producer" => value.eq_ignore_ascii_case("input"),
+        "deletion-vectors.enabled" => schema.primary_keys().is_empty(),
+        "merge-engine" | "rowkind.field" | "ignore-update-before" => false,
+        _ => !key.ends_with("ignore-delete") && !key.ends_with("aggregate-function"),
+    });
     edited(schema, options, serde_json::json!({ "fields": fields }))
 }
 
-/// A schema with no keys, in which the crate writes `fields` as they are given.
-pub(super) fn append_schema(
+/// A schema with no partitions, and with these `fields`, this primary `key` and these `options`.
+pub(super) fn reshaped(
     schema: &TableSchema,
     fields: &[DataField],
+    key: &[&str],
     options: HashMap<String, String>,
 ) -> Result<TableSchema> {
-    let parts = serde_json::json!({ "fields": fields, "primaryKeys": [], "partitionKeys": [] });
+    let parts = serde_json::json!({ "fields": fields, "primaryKeys": key, "partitionKeys": [] });
     edited(schema, options, parts)
 }
 

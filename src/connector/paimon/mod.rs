@@ -16,6 +16,7 @@ mod error;
 mod evolution;
 mod footer_stats;
 mod handle;
+mod index_file;
 mod layout;
 mod located;
 mod log;
@@ -34,6 +35,7 @@ mod tests;
 mod types;
 mod upkeep;
 mod warehouse;
+mod writable;
 mod write;
 
 pub(crate) use self::alter::Alteration;

@@ -14,6 +14,7 @@ const DEFAULT_WRITE_BUFFER_BYTES: usize = 32 << 20;
 /// What an option's value must be.
 #[derive(Clone, Copy)]
 enum Value {
+    Any,
     Bucket,
     /// Names of columns, which the crate checks.
     Columns,
@@ -40,32 +41,61 @@ const AGGREGATE_FUNCTION: Value = Value::OneOf(support::AGGREGATE_FUNCTIONS);
 
 /// These say how rows are laid out or merged, so they cannot change once there are any.
 const FIXED: &[(&str, Value)] = &[
+    ("aggregation.remove-record-on-delete", BOOLEAN),
     ("bucket", Value::Bucket),
     ("bucket-key", Value::Columns),
+    ("deduplicate.ignore-delete", BOOLEAN),
+    ("deletion-vectors.enabled", BOOLEAN),
     ("fields.default-aggregate-function", AGGREGATE_FUNCTION),
     ("file.format", Value::OneOf(&["parquet"])),
-    ("merge-engine", Value::OneOf(&["deduplicate", "partial-update", "aggregation"])),
+    ("first-row.ignore-delete", BOOLEAN),
+    ("force-lookup", BOOLEAN),
+    ("ignore-delete", BOOLEAN),
+    ("merge-engine", Value::OneOf(&["deduplicate", "partial-update", "aggregation", "first-row"])),
+    ("partial-update.ignore-delete", BOOLEAN),
+    ("partial-update.remove-record-on-delete", BOOLEAN),
+    ("partial-update.remove-record-on-sequence-group", Value::Columns),
     ("partition", Value::Columns),
     ("partition.default-name", Value::Text),
     ("partition.legacy-name", BOOLEAN),
     ("primary-key", Value::Columns),
+    ("rowkind.field", Value::Text),
     ("sequence.field", Value::Columns),
     ("sequence.field.sort-order", Value::OneOf(&["ascending", "descending"])),
 ];
 
+/// These are fixed too. A `*` stands for the name of a column, or for those of a group's sequence.
+const FOR_COLUMNS: &[(&str, Value)] = &[
+    ("fields.*.aggregate-function", AGGREGATE_FUNCTION),
+    ("fields.*.distinct", BOOLEAN),
+    ("fields.*.ignore-retract", BOOLEAN),
+    ("fields.*.list-agg-delimiter", Value::Any),
+    ("fields.*.sequence-group", Value::Columns),
+];
+
 /// These can be altered, or be given for one job.
 const TUNABLE: &[(&str, Value)] = &[
-    ("changelog-producer", Value::OneOf(&["none", "input"])),
+    ("changelog-producer", Value::OneOf(&["none", "input", "lookup", "full-compaction"])),
+    ("changelog-producer.compaction-interval", Value::Duration),
+    ("changelog-producer.ignore-delete", BOOLEAN),
+    ("changelog-producer.ignore-update-before", BOOLEAN),
+    ("changelog-producer.row-deduplicate", BOOLEAN),
+    ("changelog-producer.row-deduplicate-ignore-fields", Value::Columns),
     ("compaction.max-size-amplification-percent", Value::Count),
     ("compaction.min.file-num", Value::Count),
     ("compaction.size-ratio", Value::Count),
     ("consumer.expiration-time", Value::Duration),
     ("continuous.discovery-interval", Value::Duration),
     ("data-file.thin-mode", BOOLEAN),
+    ("deletion-vectors.bitmap64", BOOLEAN),
     ("dynamic-bucket.target-row-num", Value::Count),
     ("dynamic-partition-overwrite", BOOLEAN),
     ("file.compression", Value::OneOf(&["zstd", "snappy", "lz4", "gzip", "none"])),
     ("file.compression.zstd-level", Value::ZstdLevel),
+    ("full-compaction.delta-commits", Value::Count),
+    ("ignore-update-before", BOOLEAN),
+    ("lookup.cache-file-retention", Value::Duration),
+    ("lookup.cache-max-disk-size", Value::Size),
     ("manifest.merge-min-count", Value::Count),
     ("num-levels", Value::Count),
     ("num-sorted-run.compaction-trigger", Value::Count),
@@ -84,7 +114,8 @@ const TUNABLE: &[(&str, Value)] = &[
     ("write-only", BOOLEAN),
     // Only stored, for other engines. None changes the rows of the latest snapshot.
     ("compaction.optimization-interval", Value::Duration),
-    ("full-compaction.delta-commits", Value::Count),
+    ("changelog-producer.lookup-wait", BOOLEAN),
+    ("lookup-wait", BOOLEAN),
     ("lookup.async", BOOLEAN),
     ("lookup.async-thread-number", Value::Count),
     ("lookup.bootstrap-parallelism", Value::Count),
@@ -99,9 +130,12 @@ const TUNABLE: &[(&str, Value)] = &[
 const DEFAULTS: &[(&str, &str)] = &[
     ("bucket", "-1"),
     ("changelog-producer", "none"),
+    ("deletion-vectors.enabled", "false"),
     ("dynamic-partition-overwrite", "true"),
     ("file.compression", "zstd"),
     ("file.format", "parquet"),
+    ("force-lookup", "false"),
+    ("ignore-delete", "false"),
     ("merge-engine", "deduplicate"),
 ];
 
@@ -118,13 +152,15 @@ pub(super) fn check_declared(declared: &Options) -> Result<()> {
             Support::NoObjection => {}
         }
     }
-    let is_function = |key: &&str| support::matches("fields.*.aggregate-function", key);
-    let functions = declared.iter().map(|(key, _)| key).filter(is_function);
-    let known = FIXED.iter().chain(TUNABLE).copied();
-    for (key, value) in known.chain(functions.map(|key| (key, AGGREGATE_FUNCTION))) {
+    let for_columns = declared.iter().filter_map(|(key, _)| Some((key, for_column(key)?)));
+    for (key, value) in FIXED.iter().chain(TUNABLE).copied().chain(for_columns) {
         rest.take_parsed(key, value.expected(), |text| value.admits(text).then_some(()))?;
     }
     rest.finish("Paimon tables in Windrow")
+}
+
+fn for_column(key: &str) -> Option<Value> {
+    FOR_COLUMNS.iter().find(|(pattern, _)| support::matches(pattern, key)).map(|(_, value)| *value)
 }
 
 /// Takes the options with which Flink's lookups are tuned.
@@ -153,11 +189,12 @@ pub(super) fn is_tunable(key: &str) -> bool {
 }
 
 /// Refuses a table with an option that Windrow has never heard of, since it may bind a writer.
-fn check_all_known(schema: &TableSchema) -> Result<()> {
+pub(super) fn check_all_known(schema: &TableSchema) -> Result<()> {
     let ignored: Vec<_> = effective(schema, IGNORED).unwrap_or_default().split(',').collect();
     let mut unknown = support::sorted_options(schema);
     unknown.retain(|(key, value)| {
-        let is_ours = FIXED.iter().chain(TUNABLE).any(|(known, _)| known == key);
+        let is_ours =
+            FIXED.iter().chain(TUNABLE).any(|(known, _)| known == key) || for_column(key).is_some();
         !is_ours && !support::is_known(key, value) && !ignored.iter().any(|it| it.trim() == *key)
     });
     if unknown.is_empty() {
@@ -173,48 +210,6 @@ fn check_all_known(schema: &TableSchema) -> Result<()> {
     )))
 }
 
-/// Checks that rows written to this table would be read as its options promise. Another engine
-/// may have created it.
-pub(super) fn check_writable(schema: &TableSchema, declared: &Options) -> Result<()> {
-    check_all_known(schema)?;
-    support::check_writable(schema)?;
-    let has = |key| schema.options().contains_key(key);
-    let wrong = |key, message: &str| Err(Error::script(message).at(declared.span(key)));
-    let is_keyed = !schema.primary_keys().is_empty();
-    let is_fixed = schema.core_options().bucket() > 0;
-    if has("bucket-key") && !is_fixed {
-        return wrong("bucket-key", "'bucket-key' needs a fixed number of buckets: set 'bucket'");
-    }
-    if is_fixed && !is_keyed && !has("bucket-key") {
-        return wrong("bucket", "with no primary key, a fixed 'bucket' needs a 'bucket-key'");
-    }
-    if has("sequence.field") && !is_keyed {
-        return wrong("sequence.field", "'sequence.field' needs a primary key");
-    }
-    if merges_columns(schema) && (!is_keyed || moves_between_partitions(schema)) {
-        let message = "this 'merge-engine' needs a primary key that includes any partition keys";
-        return wrong("merge-engine", message);
-    }
-    if merges_columns(schema) && has("sequence.field") {
-        let message = "'sequence.field' needs the 'merge-engine' 'deduplicate'";
-        return wrong(
-            "sequence.field",
-            &format!("{message}: with another, compaction could change rows"),
-        );
-    }
-    if let Some(key) =
-        schema.options().keys().filter(|key| key.ends_with("aggregate-function")).min()
-        && !aggregates(schema)
-    {
-        return wrong(key, &format!("'{key}' needs 'merge-engine' = 'aggregation'"));
-    }
-    if is_fixed && moves_between_partitions(schema) {
-        let message = "with a fixed 'bucket', the primary key must include the partition keys";
-        return wrong("bucket", message);
-    }
-    Ok(())
-}
-
 /// Whether an upsert can move a key to another partition.
 pub(super) fn moves_between_partitions(schema: &TableSchema) -> bool {
     let key = schema.primary_keys();
@@ -227,11 +222,35 @@ pub(super) fn has_dynamic_buckets(schema: &TableSchema) -> bool {
 
 /// Whether a new row is combined with the earlier one of its key, rather than replace it.
 pub(super) fn merges_columns(schema: &TableSchema) -> bool {
-    is(schema, "merge-engine", "partial-update") || aggregates(schema)
+    is(schema, "merge-engine", "partial-update") || is(schema, "merge-engine", "aggregation")
 }
 
-pub(super) fn aggregates(schema: &TableSchema) -> bool {
-    is(schema, "merge-engine", "aggregation")
+pub(super) fn has_deletion_vectors(schema: &TableSchema) -> bool {
+    is_on(schema, "deletion-vectors.enabled")
+}
+
+/// Whether new rows are merged with the row of their key as soon as they are committed.
+pub(super) fn looks_up(schema: &TableSchema) -> bool {
+    let is_asked = is(schema, "changelog-producer", "lookup")
+        || is(schema, "merge-engine", "first-row")
+        || has_deletion_vectors(schema)
+        || is_on(schema, "force-lookup");
+    is_asked && !schema.primary_keys().is_empty()
+}
+
+pub(super) fn compaction_writes_changelog(schema: &TableSchema) -> bool {
+    is(schema, "changelog-producer", "lookup")
+        || is(schema, "changelog-producer", "full-compaction")
+}
+
+/// The names in the value of `key`.
+pub(super) fn columns<'a>(schema: &'a TableSchema, key: &str) -> Vec<&'a str> {
+    effective(schema, key).map(names).unwrap_or_default()
+}
+
+/// The names in a list with commas.
+pub(super) fn names(list: &str) -> Vec<&str> {
+    list.split(',').map(str::trim).collect()
 }
 
 /// Whether `value` holds for `key`, in any case.
@@ -262,6 +281,7 @@ impl Value {
     fn admits(self, text: &str) -> bool {
         let number = text.parse::<i32>();
         match self {
+            Self::Any => true,
             Self::Bucket => number.is_ok_and(|count| count > 0 || count == -1),
             Self::Columns | Self::Text => !text.trim().is_empty(),
             Self::Count => number.is_ok_and(|count| count > 0),
@@ -281,7 +301,7 @@ impl Value {
             Self::Duration => "a duration such as '1 h'".into(),
             Self::OneOf(choices) => format!("'{}'", choices.join("' or '")),
             Self::Size => "a size such as '128 mb'".into(),
-            Self::Text => "some text".into(),
+            Self::Any | Self::Text => "some text".into(),
             Self::ZstdLevel => "a number from 1 to 22".into(),
         }
     }

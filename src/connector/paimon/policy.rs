@@ -1,8 +1,10 @@
 //! What a table's options say about its upkeep, with the defaults filled in.
 
+use std::time::Duration;
+
 use paimon::spec::TableSchema;
 
-use super::options::{is_on, parse_size};
+use super::options::{self, is_on, parse_size};
 use crate::options::duration_ms;
 
 /// Paimon's default is 5. With so few runs, a table of small commits is rewritten far more often.
@@ -10,6 +12,46 @@ const DEFAULT_TRIGGER: usize = 8;
 
 /// Paimon's default, from which the number of levels follows.
 const JAVAS_TRIGGER: usize = 5;
+
+/// The levels at which a table's rows show: to those who read its changelog, and with deletion
+/// vectors or `first-row` to any query.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Visibility {
+    AtOnce,
+    /// After a lookup compaction.
+    AboveLevel0,
+    /// After a full compaction, at this level.
+    At(i32),
+}
+
+impl Visibility {
+    pub(super) fn of(schema: &TableSchema) -> Self {
+        if options::is(schema, "changelog-producer", "full-compaction") {
+            Self::At(top_level(schema))
+        } else if options::looks_up(schema) {
+            Self::AboveLevel0
+        } else {
+            Self::AtOnce
+        }
+    }
+
+    pub(super) fn shows(self, level: i32) -> bool {
+        match self {
+            Self::AtOnce => true,
+            Self::AboveLevel0 => level > 0,
+            Self::At(top) => level == top,
+        }
+    }
+}
+
+/// Every how many commits a writer compacts all levels, if it commits once in an `interval`.
+pub(super) fn commits_per_full_compaction(schema: &TableSchema, interval: Duration) -> Option<i64> {
+    let wanted_ms = options::effective(schema, "changelog-producer.compaction-interval");
+    let by_time = wanted_ms.and_then(duration_ms).map(|ms| ms / interval.as_millis().max(1) as i64);
+    let stated = count(schema, "full-compaction.delta-commits").map(|it| it as i64).or(by_time);
+    let implied = matches!(Visibility::of(schema), Visibility::At(_)).then_some(1);
+    stated.or(implied).map(|it| it.max(1)).filter(|_| !schema.primary_keys().is_empty())
+}
 
 /// When files are compacted, and into what.
 #[derive(Debug, Clone)]
@@ -19,6 +61,7 @@ pub(crate) struct Compaction {
     /// A writer waits for the compaction of a bucket that has more.
     pub(super) stop_trigger: usize,
     pub(super) top_level: i32,
+    pub(super) visibility: Visibility,
     pub(super) size_ratio_percent: u64,
     pub(super) max_amplification_percent: u64,
     /// The fewest small files that are worth merging.
@@ -38,6 +81,7 @@ impl Compaction {
             trigger,
             stop_trigger: count("num-sorted-run.stop-trigger").unwrap_or(trigger + 3).max(trigger),
             top_level: top_level(schema),
+            visibility: Visibility::of(schema),
             size_ratio_percent: count("compaction.size-ratio").unwrap_or(1) as u64,
             max_amplification_percent: count("compaction.max-size-amplification-percent")
                 .unwrap_or(200) as u64,

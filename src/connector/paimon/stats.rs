@@ -91,23 +91,27 @@ pub(super) fn key_fields(schema: &TableSchema) -> Vec<DataField> {
     schema.trimmed_primary_keys().iter().filter_map(field).collect()
 }
 
+/// The values of a key that is a binary row of these `fields`.
+pub(super) fn decode_key(key: &[u8], fields: &[DataField]) -> Result<Vec<Datum>> {
+    let row = BinaryRow::from_serialized_bytes(key)?;
+    let values = fields.iter().enumerate().map(|(at, of)| row.get_datum(at, of.data_type()));
+    Ok(values.filter_map(Result::transpose).collect::<Result<_, _>>()?)
+}
+
+pub(super) fn compare_keys(a: &[Datum], b: &[Datum]) -> Ordering {
+    let mut columns = a.iter().zip(b).map(|(a, b)| compare(a, b));
+    columns.find(|order| order.is_ne()).unwrap_or(Ordering::Equal)
+}
+
 /// For each file, the ranks of its least and its greatest key among those of all the files.
 pub(super) fn key_ranges<'a>(
     files: impl Iterator<Item = &'a DataFileMeta>,
     schema: &TableSchema,
 ) -> Result<Vec<(usize, usize)>> {
-    let (fields, mut keys) = (key_fields(schema), Vec::new());
-    for key in files.flat_map(|file| [&file.min_key, &file.max_key]) {
-        let row = BinaryRow::from_serialized_bytes(key)?;
-        let values = fields.iter().enumerate().map(|(at, of)| row.get_datum(at, of.data_type()));
-        keys.push(values.filter_map(Result::transpose).collect::<Result<Vec<_>, _>>()?);
-    }
-    let order = |a: &[Datum], b: &[Datum]| {
-        let mut columns = a.iter().zip(b).map(|(a, b)| compare(a, b));
-        columns.find(|order| order.is_ne()).unwrap_or(Ordering::Equal)
-    };
+    let (fields, keys) = (key_fields(schema), files.flat_map(|it| [&it.min_key, &it.max_key]));
+    let keys = keys.map(|key| decode_key(key, &fields)).collect::<Result<Vec<_>>>()?;
     let mut sorted: Vec<_> = keys.iter().collect();
-    sorted.sort_by(|a, b| order(a, b));
-    let rank = |key: &[Datum]| sorted.partition_point(|other| order(other, key).is_lt());
+    sorted.sort_by(|a, b| compare_keys(a, b));
+    let rank = |key: &[Datum]| sorted.partition_point(|other| compare_keys(other, key).is_lt());
     Ok(keys.chunks(2).map(|ends| (rank(&ends[0]), rank(&ends[1]))).collect())
 }

@@ -8,7 +8,7 @@ use paimon::spec::TableSchema;
 use crate::error::{Error, Result};
 use crate::options::Options;
 
-/// The functions of the merge engine `aggregation` that Windrow writes and compacts.
+/// The aggregate functions that Windrow writes and compacts.
 pub(super) const AGGREGATE_FUNCTIONS: &[&str] = &[
     "bool_and",
     "bool_or",
@@ -25,24 +25,23 @@ pub(super) const AGGREGATE_FUNCTIONS: &[&str] = &[
 /// Options that the crate honours, or that change nothing in what Windrow reads and writes. A `*`
 /// stands for any text. Some have values that [`support`] refuses.
 const HARMLESS: &str = "
-    add-column-before-partition aggregation.remove-record-on-delete
+    add-column-before-partition
     alter-column-null-to-not-null.disabled async-file-write auto-create avro.* batch-scan-mode
     bitmap-index.* blob* btree-index.* bucket-append-ordered bucket-function.type cache-page-size
     chain-table.* changelog-file.* changelog-producer.* changelog.* clustering.* comment commit.*
     compaction.* connector consumer-id consumer.* continuous-compaction.* cross-partition-upsert.*
     data-evolution.* data-file.external-paths.* data-file.path-directory data-file.prefix
-    deduplicate.ignore-delete delete-file.thread-num delete.force-produce-changelog
+    delete-file.thread-num delete.force-produce-changelog
     deletion-vector.* deletion-vectors.* disable-explicit-type-casting dynamic-bucket.* end-input.*
-    fields.*.aggregate-function fields.*.distinct fields.*.fail-on-overflow fields.*.ignore-retract
-    fields.*.list-agg-delimiter fields.*.stats-mode file-index.* file-operation.thread-num
+    fields.*.fail-on-overflow fields.*.stats-mode file-index.* file-operation.thread-num
     file-reader-async-threshold file.block-size file.compression.per.level file.format.per.level
-    file.suffix.include.compression filesystem.job-level-settings.enabled first-row.ignore-delete
-    format-table.* full-text-index.* global-index.* ignore-delete ignore-update-before
+    file.suffix.include.compression filesystem.job-level-settings.enabled
+    format-table.* full-text-index.* global-index.*
     incremental-between-scan-mode incremental-between-tag-to-snapshot index-file-in-data-file-dir
     key-value.sequence_number.enabled local-kv-db.* local-merge-buffer-size local-sort.* log.*
     lookup-compact lookup-compact.* lookup-wait lookup.* manifest-sort.* manifest.*
     materialized-table.* metadata.iceberg.* metadata.stats-* metastore.* orc.* overwrite-upgrade
-    owner page-size parquet.* partial-update.ignore-delete partial-update.remove-record-on-delete
+    owner page-size parquet.*
     partition.expiration-* partition.idle-time-to-report-statistic partition.mark-done*
     partition.sink-strategy partition.time-interval partition.timestamp-* path postpone.*
     precommit-compact provider read.* record-level.time-field* row-tracking.* scalar-index.*
@@ -72,8 +71,6 @@ pub(super) fn support(key: &str, value: &str) -> Support {
         (
             "chain-table.enabled"
             | "data-evolution.enabled"
-            | "deletion-vectors.enabled"
-            | "force-lookup"
             | "metadata.iceberg-compatible"
             | "metastore.partitioned-table"
             | "partition.end-input-to-done"
@@ -137,16 +134,8 @@ fn why_unreadable(key: &str, value: &str) -> Option<&'static str> {
 fn why_unwritable(key: &str, value: &str) -> Option<&'static str> {
     Some(match (key, value) {
         ("bucket", "-2") => "postponed rows are invisible until another engine assigns buckets",
-        ("changelog-producer", "lookup" | "full-compaction") => {
-            "Windrow's compaction writes no changelog"
-        }
-        ("force-lookup", _) => "Windrow has no lookup compaction",
-        ("merge-engine", "first-row") => {
-            "readers skip such a table's rows until a lookup compaction, which Windrow lacks"
-        }
         ("file.format", format) if format != "parquet" => "Windrow writes only 'parquet'",
         ("manifest.format", format) if format != "avro" => "Windrow writes only 'avro' manifests",
-        ("deletion-vectors.enabled", _) => "Windrow writes no deletion vectors",
         ("data-evolution.enabled" | "row-tracking.enabled", _) => "Windrow tracks no row ids",
         ("pk-clustering-override", _) => "Windrow sorts files by the primary key",
         ("primary-key.nullable", _) => "Windrow writes no NULL key",
@@ -163,17 +152,11 @@ fn why_unwritable(key: &str, value: &str) -> Option<&'static str> {
         }
         ("log.system", _) => "Windrow writes to no log system",
         ("type", _) => "Windrow writes only ordinary tables",
-        ("rowkind.field", _) => "the query decides which rows are updates and deletes",
         ("upsert-key", _) => "Windrow upserts only by a primary key",
         ("partition.expiration-time" | "record-level.expire-time", _) => "Windrow expires no rows",
         ("data-file.external-paths", _) => "Windrow writes only inside the warehouse",
         ("write.sequence-number-init-mode", _) => "Windrow keeps no sequence number in a snapshot",
         _ if matches("pk-*.index.columns", key) => "Windrow keeps no such index",
-        _ if matches("fields.*.sequence-group", key)
-            || key == "partial-update.remove-record-on-sequence-group" =>
-        {
-            "Windrow merges no sequence groups"
-        }
         _ if key.ends_with("aggregate-function") && !AGGREGATE_FUNCTIONS.contains(&value) => {
             "the functions are sum, min, max, bool_and, bool_or, listagg, first_value, last_value, \
              first_non_null_value and last_non_null_value"

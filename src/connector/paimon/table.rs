@@ -45,9 +45,13 @@ impl PaimonTable {
         options::check_declared(options)?;
         let mut overrides = HashMap::new();
         for (key, value) in options.iter() {
-            if options::is_tunable(key) {
+            // All writers must agree on whether compactions make the changelog.
+            let is_shared = key == "changelog-producer"
+                && (options::compaction_writes_changelog(self.handle.schema())
+                    || !["none", "input"].contains(&value.to_lowercase().as_str()));
+            if options::is_tunable(key) && !is_shared {
                 overrides.insert(key.to_owned(), value.to_owned());
-            } else if options::is_fixed(key)
+            } else if (is_shared || options::is_fixed(key))
                 && options::effective(self.handle.schema(), key) != Some(value)
             {
                 let message =

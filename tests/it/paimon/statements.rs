@@ -80,7 +80,7 @@ fn options_change_unless_rows_depend_on_them() {
         ("SET ('merge-engine' = 'aggregation')", "'merge-engine' says how rows are stored"),
         ("SET ('bucket' = '-1')", "'bucket' says how rows are stored"),
         ("RESET ('bucket')", "'bucket' says how rows are stored"),
-        ("SET ('deletion-vectors.enabled' = 'true')", "is not supported"),
+        ("SET ('deletion-vectors.enabled' = 'true')", "says how rows are stored"),
         ("SET ('snapshot.time-retaind' = '1 d')", "is not an option"),
         ("RESET ('write-onyl')", "is not an option"),
         ("SET ('schema.5.expr' = '1')", "stores a computed column"),
@@ -191,13 +191,14 @@ fn what_a_table_cannot_take_is_refused() {
     );
     sandbox.refuses("INSERT OVERWRITE orders SELECT * FROM orders", "needs a Paimon table");
     let sums = "CREATE TABLE sums (city STRING PRIMARY KEY NOT ENFORCED, n BIGINT)
-                WITH ('merge-engine' = 'aggregation', 'fields.n.aggregate-function' = 'sum');";
+                WITH ('merge-engine' = 'aggregation', 'fields.n.aggregate-function' = 'max');";
     sandbox.refuses(
         &format!("{sums} INSERT INTO sums SELECT city, COUNT(*) FROM orders GROUP BY city"),
         "cannot take one back",
     );
     let windows = format!(
-        "INSERT INTO sums SELECT city, COUNT(*) {BY_MINUTE}; SELECT * FROM sums ORDER BY n"
+        "{} INSERT INTO sums SELECT city, COUNT(*) {BY_MINUTE}; SELECT * FROM sums ORDER BY n",
+        format_args!("DROP TABLE sums; {}", sums.replace("'max'", "'sum'"))
     );
     assert_eq!(sandbox.rows(&windows), "上海,2 Oslo,3");
 }

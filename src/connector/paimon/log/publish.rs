@@ -5,13 +5,17 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use paimon::spec::{CommitKind, IndexManifest, IndexManifestEntry, ManifestFileMeta, Snapshot};
+use paimon::spec::{
+    CommitKind, FileKind, IndexManifest, IndexManifestEntry, ManifestFileMeta, Snapshot,
+    TableSchema,
+};
 
 use super::ledger::{Ledger, Page};
 use super::manifest::{Drafts, Entry, fold};
-use super::watermarks::StoredWatermarks;
+use super::watermarks::{StoredWatermarks, next_watermark_ms};
 use super::writers::{is_windrows, now_ms};
 use crate::connector::paimon::handle::Handle;
+use crate::connector::paimon::policy::Visibility;
 use crate::connector::paimon::store::{Access, Lock};
 use crate::error::{Error, Result};
 
@@ -34,7 +38,7 @@ pub(crate) struct Change<'a> {
     pub(crate) watermarks: Option<&'a StoredWatermarks>,
     pub(crate) entries: Vec<Arc<Entry>>,
     pub(crate) changelog: Vec<Arc<Entry>>,
-    /// Each replaces the index of its kind in its bucket.
+    /// Each removes the index of its type in its bucket, and one that is added takes its place.
     pub(crate) indexes: Vec<IndexManifestEntry>,
     /// The partitions whose indexes are dropped first.
     pub(crate) cleared: HashSet<Vec<u8>>,
@@ -168,6 +172,8 @@ impl<'a> Change<'a> {
         let total = before.and_then(Snapshot::total_record_count);
         let total = total.unwrap_or_else(|| net_rows(ledger.files()));
         let watermarks = self.watermarks.map(StoredWatermarks::to_property).transpose()?;
+        let shows_all_rows = self.shows_all_rows(&*latest.stored_schema().await?, ledger);
+        let (watermark_ms, pending) = next_watermark_ms(before, self.watermark_ms, shows_all_rows);
         let snapshot = Snapshot::builder()
             .version(SNAPSHOT_VERSION)
             .id(ledger.id() + 1)
@@ -184,8 +190,8 @@ impl<'a> Change<'a> {
             .total_record_count(Some(total + net_rows(self.entries.iter())))
             .delta_record_count(Some(net_rows(self.entries.iter())))
             .changelog_record_count(Some(net_rows(self.changelog.iter())).filter(|rows| *rows > 0))
-            .watermark(self.watermark_ms.max(before.and_then(Snapshot::watermark)))
-            .properties(Some(properties.into_iter().chain(watermarks).collect()))
+            .watermark(watermark_ms)
+            .properties(Some(properties.into_iter().chain(watermarks).chain(pending).collect()))
             .next_row_id(before.and_then(Snapshot::next_row_id))
             .build();
         let new =
@@ -193,6 +199,14 @@ impl<'a> Change<'a> {
         let new: Vec<Page> = new.into_iter().flatten().collect();
         manifests.extend(new.iter().map(|(manifest, _)| manifest.clone()));
         Ok((snapshot, manifests, new))
+    }
+
+    /// Whether it leaves no file of `ledger`, and adds none, whose rows wait for a compaction.
+    fn shows_all_rows(&self, table: &TableSchema, ledger: &Ledger) -> bool {
+        let visibility = Visibility::of(table);
+        let unshown =
+            ledger.files().chain(&self.entries).filter(|it| !visibility.shows(it.file.level));
+        visibility == Visibility::AtOnce || net_rows(unshown) == 0
     }
 
     /// Gives the name of the snapshot's index manifest.
@@ -218,7 +232,7 @@ impl<'a> Change<'a> {
         let replaced: HashSet<_> = self.indexes.iter().map(place).collect();
         indexes
             .retain(|it| !self.cleared.contains(&it.partition) && !replaced.contains(&place(it)));
-        indexes.extend(self.indexes.iter().cloned());
+        indexes.extend(self.indexes.iter().filter(|it| it.kind == FileKind::Add).cloned());
         if indexes.is_empty() {
             return Ok(None);
         }

@@ -8,6 +8,9 @@
 //! | --- | --- | --- |
 //! | The `properties` of the writer's snapshots | with the rows | a follower that is behind |
 //! | `.windrow/watermarks/COMMIT_USER` | before the first row, and after a commit that moves them | to list the jobs that never end, and for watermarks that move with no rows |
+//!
+//! Windrow's followers take a commit's rows at once. Those of other engines may get them only from
+//! the changelog of a later compaction, and go by the snapshot's `watermark`. So that one waits.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -21,6 +24,8 @@ use crate::connector::paimon::store::name_of;
 use crate::error::{Error, Result};
 
 const PROPERTY: &str = "windrow.watermarks";
+/// The table's watermark, for as long as some rows before it do not show.
+const PENDING: &str = "windrow.pending-watermark";
 const FOLDER: &str = ".windrow/watermarks";
 
 /// The option under which a table names its event time.
@@ -92,6 +97,21 @@ impl StoredWatermarks {
             *own = earlier.columns.get(name).map_or(*own, |earlier| *earlier.max(own));
         }
         self.is_final |= earlier.is_final;
+    }
+}
+
+/// The `watermark` of the snapshot after `before`, to which a commit has brought `new_ms`. Unless all
+/// its rows show, it stays as it was, and the snapshot gets a property that keeps the higher one.
+pub(super) fn next_watermark_ms(
+    before: Option<&Snapshot>,
+    new_ms: Option<i64>,
+    shows_all_rows: bool,
+) -> (Option<i64>, Option<(String, String)>) {
+    let pending = before.and_then(|it| it.properties()?.get(PENDING)?.parse().ok());
+    let (shown, highest) = (before.and_then(Snapshot::watermark), new_ms.max(pending));
+    match shows_all_rows {
+        true => (shown.max(highest), None),
+        false => (shown, highest.map(|ms| (PENDING.to_owned(), ms.to_string()))),
     }
 }
 

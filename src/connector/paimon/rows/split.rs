@@ -1,11 +1,7 @@
 //! The one way from a split to its batches, for queries, lookups, followers and compaction.
 //!
-//! The `paimon` crate reads most splits as Java does, and skips the rows that fail a predicate as
-//! it goes. It misreads three kinds, which are read here as records and corrected:
-//!
-//! - a split with a file in which a wanted column has another type;
-//! - a split with the totals that Java's lookup compaction leaves;
-//! - in an audit log, a split whose retractions a merge engine folds.
+//! The `paimon` crate reads the files that need no merging and no cast, and skips the rows that
+//! fail a predicate as it goes. Any other split is read as records, which are cast and merged here.
 
 use std::sync::Arc;
 
@@ -13,16 +9,17 @@ use arrow::array::{ArrayRef, Int8Array, Int64Array, RecordBatch, RecordBatchOpti
 use arrow::compute::filter_record_batch;
 use arrow::datatypes::SchemaRef;
 use futures::{StreamExt, TryStreamExt, stream};
-use paimon::arrow::{ReadBudget, build_target_arrow_schema};
+use paimon::arrow::build_target_arrow_schema;
 use paimon::resource::ResourceContext;
 use paimon::spec::{DataField, Predicate, ROW_KIND_FIELD_ID, SEQUENCE_NUMBER_FIELD_ID};
-use paimon::table::AuditLogRead;
 use paimon::{DataSplit, Table};
 use windrow_udtf::Change;
 
-use super::file::{batch_size, for_audit_log, read_appended};
+use super::engine::MergeEngine;
+use super::file::FileReader;
+use super::merge::Merger;
 use super::records::{Batches, ROW_KINDS, Records};
-use super::staging::{needs_staging, read_merged};
+use super::runs;
 use crate::connector::paimon::options;
 use crate::error::{Error, Result};
 
@@ -38,110 +35,86 @@ pub(crate) enum TableView {
 /// Reads the splits of one scan. Its clones share a budget for the row groups that they fetch.
 #[derive(Debug, Clone)]
 pub(crate) struct SplitReader {
-    table: Table,
+    files: FileReader,
     view: TableView,
     fields: Vec<DataField>,
-    predicate: Option<Predicate>,
-    budget: Arc<ReadBudget>,
-    resources: Option<ResourceContext>,
 }
 
 impl SplitReader {
     /// A reader of these `fields` of the view.
     pub(crate) fn new(table: &Table, view: TableView, fields: Vec<DataField>) -> Result<Self> {
-        let options = table.schema().core_options();
-        let budget = Arc::new(ReadBudget::new(
-            options.parquet_row_group_parallelism()?,
-            options.parquet_row_group_max_inflight_bytes()?,
-        )?);
-        let table = table.copy_with_options(batch_size());
-        Ok(Self { table, view, fields, predicate: None, budget, resources: None })
+        Ok(Self { files: FileReader::new(table)?, view, fields })
     }
 
     /// Lets the reader skip rows that fail `predicate`. It may still give some of them.
-    pub(crate) fn with_predicate(self, predicate: Option<Predicate>) -> Self {
-        Self { predicate, ..self }
+    pub(crate) fn with_predicate(mut self, predicate: Option<Predicate>) -> Self {
+        self.files.predicate = predicate;
+        self
     }
 
     /// Makes the reader reserve its working memory from `resources`.
-    pub(crate) fn with_resources(self, resources: ResourceContext) -> Self {
-        Self { resources: Some(resources), ..self }
+    pub(crate) fn with_resources(mut self, resources: ResourceContext) -> Self {
+        self.files.resources = Some(resources);
+        self
     }
 
     /// The rows of `split`, in Paimon's Arrow types.
     pub(crate) fn read(self, split: DataSplit) -> Batches<RecordBatch> {
-        let open = async move {
-            match self.needs_correction(&split).await? {
-                true => self.read_corrected(split).await,
-                false => self.read_unchanged(split),
-            }
-        };
-        stream::once(open).try_flatten().boxed()
+        stream::once(self.open(split)).try_flatten().boxed()
     }
 
-    async fn needs_correction(&self, split: &DataSplit) -> Result<bool> {
-        let schema = self.table.schema();
+    async fn open(self, split: DataSplit) -> Result<Batches<RecordBatch>> {
+        let table = self.files.table.schema();
+        let (is_keyed, mut stored) = (!table.primary_keys().is_empty(), self.fields.clone());
+        stored.retain(|field| table.fields().contains(field));
         let has_retractions = split.data_files().iter().any(|it| it.delete_row_count != Some(0));
-        if self.view == TableView::AuditLog && has_retractions && options::merges_columns(schema) {
-            return Ok(true);
-        }
-        // A sequence field or a sequence group decides what becomes of the other columns.
-        let has_sequences =
-            self.is_keyed() && schema.options().keys().any(|key| key.contains("sequence"));
-        let fields = if has_sequences { schema.fields() } else { &self.fields };
-        needs_staging(&self.table, split, fields).await
-    }
-
-    fn is_keyed(&self) -> bool {
-        !self.table.schema().primary_keys().is_empty()
-    }
-
-    fn read_unchanged(self, split: DataSplit) -> Result<Batches<RecordBatch>> {
-        let mut builder = self.table.new_read_builder();
-        builder.with_read_type(self.fields).with_parquet_read_budget(self.budget);
-        if let Some(predicate) = self.predicate {
-            builder.with_filter(predicate);
-        }
-        if let Some(resources) = self.resources {
-            builder.with_resources(resources);
-        }
-        let batches = match self.view {
-            TableView::Rows => builder.new_read()?.to_arrow(&[split])?,
-            TableView::AuditLog => {
-                let split = for_audit_log(&self.table, split)?;
-                AuditLogRead::new(builder.new_read()?)?.to_arrow(&[split])?
+        let records = if is_keyed && (has_retractions || !split.raw_convertible()) {
+            let merger = Merger::new(MergeEngine::for_columns(table, &stored)?)?;
+            runs::merged(self.files.clone(), split, merger)?
+        } else if self.needs_cast(&split, &stored).await? {
+            if options::is_on(table, "data-evolution.enabled") {
+                let message = "with 'data-evolution.enabled', a column's type must not change";
+                return Err(Error::unsupported(message));
             }
-        };
-        Ok(batches.err_into().boxed())
-    }
-
-    async fn read_corrected(self, split: DataSplit) -> Result<Batches<RecordBatch>> {
-        if options::is_on(self.table.schema(), "data-evolution.enabled") {
-            let message = "with 'data-evolution.enabled', a column's type must not change";
-            return Err(Error::unsupported(message));
-        }
-        let records = match self.is_keyed() {
-            true => read_merged(&self.table, &split).await?,
-            false => self.read_as_inserts(split),
+            self.file_by_file(split, stored, is_keyed)
+        } else if self.view == TableView::Rows {
+            return self.files.unchanged(split, self.fields);
+        } else if is_keyed {
+            self.file_by_file(split, stored, is_keyed)
+        } else {
+            self.files.unchanged(split, stored)?.map_ok(as_inserts).boxed()
         };
         let schema = build_target_arrow_schema(&self.fields)?;
         Ok(records.map(move |records| self.project(&records?, &schema)).boxed())
     }
 
-    /// The rows of a split of a table with no primary key, file by file.
-    fn read_as_inserts(&self, split: DataSplit) -> Batches<Records> {
-        let (table, mut fields) = (self.table.clone(), self.fields.clone());
-        fields.retain(|field| table.schema().fields().contains(field));
+    async fn needs_cast(&self, split: &DataSplit, fields: &[DataField]) -> Result<bool> {
+        for file in split.data_files() {
+            if self.files.needs_cast(file, fields).await? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// The records of a split whose files need no merging.
+    fn file_by_file(
+        &self,
+        split: DataSplit,
+        fields: Vec<DataField>,
+        is_keyed: bool,
+    ) -> Batches<Records> {
+        let (reader, split) = (self.files.clone(), Arc::new(split));
         let files = stream::iter(0..split.data_files().len()).then(move |at| {
-            let (table, split, fields) = (table.clone(), split.clone(), fields.clone());
-            async move { read_appended(&table, &split, at, fields).await }
+            let (reader, split, fields) = (reader.clone(), Arc::clone(&split), fields.clone());
+            async move {
+                match is_keyed {
+                    true => reader.records(&split, at, fields).await,
+                    false => Ok(reader.rows(&split, at, fields).await?.map_ok(as_inserts).boxed()),
+                }
+            }
         });
-        let inserts = files.try_flatten().map_ok(|rows| Records {
-            sequence_numbers: Int64Array::new_null(rows.num_rows()),
-            changes: Int8Array::from_value(Change::Insert as i8, rows.num_rows()),
-            rows,
-        });
-        inserts.boxed()
+        files.try_flatten().boxed()
     }
 
     /// What the view shows of `records`. `schema` is the Arrow schema of the reader's fields.
@@ -163,5 +136,14 @@ impl SplitReader {
             TableView::Rows => filter_record_batch(&rows, &records.additions())?,
             TableView::AuditLog => rows,
         })
+    }
+}
+
+/// Rows of a table with no primary key.
+fn as_inserts(rows: RecordBatch) -> Records {
+    Records {
+        sequence_numbers: Int64Array::new_null(rows.num_rows()),
+        changes: Int8Array::from_value(Change::Insert as i8, rows.num_rows()),
+        rows,
     }
 }

@@ -149,13 +149,21 @@ async fn what_would_not_work_is_refused_before_anything_is_written() {
         (keyed("buckets", "2"), "did you mean 'bucket'?"),
         (keyed("bucket", "0"), "'bucket' must be a positive number, or -1"),
         (keyed("bucket", "-2"), "'bucket' = '-2' is not supported: postponed rows"),
-        (keyed("merge-engine", "first-row"), "readers skip such a table's rows"),
+        (pairs(&[], &[("merge-engine", "first-row")]), "needs a primary key"),
         (keyed("merge-engine", "dedup"), "must be 'deduplicate' or"),
-        (keyed("deletion-vectors.enabled", "TRUE"), "writes no deletion vectors"),
-        (keyed("changelog-producer", "lookup"), "writes no changelog"),
+        (pairs(&[], &[("deletion-vectors.enabled", "TRUE")]), "only if it has a primary key"),
+        (pairs(&[], &[("changelog-producer", "lookup")]), "without primary keys"),
+        (
+            pairs(&["k"], &[("changelog-producer", "full-compaction"), ("force-lookup", "true")]),
+            "cannot go with a lookup compaction",
+        ),
+        (keyed("rowkind.field", "k"), "`k` must be a string"),
+        (keyed("rowkind.field", "op"), "names `op`, which is no column"),
+        (keyed("partial-update.remove-record-on-delete", "true"), "= 'partial-update'"),
+        (partitioned(&["k"], &[("ignore-delete", "true")]), "must include the partition keys"),
         (keyed("fields.v.aggregate-function", "max"), "aggregat"),
         (keyed("fields.v.aggregate-function", "collect"), "the functions are sum, min"),
-        (keyed("fields.v.sequence-group", "k"), "no sequence groups"),
+        (keyed("fields.v.sequence-group", "k"), "needs 'merge-engine' = 'partial-update'"),
         (pairs(&[], &[("merge-engine", "partial-update")]), "needs a primary key"),
         (
             pairs(&[], &[("snapshot.num-retained.min", "3"), ("snapshot.num-retained.max", "2")]),
@@ -191,9 +199,9 @@ async fn another_engines_options_are_checked_before_writing() {
     fixture.alter("owner", "analytics");
     fixture.insert("VALUES (1, 'a')").await;
 
-    fixture.alter("changelog-producer", "full-compaction");
+    fixture.alter("tag.automatic-creation", "watermark");
     let message = failure(fixture.table().await.sink(None).await);
-    assert!(message.starts_with("cannot write to `db.t`: 'changelog-producer' = "), "{message}");
+    assert!(message.starts_with("cannot write to `db.t`: 'tag.automatic-creation'"), "{message}");
 
     fixture.alter("bucket", "5");
     let mut sink = fixture.sink().await;

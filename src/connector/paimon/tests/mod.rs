@@ -5,6 +5,7 @@ mod concurrency;
 mod definitions;
 mod expiry;
 mod following;
+mod forced;
 mod lookups;
 mod model;
 mod pruning;

@@ -12,9 +12,9 @@ use super::expire::expire;
 use super::plan::{Effort, sorted_runs};
 use crate::connector::paimon::handle::{Bucket, Handle};
 use crate::connector::paimon::log::Ledger;
-use crate::connector::paimon::options;
 use crate::connector::paimon::policy::{self, Compaction, Retention};
 use crate::connector::paimon::store::Access;
+use crate::connector::paimon::writable::check_writable;
 use crate::error::Result;
 use crate::options::Options;
 
@@ -114,7 +114,7 @@ async fn round(
     if policy::is_write_only(handle.schema()) {
         return Ok(());
     }
-    options::check_writable(handle.schema(), &Options::default())?;
+    check_writable(handle.schema(), &Options::default())?;
     if *is_first {
         buckets.extend(compactor.misplaced(handle).await?);
         *is_first = false;

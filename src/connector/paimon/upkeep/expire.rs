@@ -11,6 +11,7 @@ use paimon::spec::Snapshot;
 
 use super::reach::{Data, Reach};
 use crate::connector::paimon::handle::{Bucket, Handle};
+use crate::connector::paimon::index_file::bucket_of_index;
 use crate::connector::paimon::log::{Entry, Ledger};
 use crate::connector::paimon::policy::Retention;
 use crate::connector::paimon::store::FILES_AT_ONCE;
@@ -116,13 +117,15 @@ async fn garbage(
         }
         paths.extend(entry.file.collect_files(&folders[&entry.bucket]));
     }
-    let indexes = gone.indexes.into_iter().map(|index| index.index_file.file_name).collect();
-    for (folder, names) in
-        [("manifest", gone.manifests), ("index", indexes), ("statistics", gone.statistics)]
-    {
+    for index in gone.indexes.iter().filter(|it| !needed.contains(&it.index_file.file_name)) {
+        paths.push(handle.index_path(&bucket_of_index(index), &index.index_file).await?);
+    }
+    for (folder, names) in [("manifest", gone.manifests), ("statistics", gone.statistics)] {
         paths
             .extend(names.difference(&needed).map(|name| handle.path(&format!("{folder}/{name}"))));
     }
+    paths.sort();
+    paths.dedup();
     Ok(paths)
 }
 

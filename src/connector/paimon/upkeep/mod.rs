@@ -5,24 +5,31 @@
 
 mod background;
 mod compact;
+mod deletion_vectors;
 mod expire;
+mod forced;
+mod lookup;
+mod lookup_files;
+mod manifests;
 mod orphans;
 mod plan;
 mod reach;
 mod rewrite;
 #[cfg(test)]
 mod tests;
+mod work;
 
 pub(super) use self::background::Upkeep;
 use self::compact::Compactor;
+pub(super) use self::forced::ForcedCompactions;
 pub(crate) use self::orphans::SAFE_AGE_MS;
 pub(crate) use self::plan::Effort;
 use super::handle::Handle;
 use super::log::Ledger;
-use super::options;
 use super::partitions::{PartitionFilter, PartitionValues};
 use super::policy::{self, Retention};
 use super::store::Access;
+use super::writable::check_writable;
 use crate::error::{Error, Result};
 use crate::options::Options;
 
@@ -41,7 +48,7 @@ pub(super) async fn compact(
     partitions: &[PartitionValues],
     effort: Effort,
 ) -> Result<()> {
-    options::check_writable(handle.schema(), &Options::default())?;
+    check_writable(handle.schema(), &Options::default())?;
     let filter = |values| PartitionFilter::new(handle.schema(), values);
     let filters = partitions.iter().map(filter).collect::<Result<Vec<_>>>()?;
     let _lock = handle.lock(Access::Shared).await?;
@@ -91,5 +98,5 @@ fn check_removable(handle: &Handle) -> Result<()> {
     if policy::keeps_changelog_apart(handle.schema()) {
         return Err(Error::unsupported("its changelog is kept longer than its snapshots"));
     }
-    options::check_writable(handle.schema(), &Options::default())
+    check_writable(handle.schema(), &Options::default())
 }

@@ -16,7 +16,7 @@
 
 use std::ops::Range;
 
-use crate::connector::paimon::policy::Compaction;
+use crate::connector::paimon::policy::{Compaction, Visibility};
 
 /// A bucket is compacted when it has this many new files, however few its runs.
 const NEW_FILES: usize = 5;
@@ -39,7 +39,7 @@ pub(super) struct File {
     pub(super) rows: u64,
     /// The ranks of its least and its greatest key.
     pub(super) keys: (usize, usize),
-    /// Whether it has deletes that a merge of all levels would drop.
+    /// Whether it has deletes, or deleted rows, that a merge of all levels should drop.
     pub(super) has_deletes: bool,
     /// Whether it has retractions that a merge engine folds into older rows. Folded without those
     /// rows, two retractions would become an insert, and a delete would be forgotten.
@@ -50,6 +50,8 @@ pub(super) struct File {
 pub(crate) enum Effort {
     /// As much as keeps reads fast.
     Needed,
+    /// One run, for which only the files that overlap are merged.
+    AllLevels,
     /// One run, in as few files as their target size allows.
     Full,
 }
@@ -99,8 +101,9 @@ pub(super) fn for_keys(files: &[File], policy: &Compaction, effort: Effort) -> P
     let runs = sorted_runs(files.iter().map(|file| file.level));
     let top = policy.top_level;
     let is_misplaced = is_misplaced(files.iter().map(|file| file.level), top);
-    let must_take_all = effort == Effort::Full || is_misplaced;
-    if !must_take_all && runs < policy.trigger && at_level(0).count() < NEW_FILES {
+    let must_take_all = effort != Effort::Needed || is_misplaced;
+    let enough_new_files = if policy.visibility == Visibility::AboveLevel0 { 1 } else { NEW_FILES };
+    if !must_take_all && runs < policy.trigger && at_level(0).count() < enough_new_files {
         return Plan::default();
     }
     let mut levels: Vec<_> = files.iter().map(|file| file.level).filter(|it| *it > 0).collect();
@@ -137,8 +140,8 @@ pub(super) fn for_keys(files: &[File], policy: &Compaction, effort: Effort) -> P
     let sections = sections(files, picked);
     let most = match (effort, is_oldest) {
         (Effort::Full, _) => 1,
-        (Effort::Needed, true) => SMALL_FILES_IN_OLDEST_RUN,
-        (Effort::Needed, false) => SMALL_FILES_IN_OTHER_RUNS,
+        (_, true) => SMALL_FILES_IN_OLDEST_RUN,
+        (_, false) => SMALL_FILES_IN_OTHER_RUNS,
     };
     for group in join_small(files, &sections, policy, (effort, most)) {
         match &sections[group] {
@@ -155,7 +158,7 @@ fn bytes(files: &[File], chosen: impl Iterator<Item = usize>) -> u64 {
     chosen.map(|at| files[at].bytes).sum()
 }
 
-fn meet(a: &File, b: &File) -> bool {
+pub(super) fn meet(a: &File, b: &File) -> bool {
     a.keys.0 <= b.keys.1 && b.keys.0 <= a.keys.1
 }
 
@@ -196,7 +199,7 @@ fn join_small(
     let mut groups: Vec<_> = sections.iter().enumerate().map(group).collect();
     // A file of an eighth of the target size reads about as fast, so only full effort rewrites it.
     let small_bytes = match effort {
-        Effort::Needed => policy.target_bytes / 8,
+        Effort::Needed | Effort::AllLevels => policy.target_bytes / 8,
         Effort::Full => policy.target_bytes / 10 * 7,
     };
     let is_small = |group: &Group| group.bytes < small_bytes;

@@ -3,84 +3,159 @@
 
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
-use arrow::compute::filter_record_batch;
-use futures::TryStreamExt;
-use paimon::spec::DataFileMeta;
+use arrow::array::{Array, BooleanArray};
+use futures::{StreamExt, TryStreamExt, stream};
+use paimon::spec::{DataFileMeta, TableSchema};
+use windrow_udtf::Change;
 
-use crate::connector::paimon::data_file::{DataFileWriter, FileFormat};
+use super::deletion_vectors::DeletionVectors;
+use super::lookup::{OlderLevels, are_new};
+use crate::connector::background::blocking;
+use crate::connector::paimon::data_file::DataFileWriter;
 use crate::connector::paimon::handle::{Bucket, Handle};
-use crate::connector::paimon::layout;
+use crate::connector::paimon::options;
+use crate::connector::paimon::policy::Visibility;
+use crate::connector::paimon::rows::{
+    EngineKind, Merger, Records, Rule, Slice, Updates, changes_between, is_retraction,
+};
 use crate::error::Result;
 
-/// `DataFileMeta::file_source` of a file that a compaction wrote.
-const FROM_COMPACTION: i32 = 1;
+/// Joins files of a table with no primary key, which are in the order of their rows.
+pub(super) async fn concatenate(
+    (handle, bucket): (&Handle, &Bucket),
+    old: &[DataFileMeta],
+    writer: &mut DataFileWriter,
+) -> Result<Vec<DataFileMeta>> {
+    for file in old {
+        let mut batches = handle.read_file(bucket, file, None).await?;
+        while let Some(rows) = batches.try_next().await? {
+            writer.write(&rows).await?;
+        }
+    }
+    writer.end_file().await?;
+    let mut files = writer.take_files();
+    // Older writers number all files from zero, and the new ones must not pass those after them.
+    let mut next = old.iter().map(|file| file.min_sequence_number).min().unwrap_or(0);
+    let last = old.iter().map(|file| file.max_sequence_number).max().unwrap_or(0);
+    for file in &mut files {
+        file.min_sequence_number = next.min(last);
+        next += file.row_count;
+        file.max_sequence_number = (next - 1).min(last);
+    }
+    Ok(files)
+}
 
+/// Which retractions a merge leaves out.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Dropped {
+    None,
+    /// The deletes that remove a row and have no values, and so change no row that comes later.
+    BareDeletes,
+    All,
+}
+
+/// Merges files of one bucket of a table with a primary key.
 pub(super) struct Rewrite<'a> {
     pub(super) handle: &'a Handle,
     pub(super) bucket: &'a Bucket,
-    /// The files, in groups that are read together, in the order of their rows.
-    pub(super) sections: Vec<Vec<DataFileMeta>>,
-    pub(super) level: i32,
-    pub(super) drops_deletes: bool,
-    pub(super) target_bytes: u64,
+    pub(super) merger: Arc<Merger>,
+    pub(super) visibility: Visibility,
+    pub(super) dropped: Dropped,
+    /// Set in a lookup compaction.
+    pub(super) older: Option<OlderLevels<'a>>,
+    pub(super) vectors: Option<&'a mut DeletionVectors>,
+    pub(super) changelog: Option<&'a mut DataFileWriter>,
 }
 
 impl Rewrite<'_> {
-    /// The new files. After an error there are none.
-    pub(super) async fn run(&self) -> Result<Vec<DataFileMeta>> {
-        let format = FileFormat::of_data(self.handle, self.target_bytes)?;
-        let mut writer = DataFileWriter::new(&format, self.handle.folder_of(self.bucket).await?);
-        let written = match self.handle.is_keyed() {
-            true => self.merge(&format, &mut writer).await,
-            false => self.concatenate(&mut writer).await,
+    /// Merges `files` into `data`. Without `data`, only the changelog and the vectors get their share.
+    pub(super) async fn merge(
+        &mut self,
+        files: Vec<DataFileMeta>,
+        mut data: Option<&mut DataFileWriter>,
+    ) -> Result<()> {
+        let with_vector = |file: DataFileMeta| {
+            let vector = self.vectors.as_ref().and_then(|it| it.stored(&file.file_name));
+            (file, vector)
         };
-        writer.abort().await;
-        let finish =
-            |file| DataFileMeta { level: self.level, file_source: Some(FROM_COMPACTION), ..file };
-        Ok(written?.into_iter().map(finish).collect())
-    }
-
-    async fn concatenate(&self, writer: &mut DataFileWriter) -> Result<Vec<DataFileMeta>> {
-        let old = || self.sections.iter().flatten();
-        for file in old() {
-            let mut batches = self.handle.read_file(self.bucket, file, None).await?;
-            while let Some(rows) = batches.try_next().await? {
-                writer.write(&rows).await?;
-            }
-        }
-        writer.end_file().await?;
-        let mut files = writer.take_files();
-        // Older writers number all files from zero, and the new ones must not pass those after them.
-        let mut next = old().map(|file| file.min_sequence_number).min().unwrap_or(0);
-        let last = old().map(|file| file.max_sequence_number).max().unwrap_or(0);
-        for file in &mut files {
-            file.min_sequence_number = next.min(last);
-            next += file.row_count;
-            file.max_sequence_number = (next - 1).min(last);
-        }
-        Ok(files)
-    }
-
-    async fn merge(
-        &self,
-        format: &FileFormat,
-        writer: &mut DataFileWriter,
-    ) -> Result<Vec<DataFileMeta>> {
-        let copies = layout::key_copies(self.handle.schema());
-        for section in &self.sections {
-            let mut merged = self.handle.read_merged(self.bucket, section.clone()).await?;
-            while let Some(records) = merged.try_next().await? {
-                let copies = copies.iter().map(|(at, _)| Arc::clone(records.rows.column(*at)));
-                let columns = copies.chain(records.columns()).collect();
-                let mut rows = RecordBatch::try_new(Arc::clone(&format.schema), columns)?;
-                if self.drops_deletes {
-                    rows = filter_record_batch(&rows, &records.additions())?;
+        let files = files.into_iter().map(with_vector).collect();
+        let mut chunks = self.handle.read_chunks(self.bucket, files, &self.merger).await?;
+        while let Some(chunk) = chunks.try_next().await? {
+            let found = match &self.older {
+                Some(older) => {
+                    older.find(&chunk, &self.merger, self.vectors.as_deref_mut()).await?
                 }
-                writer.write(&rows).await?;
+                None => Vec::new(),
+            };
+            let is_news = self.changelog.is_some()
+                && chunk.iter().any(|slice| !self.visibility.shows(slice.level));
+            let (merger, visibility, dropped) =
+                (Arc::clone(&self.merger), self.visibility, self.dropped);
+            let merge = move || {
+                let mut all = [chunk, found.clone()].concat();
+                let after = merger.merge(&all)?;
+                all.retain(|slice| visibility.shows(slice.level));
+                let before = is_news.then(|| merger.merge(&all)).transpose()?;
+                Ok((kept(&merger, &after, &found, dropped)?, before.map(|it| [it, after])))
+            };
+            let (kept, states) = blocking(merge).await?;
+            if let Some(data) = &mut data {
+                data.write_records(&kept).await?;
+            }
+            if let Some(states) = states {
+                self.write_changes(states).await?;
             }
         }
-        writer.end_file().await?;
-        Ok(writer.take_files())
+        Ok(())
     }
+
+    async fn write_changes(&mut self, states: [Records; 2]) -> Result<()> {
+        let Some(changelog) = &mut self.changelog else { return Ok(()) };
+        let table = self.handle.schema();
+        let left_out = [
+            (Change::UpdateBefore as i8, "changelog-producer.ignore-update-before"),
+            (Change::Delete as i8, "changelog-producer.ignore-delete"),
+        ];
+        let left_out = left_out.map(|(change, key)| options::is_on(table, key).then_some(change));
+        let [before, after] = states.map(|records| stream::iter([Ok(records)]).boxed());
+        let key = self.merger.engine.key.clone();
+        let mut batches = changes_between(before, after, key, updates(table));
+        while let Some(records) = batches.try_next().await? {
+            let is_kept = |change| !left_out.contains(&Some(change));
+            let records = records.filter(&BooleanArray::from_unary(&records.changes, is_kept))?;
+            changelog.write_records(&records).await?;
+        }
+        Ok(())
+    }
+}
+
+/// Which keys that are written again give an update in the table's changelog.
+fn updates(table: &TableSchema) -> Updates {
+    if !options::is_on(table, "changelog-producer.row-deduplicate") {
+        return Updates::Written;
+    }
+    let ignored = options::columns(table, "changelog-producer.row-deduplicate-ignore-fields");
+    let compared =
+        table.fields().iter().enumerate().filter(|(_, it)| !ignored.contains(&it.name()));
+    Updates::Changing(compared.map(|(at, _)| at).collect())
+}
+
+/// Those of the `merged` records that go to a data file. `found` is what older levels have of them.
+fn kept(merger: &Merger, merged: &Records, found: &[Slice], dropped: Dropped) -> Result<Records> {
+    let engine = &merger.engine;
+    // Readers of such a table merge nothing, so a key stays where it first came.
+    let merged = match engine.kind == EngineKind::FirstRow && !found.is_empty() {
+        true => &merged.filter(&are_new(&merger.slice(merged.clone(), 0)?, found))?,
+        false => merged,
+    };
+    let is_dropped = |row: usize| match dropped {
+        Dropped::None => false,
+        Dropped::All => is_retraction(merged.changes.value(row)),
+        Dropped::BareDeletes => {
+            let mut columns = engine.columns.iter().zip(merged.rows.columns());
+            merged.changes.value(row) == Change::Delete as i8
+                && columns.all(|(of, values)| matches!(of.rule, Rule::Key) || values.is_null(row))
+        }
+    };
+    merged.filter(&(0..merged.rows.num_rows()).map(|row| Some(!is_dropped(row))).collect())
 }

@@ -1,7 +1,7 @@
 //! The planner alone, over thousands of commits whose files exist only as numbers.
 
 use super::plan::{self, Effort, File, Plan};
-use crate::connector::paimon::policy::Compaction;
+use crate::connector::paimon::policy::{Compaction, Visibility};
 
 const ROW_BYTES: u64 = 20;
 
@@ -10,6 +10,7 @@ fn policy() -> Compaction {
         trigger: 8,
         stop_trigger: 11,
         top_level: 5,
+        visibility: Visibility::AtOnce,
         size_ratio_percent: 1,
         max_amplification_percent: 200,
         min_files: 5,

@@ -6,19 +6,19 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Int8Array, RecordBatch};
+use arrow::array::RecordBatch;
 use arrow::compute::interleave_record_batch;
 use paimon::CommitMessage;
-use windrow_udtf::Change;
 
-use super::buffer::with_kinds;
+use super::buffer::align_kinds;
 use super::router::BucketRows;
-use super::sorted::KeyOrder;
+use super::sorted::{KeyOrder, Layer};
 use crate::connector::background::blocking;
 use crate::connector::paimon::data_file::{DataFileWriter, FileFormat};
 use crate::connector::paimon::handle::Handle;
 use crate::connector::paimon::options;
 use crate::connector::paimon::policy::Compaction;
+use crate::connector::paimon::rows::Records;
 use crate::error::Result;
 
 /// What the writers of a table's buckets share.
@@ -41,7 +41,10 @@ impl BucketFormat {
             changelog: has_changelog
                 .then(|| FileFormat::of_changelog(handle, target_bytes))
                 .transpose()?,
-            order: handle.is_keyed().then(|| KeyOrder::new(schema, Arc::clone(&data.schema))),
+            order: (handle
+                .is_keyed()
+                .then(|| KeyOrder::new(schema, &schema.trimmed_primary_keys())))
+            .transpose()?,
             data,
         }))
     }
@@ -68,10 +71,9 @@ pub(super) struct BucketWriter {
 
 /// What a bucket's new rows add to its files.
 struct NewRecords {
-    data: RecordBatch,
-    /// The least and the greatest key in `data`.
-    keys: [Vec<u8>; 2],
-    changelog: Option<RecordBatch>,
+    data: Vec<Layer>,
+    next_sequence_number: i64,
+    changelog: Option<Records>,
     unsettled: Option<RecordBatch>,
 }
 
@@ -102,18 +104,14 @@ impl BucketWriter {
         if self.is_open { self.data.end_row_group().await } else { self.data.end_file().await }
     }
 
-    /// Puts the unsettled rows first. If any batch has kinds of change, all get them.
+    /// Puts the unsettled rows first.
     fn after_unsettled(&mut self, mut rows: BucketRows) -> Result<BucketRows> {
         if let Some(unsettled) = self.unsettled.take() {
             let batch = rows.batches.len();
             rows.picks.splice(..0, (0..unsettled.num_rows()).map(|row| (batch, row)));
             rows.batches.push(unsettled);
         }
-        let columns = rows.batches.iter().map(RecordBatch::num_columns).max().unwrap_or(0);
-        for batch in rows.batches.iter_mut().filter(|batch| batch.num_columns() < columns) {
-            *batch =
-                with_kinds(batch, Int8Array::from_value(Change::Insert as i8, batch.num_rows()))?;
-        }
+        align_kinds(&mut rows.batches)?;
         Ok(rows)
     }
 
@@ -124,16 +122,16 @@ impl BucketWriter {
 
     async fn write_records(&mut self, rows: BucketRows, then: Then) -> Result<()> {
         let (format, first_number) = (Arc::clone(&self.format), self.next_sequence_number);
-        self.next_sequence_number += rows.picks.len() as i64;
         let new = blocking(move || new_records(&format, rows, first_number, then)).await?;
-        let [first_key, last_key] = new.keys;
-        if first_key <= self.last_key {
-            self.data.end_file().await?;
+        (self.next_sequence_number, self.unsettled) = (new.next_sequence_number, new.unsettled);
+        for Layer { records, keys: [first_key, last_key] } in new.data {
+            if first_key <= std::mem::replace(&mut self.last_key, last_key) {
+                self.data.end_file().await?;
+            }
+            self.data.write_records(&records).await?;
         }
-        (self.last_key, self.unsettled) = (last_key, new.unsettled);
-        self.data.write(&new.data).await?;
         if let Some((writer, records)) = self.changelog.as_mut().zip(new.changelog) {
-            writer.write(&records).await?;
+            writer.write_records(&records).await?;
             writer.end_file().await?;
         }
         Ok(())
@@ -165,10 +163,10 @@ fn new_records(
     let order = format.order.as_ref().expect("the table has a primary key");
     let mut sorted = order.sort(rows)?;
     let (changelog, unsettled) = match (&format.changelog, then) {
-        (Some(_), _) => (Some(sorted.records(&sorted.all, first_number)?), None),
+        (Some(_), _) => (Some(sorted.all(first_number)?), None),
         (None, Then::KeepOpen) => (None, sorted.take_unsettled()?),
         (None, Then::Close) => (None, None),
     };
-    let keys = [0, sorted.last.len() - 1].map(|at| sorted.key(sorted.last[at]).to_vec());
-    Ok(NewRecords { data: sorted.records(&sorted.last, first_number)?, keys, changelog, unsettled })
+    let (data, next_sequence_number) = sorted.merged(first_number)?;
+    Ok(NewRecords { data, next_sequence_number, changelog, unsettled })
 }

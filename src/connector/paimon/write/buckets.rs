@@ -3,12 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use arrow::array::{AsArray, BooleanArray, RecordBatch};
-use arrow::compute::filter_record_batch;
-use arrow::datatypes::Int8Type;
+use arrow::array::RecordBatch;
 use futures::{FutureExt, StreamExt, stream};
 use paimon::CommitMessage;
-use windrow_udtf::Change;
 
 use super::bucket::{BucketFormat, BucketWriter, Then};
 use super::buffer::FileLimits;
@@ -16,7 +13,6 @@ use super::hash_index::write_index_file;
 use super::router::{BucketRows, Router};
 use crate::connector::paimon::handle::{Bucket, Handle};
 use crate::connector::paimon::log::Ledger;
-use crate::connector::paimon::rows::is_retraction;
 use crate::connector::paimon::store::FILES_AT_ONCE;
 use crate::error::Result;
 
@@ -61,30 +57,12 @@ impl BucketWriters {
         limits: FileLimits,
         then: Then,
     ) -> Result<()> {
-        let rows =
-            rows.iter().map(|rows| self.without_ignored(rows)).collect::<Result<Vec<_>>>()?;
         if let Some(ledger) = &mut self.ledger {
             ledger.catch_up(&self.handle).await?;
         }
-        let routed = self.router.route(&rows, self.ledger.as_mut()).await?;
-        drop(rows);
+        let routed = self.router.route(rows, self.ledger.as_mut()).await?;
         let then = if routed.len() <= limits.kept_open { then } else { Then::Close };
         self.write_buckets(routed, limits.at_once, then).await
-    }
-
-    /// Leaves out the retractions that `'ignore-delete'` and `'ignore-update-before'` name.
-    fn without_ignored(&self, rows: &RecordBatch) -> Result<RecordBatch> {
-        let (schema, options) = (self.handle.schema(), self.handle.schema().core_options());
-        let is_ignored: fn(i8) -> bool = match () {
-            () if options.ignore_delete() => is_retraction,
-            () if options.ignore_update_before() => |kind| kind == Change::UpdateBefore as i8,
-            () => return Ok(rows.clone()),
-        };
-        let Some(kinds) = rows.columns().get(schema.fields().len()) else {
-            return Ok(rows.clone());
-        };
-        let kept = BooleanArray::from_unary(kinds.as_primitive::<Int8Type>(), |it| !is_ignored(it));
-        Ok(filter_record_batch(rows, &kept)?)
     }
 
     /// An open file that gets no rows is closed.
@@ -145,7 +123,7 @@ impl BucketWriters {
         let Self { handle, router, touched, indexes, .. } = self;
         for buckets in Vec::from_iter(touched.iter()).chunks(FILES_AT_ONCE) {
             let writes = buckets.iter().filter_map(|bucket| {
-                let write = write_index_file(handle, router.take_changed_index(bucket)?);
+                let write = write_index_file(handle, bucket, router.take_changed_index(bucket)?);
                 Some(write.map(move |written| (bucket, written)))
             });
             let mut outcome = Ok(());

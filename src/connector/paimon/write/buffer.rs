@@ -197,6 +197,15 @@ pub(super) fn with_kinds(rows: &RecordBatch, kinds: Int8Array) -> Result<RecordB
     Ok(RecordBatch::try_new(Arc::new(schema), [rows.columns(), &[Arc::new(kinds)]].concat())?)
 }
 
+/// If any of the `batches` has kinds of change, gives them to all.
+pub(super) fn align_kinds(batches: &mut [RecordBatch]) -> Result<()> {
+    let columns = batches.iter().map(RecordBatch::num_columns).max().unwrap_or(0);
+    for batch in batches.iter_mut().filter(|batch| batch.num_columns() < columns) {
+        *batch = with_kinds(batch, Int8Array::from_value(Change::Insert as i8, batch.num_rows()))?;
+    }
+    Ok(())
+}
+
 /// Of the named columns. All are below [`MOVED`].
 fn hashes(rows: &RecordBatch, names: &[String]) -> Result<Vec<u64>> {
     let columns = names.iter().filter_map(|name| rows.column_by_name(name));

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow::compute::filter_record_batch;
 use futures::TryStreamExt;
 use paimon::CommitMessage;
-use paimon::spec::{CommitKind, DataFileMeta, FileKind, IndexManifestEntry};
+use paimon::spec::{CommitKind, DataFileMeta, FileKind};
 
 use super::files::Written;
 use super::others::Others;
@@ -14,13 +14,12 @@ use super::prepared::{Prepared, bucket_of};
 use super::writer::Writer;
 use crate::connector::SinkMemory;
 use crate::connector::paimon::handle::Handle;
+use crate::connector::paimon::index_file::index_entry;
 use crate::connector::paimon::log::{Change, Entry, Failure, Ledger, take_turn};
 use crate::connector::paimon::partitions::PartitionFilter;
 use crate::connector::paimon::rows::Records;
 use crate::connector::paimon::{options, stats};
 use crate::error::{Error, Result};
-
-const INDEX_ENTRY_VERSION: i32 = 1;
 
 /// After this many rewritings of one commit, the log says why it takes long.
 const QUIET_REWRITES: u32 = 20;
@@ -221,13 +220,8 @@ impl Committer<'_> {
             }
             change.entries.extend(files.into_iter().map(added));
             change.changelog.extend(message.new_changelog_files.iter().cloned().map(added));
-            change.indexes.extend(message.new_index_files.iter().map(|index| IndexManifestEntry {
-                version: INDEX_ENTRY_VERSION,
-                kind: FileKind::Add,
-                partition: bucket.partition.clone(),
-                bucket: bucket.number,
-                index_file: index.clone(),
-            }));
+            let indexes = message.new_index_files.iter();
+            change.indexes.extend(indexes.map(|index| index_entry(FileKind::Add, &bucket, index)));
         }
         Ok(change)
     }

@@ -1,5 +1,5 @@
-//! The tables that the `paimon` crate's own writer writes, because they need what only it has: a merge
-//! engine, an index of all keys, or a feature of another engine's table.
+//! The tables that the `paimon` crate's own writer writes, because they need what only it has: an
+//! index of all keys, or a feature of another engine's table.
 //!
 //! It writes one bucket after another, and takes several times as long for a row.
 
@@ -11,6 +11,10 @@ use paimon::arrow::build_target_arrow_schema;
 use paimon::spec::TableSchema;
 use paimon::{CommitMessage, TableWrite};
 
+use super::buffer::{align_kinds, with_kinds};
+use super::router::BucketRows;
+use super::sorted::{KeyOrder, Layer};
+use crate::connector::background::blocking;
 use crate::connector::paimon::handle::Handle;
 use crate::connector::paimon::{layout, options, support};
 use crate::error::Result;
@@ -28,9 +32,7 @@ const OPTIONS: [&str; 7] = [
 
 pub(super) fn is_delegated(schema: &TableSchema) -> bool {
     let is_special = |key: &String| OPTIONS.iter().any(|pattern| support::matches(pattern, key));
-    options::merges_columns(schema)
-        || options::moves_between_partitions(schema)
-        || schema.options().keys().any(is_special)
+    options::moves_between_partitions(schema) || schema.options().keys().any(is_special)
 }
 
 pub(super) struct DelegatedWriter {
@@ -40,6 +42,8 @@ pub(super) struct DelegatedWriter {
     written: TableSchema,
     schema: SchemaRef,
     copies: Vec<usize>,
+    /// Set if the merge engine does more than keep the last row of a key, as the crate is told to.
+    order: Option<Arc<KeyOrder>>,
 }
 
 impl DelegatedWriter {
@@ -52,7 +56,11 @@ impl DelegatedWriter {
         let unlimited = ("write.parquet-buffer-size".into(), i64::MAX.to_string());
         let table = handle.with_schema(written.copy_with_options([unlimited].into()));
         let inner = table.new_write_builder().new_write()?;
+        let schema = handle.schema();
+        let merges = handle.is_keyed() && !options::is(schema, "merge-engine", "deduplicate");
+        let order = merges.then(|| KeyOrder::new(schema, schema.primary_keys())).transpose()?;
         Ok(Self {
+            order: order.map(Arc::new),
             inner: if overwrites { inner.with_overwrite() } else { inner },
             table: handle.schema().clone(),
             schema: build_target_arrow_schema(written.fields())?,
@@ -63,6 +71,18 @@ impl DelegatedWriter {
 
     /// Writes whole files. `rows` may have their kinds of change in a last column.
     pub(super) async fn write(&mut self, rows: &[RecordBatch]) -> Result<Vec<CommitMessage>> {
+        let Some(order) = self.order.clone() else { return self.write_files(rows).await };
+        let (mut all, mut messages) = (BucketRows::default(), Vec::new());
+        rows.iter().for_each(|rows| all.add(rows, 0..rows.num_rows()));
+        align_kinds(&mut all.batches)?;
+        for Layer { records, .. } in blocking(move || order.sort(all)?.merged(0)).await?.0 {
+            let rows = with_kinds(&records.rows, records.changes)?;
+            messages.extend(self.write_files(&[rows]).await?);
+        }
+        Ok(messages)
+    }
+
+    async fn write_files(&mut self, rows: &[RecordBatch]) -> Result<Vec<CommitMessage>> {
         let rows =
             rows.iter().map(|rows| self.with_key_copies(rows)).collect::<Result<Vec<_>>>()?;
         self.inner.write_arrow(&rows, None).await?;

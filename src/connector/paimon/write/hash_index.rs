@@ -7,9 +7,9 @@ use std::collections::BTreeMap;
 
 use foldhash::HashMap;
 use paimon::spec::{IndexFileMeta, IndexManifestEntry};
-use uuid::Uuid;
 
-use crate::connector::paimon::handle::Handle;
+use crate::connector::paimon::handle::{Bucket, Handle};
+use crate::connector::paimon::index_file::bucket_of_index;
 use crate::error::{Error, Result};
 
 const INDEX_TYPE: &str = "HASH";
@@ -42,14 +42,11 @@ impl HashIndex {
             filling: 0,
             keys_per_bucket: keys_per_bucket as usize,
         };
-        for IndexManifestEntry { bucket, index_file, .. } in entries {
+        for entry @ IndexManifestEntry { bucket, index_file, .. } in entries {
             if index_file.index_type != INDEX_TYPE {
                 continue;
             }
-            let path = index_file.external_path.clone();
-            let path = path.unwrap_or_else(|| path_of(handle, &index_file.file_name));
-            let content = handle.store.read(&path).await?;
-            let content = content.ok_or_else(|| Error::data(format!("{path} is missing")))?;
+            let (path, content) = handle.read_index(&bucket_of_index(entry), index_file).await?;
             if content.len() as i64 != 4 * index_file.row_count {
                 return Err(Error::data(format!(
                     "{path} is damaged: it has not the size it should"
@@ -89,25 +86,11 @@ impl HashIndex {
 }
 
 /// Writes what [`HashIndex::take_changed`] has given.
-pub(super) async fn write_index_file(handle: &Handle, content: Vec<u8>) -> Result<IndexFileMeta> {
-    let (file_name, file_size) = (format!("index-{}-0", Uuid::new_v4()), content.len() as i64);
-    let mut upload = handle.store.upload(path_of(handle, &file_name)).await?;
-    if let Err(error) = upload.write(content.into()).await {
-        upload.abort().await;
-        return Err(error);
-    }
-    upload.finish().await?;
-    Ok(IndexFileMeta {
-        index_type: INDEX_TYPE.to_owned(),
-        file_name,
-        file_size,
-        row_count: file_size / 4,
-        deletion_vectors_ranges: None,
-        external_path: None,
-        global_index_meta: None,
-    })
-}
-
-fn path_of(handle: &Handle, file_name: &str) -> String {
-    handle.path(&format!("index/{file_name}"))
+pub(super) async fn write_index_file(
+    handle: &Handle,
+    bucket: &Bucket,
+    content: Vec<u8>,
+) -> Result<IndexFileMeta> {
+    let keys = content.len() / 4;
+    handle.write_index(bucket, INDEX_TYPE, (content, keys)).await
 }

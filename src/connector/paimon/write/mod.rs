@@ -1,8 +1,8 @@
 //! Writing rows to a table.
 //!
 //! ```text
-//! sink ──▶ writer ──▶ files ──▶ buffer ──┬─▶ buckets ──▶ router ──▶ bucket ──▶ sorted ──▶ data files
-//!          on a task of its own          └─▶ delegated
+//! sink ──▶ kinds ──▶ writer ──▶ files ──▶ buffer ──┬─▶ buckets ──▶ router ──▶ bucket ──▶ sorted ──▶ layers
+//!                    on a task of its own          └─▶ delegated
 //! ```
 //!
 //! A writer of a primary-key table numbers its rows, and picks dynamic buckets, by what the table
@@ -15,8 +15,11 @@ mod buffer;
 mod commit;
 mod delegated;
 mod files;
+mod followers;
 mod hash_index;
 mod key_hash;
+mod kinds;
+mod layers;
 mod others;
 mod partitioner;
 mod prepared;

@@ -8,23 +8,28 @@ use windrow_udtf::{Partitioner, Watermarks};
 
 use super::commit::{Committer, Overwrite};
 use super::files::Written;
+use super::followers::Followers;
+use super::kinds::RowKinds;
 use super::partitioner::partitioner;
 use super::prepared::{Prepared, bucket_of};
 use super::recovery::{self, Pin};
 use super::writer::Writer;
-use crate::connector::paimon::handle::Handle;
-use crate::connector::paimon::log::{Failure, Ledger, StoredWatermarks, WriterFile};
+use crate::connector::paimon::handle::{Bucket, Handle};
+use crate::connector::paimon::log::{Failure, Ledger, StoredWatermarks};
 use crate::connector::paimon::options;
 use crate::connector::paimon::partitions::{PartitionFilter, PartitionValues};
 use crate::connector::paimon::store::{Access, Lock};
-use crate::connector::paimon::upkeep::Upkeep;
+use crate::connector::paimon::upkeep::{ForcedCompactions, Upkeep};
+use crate::connector::paimon::writable::check_writable;
 use crate::connector::{Home, OwnWriter, Owner, PendingCommit, Sink, SinkMemory, SinkMode};
 use crate::error::{Error, Result};
 use crate::options::Options;
 
 pub(crate) struct PaimonSink {
     handle: Handle,
-    mode: SinkMode,
+    /// The table as it was defined when its lock was last taken.
+    latest: Handle,
+    kinds: RowKinds,
     /// See [`Home::has_rows`].
     had_rows: bool,
     /// Tells this sink's snapshots from those of other writers.
@@ -39,15 +44,14 @@ pub(crate) struct PaimonSink {
     adopted: Vec<Prepared>,
     ledger: Ledger,
     watermarks: StoredWatermarks,
-    /// What the table has been told of a job that never ends.
-    writer_file: Option<WriterFile>,
-    own_writer: OwnWriter,
+    followers: Followers,
     /// What `prepare` gave out and `commit` has not published.
     uncommitted: Vec<PendingCommit>,
     /// The last commit, until it is confirmed that no other engine has replaced its snapshot.
     unconfirmed: Option<Unconfirmed>,
     /// If checkpoints name those: what keeps them, and whether the job ends by itself.
     checkpoints: Option<(Pin, bool)>,
+    forced: ForcedCompactions,
     upkeep: Upkeep,
 }
 
@@ -63,27 +67,20 @@ impl PaimonSink {
     /// `PARTITION` clause of an INSERT OVERWRITE.
     pub(crate) async fn open(handle: Handle, overwrite: Option<&PartitionValues>) -> Result<Self> {
         let schema = handle.schema();
-        options::check_writable(schema, &Options::default())
-            .map_err(|error| failed(&handle, error))?;
+        check_writable(schema, &Options::default()).map_err(|error| failed(&handle, error))?;
         let overwrite = overwrite.map(|values| scope(&handle, values)).transpose()?;
         let had_rows = overwrite.is_none()
             && handle.latest().await?.is_some_and(|it| it.total_record_count() != Some(0));
-        let mode = if !handle.is_keyed() {
-            SinkMode::Append
-        } else if options::merges_columns(schema) {
-            SinkMode::Merge
-        } else {
-            let position = |key| schema.fields().iter().position(|field| field.name() == key);
-            SinkMode::Upsert { key: schema.primary_keys().iter().filter_map(position).collect() }
-        };
         let (user, memory) = (Uuid::new_v4().to_string(), SinkMemory::default());
         Ok(Self {
             writer: Writer::new(&handle, &user, overwrite.is_some(), &memory)?,
             memory,
             upkeep: Upkeep::new(&handle),
-            own_writer: OwnWriter::new(handle.table.location()),
+            followers: Followers::new(&handle),
+            forced: ForcedCompactions::new(),
+            kinds: RowKinds::of(schema)?,
+            latest: handle.clone(),
             handle,
-            mode,
             had_rows,
             user,
             overwrite,
@@ -91,7 +88,6 @@ impl PaimonSink {
             adopted: Vec::new(),
             ledger: Ledger::default(),
             watermarks: StoredWatermarks::default(),
-            writer_file: None,
             uncommitted: Vec::new(),
             unconfirmed: None,
             checkpoints: None,
@@ -101,7 +97,8 @@ impl PaimonSink {
     async fn lock(&mut self) -> Result<()> {
         if self.lock.is_none() {
             let lock = self.handle.lock(Access::Shared).await?;
-            options::check_writable(self.handle.refreshed().await?.schema(), &Options::default())?;
+            self.latest = self.handle.refreshed().await?;
+            check_writable(self.latest.schema(), &Options::default())?;
             self.lock = Some(lock);
         }
         Ok(())
@@ -112,8 +109,9 @@ impl PaimonSink {
         !prepared.messages.is_empty() || matches!(self.overwrite, Some(Overwrite::Chosen(_)))
     }
 
-    async fn write_rows(&mut self, rows: &RecordBatch, changes: Option<Int8Array>) -> Result<()> {
-        if rows.num_rows() > 0 && self.writer.hold(rows, changes)? {
+    async fn write_rows(&mut self, rows: RecordBatch, changes: Option<Int8Array>) -> Result<()> {
+        let (rows, changes) = self.kinds.apply(rows, changes)?;
+        if rows.num_rows() > 0 && self.writer.hold(&rows, changes)? {
             self.lock().await?;
             self.writer.flush().await?;
         }
@@ -122,12 +120,13 @@ impl PaimonSink {
 
     async fn recover(&mut self, owner: &Owner, last: Option<PendingCommit>) -> Result<()> {
         self.user.clone_from(&owner.user);
+        self.forced.interval = owner.interval;
         self.writer =
             Writer::new(&self.handle, &self.user, self.overwrite.is_some(), &self.memory)?;
         let mut pin = Pin::new(&self.user);
         let Some(last) = last else {
             self.checkpoints = Some((pin, owner.is_bounded));
-            return self.enlist(owner).await;
+            return self.followers.enlist(owner, &self.watermarks).await;
         };
         let prepared = Prepared::decode(&last)?;
         let has_effect = self.has_effect(&prepared);
@@ -136,9 +135,9 @@ impl PaimonSink {
             pin.add(&self.handle, &prepared).await?;
         }
         self.checkpoints = Some((pin, owner.is_bounded));
-        self.enlist(owner).await?;
+        self.followers.enlist(owner, &self.watermarks).await?;
         match was_made {
-            true => self.announce(prepared.watermarks).await?,
+            true => drop(self.follow_up(prepared).await?),
             false => self.publish(last).await?,
         }
         self.overwrite = None;
@@ -162,35 +161,17 @@ impl PaimonSink {
         Ok(())
     }
 
-    /// Makes the table's followers wait for a job that never ends, from before its first row, and no
-    /// longer for the jobs that it replaces.
-    async fn enlist(&mut self, owner: &Owner) -> Result<()> {
-        if !owner.is_bounded {
-            let mut file = WriterFile::new(owner, self.watermarks.at_start());
-            if let Some(earlier) = self.handle.writer_file(&self.user).await? {
-                file.snapshot = earlier.snapshot;
-                file.watermarks.keep_up_with(&earlier.watermarks);
-            }
-            self.handle.put_writer_file(&self.user, &file).await?;
-            self.writer_file = Some(file);
-        }
-        self.handle.remove_writer_files(&owner.replaces).await
+    /// Does what must follow a commit. Gives the buckets that are left to the upkeep.
+    async fn follow_up(&mut self, commit: Prepared) -> Result<Vec<Bucket>> {
+        self.followers.announce(&self.user, commit.watermarks).await?;
+        let written = commit.messages.iter().map(bucket_of).collect();
+        self.forced.follow(&self.latest, commit.number, written).await
     }
 
-    /// Tells the table's followers of `watermarks`, before which the job has committed all its rows.
-    async fn announce(&mut self, watermarks: Option<StoredWatermarks>) -> Result<()> {
-        if watermarks.as_ref().is_some_and(|it| it.is_final) {
-            self.own_writer.end();
-        }
-        let Some((file, mut watermarks)) = self.writer_file.as_mut().zip(watermarks) else {
-            return Ok(());
-        };
-        watermarks.keep_up_with(&file.watermarks);
-        if watermarks != file.watermarks && !file.watermarks.is_final {
-            (file.snapshot, file.watermarks) = (self.handle.latest_id().await?, watermarks);
-            self.handle.put_writer_file(&self.user, file).await?;
-        }
-        Ok(())
+    /// Makes sure that all its rows are in the table, and show.
+    async fn end(&mut self) -> Result<()> {
+        self.repeat_replaced_commit().await?;
+        self.forced.finish(&self.latest).await
     }
 
     async fn prepare_files(&mut self, number: u64) -> Result<PendingCommit> {
@@ -208,6 +189,12 @@ impl PaimonSink {
             watermarks: Some(self.watermarks.clone()),
         };
         self.adopted.drain(..).try_for_each(|other| prepared.join(other))?;
+        if self.overwrite.is_some()
+            && let Err(error) = self.forced.raise(&self.latest, &mut prepared.messages).await
+        {
+            self.handle.discard(&prepared.messages).await;
+            return Err(error);
+        }
         let pending = prepared.encode()?;
         if self.has_effect(&prepared) {
             self.uncommitted.push(pending.clone());
@@ -220,7 +207,8 @@ impl PaimonSink {
 
     async fn publish(&mut self, pending: PendingCommit) -> Result<()> {
         let prepared = Prepared::decode(&pending)?;
-        if self.has_effect(&prepared) {
+        let has_effect = self.has_effect(&prepared);
+        if has_effect {
             self.lock().await?;
             // From here a snapshot may name the files, even if this future is dropped.
             self.uncommitted.retain(|other| *other != pending);
@@ -241,14 +229,14 @@ impl PaimonSink {
             if !self.writer.files().await.has_open_files() {
                 self.lock = None;
             }
-            self.upkeep
-                .follow(prepared.messages.iter().map(bucket_of).collect(), &self.ledger)
-                .await;
         }
         self.overwrite = None;
-        self.announce(prepared.watermarks).await?;
+        let (number, buckets) = (prepared.number, self.follow_up(prepared).await?);
+        if has_effect {
+            self.upkeep.follow(buckets, &self.ledger).await;
+        }
         match &mut self.checkpoints {
-            Some((pin, false)) => pin.advance(&self.handle, prepared.number).await,
+            Some((pin, false)) => pin.advance(&self.handle, number).await,
             _ => Ok(()),
         }
     }
@@ -257,11 +245,23 @@ impl PaimonSink {
 #[async_trait]
 impl Sink for PaimonSink {
     fn mode(&self) -> SinkMode {
-        self.mode.clone()
+        self.kinds.mode.clone()
+    }
+
+    fn keeps_changes(&self) -> bool {
+        let schema = self.handle.schema();
+        // Where keys move between partitions, the table takes no retraction.
+        options::is(schema, "changelog-producer", "input")
+            && !options::moves_between_partitions(schema)
+    }
+
+    fn objection_to_retractions(&self) -> Option<String> {
+        self.kinds.objection.clone()
     }
 
     fn keep_within(&mut self, memory: SinkMemory) {
         self.writer.keep_within(memory.clone());
+        self.forced.keep_within(memory.clone());
         self.memory = memory;
     }
 
@@ -276,7 +276,7 @@ impl Sink for PaimonSink {
     }
 
     fn own_writer(&self) -> Option<OwnWriter> {
-        Some(self.own_writer.clone())
+        Some(self.followers.own_writer.clone())
     }
 
     async fn has_earlier_commits(&mut self, _: Option<&str>) -> Result<bool> {
@@ -286,11 +286,11 @@ impl Sink for PaimonSink {
     }
 
     async fn write(&mut self, rows: RecordBatch) -> Result<()> {
-        self.write_rows(&rows, None).await.map_err(|error| failed(&self.handle, error))
+        self.write_rows(rows, None).await.map_err(|error| failed(&self.handle, error))
     }
 
     async fn write_changes(&mut self, rows: RecordBatch, changes: Int8Array) -> Result<()> {
-        self.write_rows(&rows, Some(changes)).await.map_err(|error| failed(&self.handle, error))
+        self.write_rows(rows, Some(changes)).await.map_err(|error| failed(&self.handle, error))
     }
 
     fn partitioner(&self) -> Option<Partitioner> {
@@ -321,7 +321,7 @@ impl Sink for PaimonSink {
     }
 
     async fn confirm(&mut self) -> Result<()> {
-        self.repeat_replaced_commit().await.map_err(|error| failed(&self.handle, error))
+        self.end().await.map_err(|error| failed(&self.handle, error))
     }
 
     async fn finish(&mut self) {

@@ -1,27 +1,22 @@
-//! Putting a bucket's new rows in the order of their keys, and keeping the last row of each key.
+//! Putting new rows in the order of their keys, and merging those of each key.
 
-use std::sync::Arc;
-
-use arrow::array::{ArrayRef, Int8Array, Int64Array, RecordBatch};
-use arrow::compute::{SortOptions, interleave, interleave_record_batch};
-use arrow::datatypes::SchemaRef;
-use arrow::row::{RowConverter, Rows, SortField};
+use arrow::array::{AsArray, Int8Array, Int64Array, RecordBatch};
+use arrow::compute::{SortOptions, interleave_record_batch};
+use arrow::datatypes::Int8Type;
+use arrow::row::Rows;
 use paimon::spec::TableSchema;
 use windrow_udtf::{Change, byte_order};
 
+use super::layers::layers;
 use super::router::BucketRows;
 use crate::connector::paimon::layout;
+use crate::connector::paimon::rows::{EngineKind, MergeEngine, Records, comparable, is_retraction};
 use crate::error::Result;
 
-/// What decides the order of a table's rows, and the columns of its files.
+/// What decides the order of a table's rows.
 pub(super) struct KeyOrder {
-    key: Vec<usize>,
-    /// The columns of `'sequence.field'`, which outrank the order of arrival.
-    sequence: Vec<(usize, SortOptions)>,
-    copies: Vec<usize>,
-    /// How many columns the table has. A batch with one more has its kinds of change there.
-    columns: usize,
-    file_schema: SchemaRef,
+    key: Vec<(usize, SortOptions)>,
+    engine: MergeEngine,
 }
 
 /// The rows of a [`BucketRows`], by their numbers in its order of arrival.
@@ -29,88 +24,124 @@ pub(super) struct SortedRows<'a> {
     order: &'a KeyOrder,
     rows: BucketRows,
     keys: Rows,
-    /// All of them in order, and those that are the last of their keys.
-    pub(super) all: Vec<u32>,
-    pub(super) last: Vec<u32>,
+    /// All of them in order.
+    all: Vec<u32>,
+    /// One for each key. `None` if some must be folded instead.
+    chosen: Option<Vec<u32>>,
+}
+
+/// Records with no key twice, for one file.
+pub(super) struct Layer {
+    pub(super) records: Records,
+    /// The least and the greatest key, as bytes that compare as keys do.
+    pub(super) keys: [Vec<u8>; 2],
 }
 
 impl KeyOrder {
-    pub(super) fn new(table: &TableSchema, file_schema: SchemaRef) -> Self {
-        let options = table.core_options();
-        let names = Vec::from_iter(options.sequence_fields().into_iter().map(str::to_owned));
-        let descending = !options.sequence_field_sort_order_is_ascending();
-        let sequence = layout::positions(table, &names).into_iter();
-        Self {
-            key: layout::positions(table, &table.trimmed_primary_keys()),
-            sequence: sequence
-                .map(|at| (at, SortOptions { descending, nulls_first: true }))
-                .collect(),
-            copies: layout::key_copies(table).into_iter().map(|(at, _)| at).collect(),
-            columns: table.fields().len(),
-            file_schema,
-        }
+    /// `key` names the columns that tell keys apart among the rows that are sorted together.
+    pub(super) fn new(table: &TableSchema, key: &[String]) -> Result<Self> {
+        let key = layout::positions(table, key).into_iter().map(|at| (at, SortOptions::default()));
+        Ok(Self { key: key.collect(), engine: MergeEngine::of(table)? })
     }
 
+    /// The batches of `rows` all have their kinds of change in a last column, or none has.
     pub(super) fn sort(&self, rows: BucketRows) -> Result<SortedRows<'_>> {
-        let key = || self.key.iter().map(|at| (*at, SortOptions::default()));
-        let keys = comparable(&rows, key())?;
-        let ranks = (!self.sequence.is_empty())
-            .then(|| comparable(&rows, key().chain(self.sequence.iter().copied())))
-            .transpose()?;
-        let all =
-            byte_order(&Vec::from_iter(ranks.as_ref().unwrap_or(&keys).iter().map(|it| it.data())));
+        let batches = Vec::from_iter(&rows.batches);
+        let keys = comparable(&batches, &rows.picks, &self.key)?;
+        let all = if self.engine.sequence.is_empty() {
+            byte_order(&Vec::from_iter(keys.iter().map(|it| it.data())))
+        } else {
+            let columns = [&self.key[..], &self.engine.sequence].concat();
+            let ranks = comparable(&batches, &rows.picks, &columns)?;
+            // The halves of an update stay together, lest the first outrank the second.
+            let rank = |row: usize| {
+                let is_replaced = self.change(&rows, row) == Change::UpdateBefore as i8
+                    && row + 1 < rows.picks.len()
+                    && self.change(&rows, row + 1) == Change::UpdateAfter as i8
+                    && keys.row(row) == keys.row(row + 1);
+                ranks.row(row + usize::from(is_replaced)).data()
+            };
+            byte_order(&Vec::from_iter((0..rows.picks.len()).map(rank)))
+        };
         let same_key = all.chunk_by(|a, b| keys.row(*a as usize) == keys.row(*b as usize));
-        let last = same_key.map(|rows| rows[rows.len() - 1]).collect();
-        Ok(SortedRows { order: self, rows, keys, all, last })
+        let chosen: Vec<_> = match self.engine.kind {
+            EngineKind::FirstRow => same_key.map(|rows| rows[0]).collect(),
+            _ => same_key.map(|rows| rows[rows.len() - 1]).collect(),
+        };
+        let folds = self.engine.merges_columns()
+            && (chosen.len() < all.len()
+                || (0..all.len()).any(|row| is_retraction(self.change(&rows, row))));
+        Ok(SortedRows { order: self, rows, keys, all, chosen: (!folds).then_some(chosen) })
     }
-}
 
-/// Some `columns` of `rows`, as bytes that compare as their values do.
-fn comparable(
-    rows: &BucketRows,
-    columns: impl Iterator<Item = (usize, SortOptions)>,
-) -> Result<Rows> {
-    let (mut fields, mut values) = (Vec::new(), Vec::new());
-    for (at, options) in columns {
-        let parts = Vec::from_iter(rows.batches.iter().map(|batch| batch.column(at).as_ref()));
-        fields.push(SortField::new_with_options(parts[0].data_type().clone(), options));
-        values.push(interleave(&parts, &rows.picks)?);
+    fn change(&self, rows: &BucketRows, row: usize) -> i8 {
+        let (batch, row) = rows.picks[row];
+        let kinds = rows.batches[batch].columns().get(self.engine.columns.len());
+        kinds.map_or(Change::Insert as i8, |kinds| kinds.as_primitive::<Int8Type>().value(row))
     }
-    Ok(RowConverter::new(fields)?.convert_columns(&values)?)
 }
 
 impl SortedRows<'_> {
-    /// Bytes that compare as the keys of the table do.
-    pub(super) fn key(&self, row: u32) -> &[u8] {
-        self.keys.row(row as usize).data()
-    }
-
-    /// Takes from the end of `last` the rows whose keys those that come next may still precede.
+    /// Takes out the rows whose keys those that come next may still precede.
     ///
     /// That is judged by the latest eighth of the rows. If their keys are all among the greatest
     /// quarter, the rows come nearly in order, and the next ones are taken to lie no further back.
     pub(super) fn take_unsettled(&mut self) -> Result<Option<RecordBatch>> {
+        let Some(chosen) = &mut self.chosen else { return Ok(None) };
         let latest = (self.all.len() - self.all.len() / 8) as u32;
-        let first = self.last.iter().position(|row| *row >= latest);
-        let Some(first) = first.filter(|first| *first > self.last.len() / 4 * 3) else {
+        let first = chosen.iter().position(|row| *row >= latest);
+        let Some(first) = first.filter(|first| *first > chosen.len() / 4 * 3) else {
             return Ok(None);
         };
-        let unsettled = self.last.split_off(first);
+        let unsettled = chosen.split_off(first);
         self.gather(&unsettled).map(Some)
     }
 
-    /// `rows` as a file has them, if the first that arrived has the number `first_sequence_number`.
-    pub(super) fn records(&self, rows: &[u32], first_sequence_number: i64) -> Result<RecordBatch> {
-        let (KeyOrder { copies, columns, file_schema, .. }, all) = (self.order, self.gather(rows)?);
-        let numbers = rows.iter().map(|row| first_sequence_number + i64::from(*row));
-        let inserts = || Arc::new(Int8Array::from_value(Change::Insert as i8, rows.len())) as _;
-        let system: [ArrayRef; 2] = [
-            Arc::new(Int64Array::from_iter_values(numbers)),
-            all.columns().get(*columns).cloned().unwrap_or_else(inserts),
-        ];
-        let copies = copies.iter().map(|at| Arc::clone(all.column(*at)));
-        let columns = copies.chain(system).chain(all.columns()[..*columns].iter().cloned());
-        Ok(RecordBatch::try_new(Arc::clone(file_schema), columns.collect())?)
+    /// Every row, if the first that arrived has the sequence number `first_number`.
+    pub(super) fn all(&self, first_number: i64) -> Result<Records> {
+        self.records(&self.all, first_number)
+    }
+
+    /// What is left of the rows when they are merged, in the order in which it must be written, and
+    /// the first sequence number that is still free.
+    pub(super) fn merged(&self, first_number: i64) -> Result<(Vec<Layer>, i64)> {
+        let key = |row: u32| self.keys.row(row as usize).data();
+        let after_all = first_number + self.all.len() as i64;
+        if let Some(chosen) = &self.chosen {
+            let keys = [0, chosen.len() - 1].map(|at| key(chosen[at]).to_vec());
+            return Ok((
+                vec![Layer { records: self.records(chosen, first_number)?, keys }],
+                after_all,
+            ));
+        }
+        let (mut start, mut number, mut merged) = (0, first_number, Vec::new());
+        let keys = self.all.chunk_by(|a, b| key(*a) == key(*b)).map(|same| {
+            start += same.len();
+            start - same.len()..start
+        });
+        for mut records in layers(&self.order.engine, &self.all(0)?, keys)? {
+            let count = records.rows.num_rows();
+            let ends = [(0, 0), (0, count - 1)];
+            let keys = comparable(&[&records.rows], &ends, &self.order.key)?;
+            records.sequence_numbers = Int64Array::from_iter_values(number..number + count as i64);
+            number += count as i64;
+            merged.push(Layer { records, keys: [0, 1].map(|at| keys.row(at).data().to_vec()) });
+        }
+        Ok((merged, number.max(after_all)))
+    }
+
+    fn records(&self, rows: &[u32], first_number: i64) -> Result<Records> {
+        let (mut gathered, columns) = (self.gather(rows)?, self.order.engine.columns.len());
+        let changes = match gathered.num_columns() > columns {
+            true => gathered.remove_column(columns).as_primitive().clone(),
+            false => Int8Array::from_value(Change::Insert as i8, rows.len()),
+        };
+        let numbers = rows.iter().map(|row| first_number + i64::from(*row));
+        Ok(Records {
+            rows: gathered,
+            sequence_numbers: Int64Array::from_iter_values(numbers),
+            changes,
+        })
     }
 
     fn gather(&self, rows: &[u32]) -> Result<RecordBatch> {

@@ -154,7 +154,11 @@ impl SortedReader {
         let this = self.clone();
         let open = async move {
             let Some(first) = files.first() else { return Ok(stream::empty().boxed()) };
-            let bucket = this.handle.split(&first.entry.bucket, vec![first.meta().clone()]).await?;
+            let bucket = this
+                .handle
+                .split(&first.entry.bucket, vec![first.meta().clone()])
+                .await?
+                .build()?;
             let reader = SplitReader::new(&this.table, view, fields)?.with_predicate(predicate);
             let splits = this.sections(files)?.into_iter().map(move |files| split(&bucket, files));
             let splits = stream::iter(splits).map_ok(move |split| reader.clone().read(split));
