@@ -4,6 +4,7 @@ mod aggregates;
 mod backlog;
 #[cfg(unix)]
 mod bad_clock;
+mod cdc_formats;
 mod changelog;
 #[cfg(unix)]
 mod check;

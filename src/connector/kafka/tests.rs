@@ -1,17 +1,25 @@
 //! With librdkafka's mock cluster. `tests/services` has what needs a real broker.
 
+use std::sync::Arc;
+
+use arrow::array::{AsArray, BinaryArray, Int8Array, RecordBatch};
+use arrow::datatypes::{DataType, Field, Fields, Int8Type};
+use async_trait::async_trait;
 use rdkafka::mocking::MockCluster;
 
 use super::partition::Note;
 use super::pending::Pending;
-use crate::connector::PendingCommit;
+use crate::connector::{self, ChangelogMode, DecodedBlock, Fault, MessageDecoder, PendingCommit};
 use crate::{Format, Outcome, Result, RowEncoder, Script, Session, Style};
 
 /// The rows of the script's queries as CSV with no header, or its error as it is shown.
 async fn run(sql: &str) -> Result<String, String> {
+    run_in(Session::new().unwrap(), sql).await
+}
+
+async fn run_in(mut session: Session, sql: &str) -> Result<String, String> {
     let (script, mut csv) = (Script::new("test", sql), Vec::new());
     let execute = async {
-        let mut session = Session::new()?;
         for statement in script.parse()? {
             match session.execute(&statement).await? {
                 Outcome::Insert(insert) => drop(insert.run().await?),
@@ -79,6 +87,107 @@ async fn a_bad_message_does_not_run_into_the_next() {
         let lenient = format!("{strict}, '{format}.ignore-parse-errors' = 'true'");
         assert_eq!(pass(TEXT, messages, ("n INT", &lenient)).await.unwrap(), "1\n3\n");
     }
+}
+
+#[tokio::test]
+async fn the_key_and_the_formats_must_suit_the_connector() {
+    let (keyed, upsert) = ("n INT PRIMARY KEY NOT ENFORCED", "'connector' = 'upsert-kafka'");
+    for (columns, options, words) in [
+        (keyed, "'connector' = 'kafka', 'format' = 'json'".to_owned(), "cannot have a PRIMARY KEY"),
+        (
+            "n INT",
+            format!("{upsert}, 'key.format' = 'json', 'value.format' = 'json'"),
+            "needs a PRIMARY KEY",
+        ),
+        (
+            keyed,
+            format!("{upsert}, 'key.format' = 'json', 'value.format' = 'canal-json'"),
+            "table needs a format of plain rows",
+        ),
+        (
+            keyed,
+            format!("{upsert}, 'key.format' = 'canal-json', 'value.format' = 'json'"),
+            "key needs a format of plain rows",
+        ),
+    ] {
+        let sql = format!(
+            "CREATE TABLE t ({columns}) WITH ('topic' = 'orders', 'properties.bootstrap.servers' = '127.0.0.1:1', {options});
+             EXPLAIN SELECT * FROM t"
+        );
+        let error = run(&sql).await.unwrap_err();
+        assert!(error.contains(words), "{error}");
+    }
+}
+
+/// A program's format of changes. A message is a kind of change and a number, a byte each.
+#[derive(Debug)]
+struct TwoBytes {
+    /// The number is the one column, and is the one key of metadata too.
+    columns: usize,
+}
+
+#[async_trait]
+impl connector::Format for TwoBytes {
+    fn changelog_mode(&self) -> ChangelogMode {
+        ChangelogMode::Complete
+    }
+
+    fn metadata(&self) -> Fields {
+        vec![Field::new("byte", DataType::Int8, true)].into()
+    }
+
+    fn decoder(&self, declared: &Fields, wanted: &Fields) -> Box<dyn MessageDecoder> {
+        self.decoder_with_metadata(declared, wanted, &[])
+    }
+
+    fn decoder_with_metadata(
+        &self,
+        _: &Fields,
+        wanted: &Fields,
+        metadata: &[usize],
+    ) -> Box<dyn MessageDecoder> {
+        Box::new(Self { columns: wanted.len() + metadata.len() })
+    }
+
+    async fn encode(&self, rows: &RecordBatch) -> Result<BinaryArray> {
+        self.encode_changes(rows, &Int8Array::from_value(0, rows.num_rows())).await
+    }
+
+    async fn encode_changes(&self, rows: &RecordBatch, changes: &Int8Array) -> Result<BinaryArray> {
+        let pairs = changes.values().iter().zip(rows.column(0).as_primitive::<Int8Type>().values());
+        Ok(BinaryArray::from_iter_values(pairs.map(|(change, n)| [*change as u8, *n as u8])))
+    }
+}
+
+#[async_trait]
+impl MessageDecoder for TwoBytes {
+    async fn decode(&self, messages: &BinaryArray) -> Result<DecodedBlock, Fault> {
+        let byte = |at: usize| {
+            Int8Array::from_iter_values(messages.iter().flatten().map(|it| it[at] as i8))
+        };
+        let columns = vec![Arc::new(byte(1)) as _; self.columns];
+        let mut rows = DecodedBlock::new(columns, (0..messages.len()).collect());
+        rows.changes = Some(byte(0));
+        Ok(rows)
+    }
+}
+
+#[tokio::test]
+async fn a_format_of_the_program_takes_and_gives_changes() {
+    let cluster = MockCluster::new(1).unwrap();
+    cluster.create_topic("counts", 1, 1).unwrap();
+    let mut session = Session::new().unwrap();
+    session.register_format("two-bytes", |_| Ok(TwoBytes { columns: 0 })).unwrap();
+    let sql = format!(
+        "CREATE TEMPORARY TABLE t (n TINYINT, b TINYINT METADATA FROM 'value.byte' VIRTUAL)
+         WITH ('connector' = 'kafka', 'topic' = 'counts', 'format' = 'two-bytes', 'properties.bootstrap.servers' = '{}',
+           'scan.startup.mode' = 'earliest-offset', 'scan.bounded.mode' = 'latest-offset');
+         INSERT INTO t VALUES (1), (2);
+         INSERT INTO t SELECT CAST(COUNT(*) + 10 AS TINYINT) FROM t;
+         SELECT * FROM t ORDER BY n",
+        cluster.bootstrap_servers()
+    );
+    assert_eq!(run_in(session, &sql).await.unwrap(), "1,1\n2,2\n12,12\n");
 }
 
 #[tokio::test]
