@@ -7,6 +7,7 @@ mod builtin;
 mod confinement;
 mod contract;
 mod datagen;
+mod deferred;
 mod dry_run;
 pub(crate) mod filesystem;
 mod guard;
@@ -37,6 +38,7 @@ pub(crate) use self::buffer::SinkMemory;
 #[cfg(feature = "ballista")]
 pub(crate) use self::confinement::Confinement;
 pub use self::contract::{Connector, ConnectorContext};
+pub(crate) use self::deferred::DeferredRows;
 pub(crate) use self::identity::Identity;
 pub use self::journal::Journal;
 pub(crate) use self::metrics::ROWS_READ;

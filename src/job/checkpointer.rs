@@ -144,12 +144,12 @@ impl Checkpointer {
             });
         }
         job.reject_refused_rows().await?;
-        let (losses, queries) = (self.report_losses(job), job.steps.queries().len());
+        let (losses, tables) = (self.report_losses(job), job.tables());
         let rows_written: Vec<_> = job.targets.iter().map(|target| target.rows_written).collect();
         self.is_outdated = commits_now && rows_written != self.rows_prepared;
         let committed =
             |at: usize| if self.manifest.is_bounded { 0 } else { self.rows_prepared[at] };
-        let dropped = job.targets.get(queries).filter(|it| it.rows_written > committed(queries));
+        let dropped = job.targets.get(tables).filter(|it| it.rows_written > committed(tables));
         self.manifest.owes_dropped_rows_to = dropped.map(|target| target.path.clone());
         self.rows_prepared = rows_written;
         self.manifest.held = match &mut job.held {

@@ -4,7 +4,12 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, UInt32Array, new_null_array};
 use arrow::compute::take;
-use arrow::datatypes::{DataType, Schema, SchemaRef};
+use arrow::datatypes::{DataType, FieldRef, Schema, SchemaRef};
+use datafusion::common::ScalarValue;
+use datafusion::logical_expr::{
+    ColumnarValue, Expr, LogicalPlan, ScalarFunctionImplementation, ScalarUDF, Volatility,
+    create_udf, lit,
+};
 use windrow_udtf::Watermarks;
 
 use super::summary::count;
@@ -95,6 +100,27 @@ impl Columns {
         Ok(Self { schema: table.schema(), fills, required })
     }
 
+    /// The table's columns.
+    pub(super) fn schema(&self) -> &Schema {
+        &self.schema
+    }
+
+    /// The same conversion as an expression over `query` for each of the table's columns.
+    pub(super) fn into_exprs(self, query: &LogicalPlan) -> Result<Vec<Expr>> {
+        let expr = |(fill, to): (Fill, &FieldRef)| {
+            let value = match fill {
+                Fill::Column(from, assignment) => {
+                    let (table, from) = query.schema().qualified_field(from);
+                    let assign = assign_udf(assignment, from.data_type(), to.data_type());
+                    assign.call(vec![Expr::from((table, from))])
+                }
+                Fill::Constant(value) => lit(ScalarValue::try_from_array(&value, 0)?),
+            };
+            Ok(value.alias(to.name()))
+        };
+        self.fills.into_iter().zip(self.schema.fields()).map(expr).collect()
+    }
+
     pub(super) fn convert(&self, rows: &RecordBatch) -> Result<RecordBatch> {
         let fill = |fill: &Fill| match fill {
             Fill::Column(from, assignment) => assignment.apply(rows.column(*from)),
@@ -123,6 +149,14 @@ impl Columns {
         watermarks.columns = self.fills.iter().map(convert).collect();
         watermarks
     }
+}
+
+/// `assignment` as a function for a plan.
+pub(super) fn assign_udf(assignment: Assignment, from: &DataType, to: &DataType) -> ScalarUDF {
+    let assign: ScalarFunctionImplementation = Arc::new(move |values| {
+        Ok(assignment.apply(&ColumnarValue::values_to_arrays(values)?[0])?.into())
+    });
+    create_udf("assign", vec![from.clone()], to.clone(), Volatility::Immutable, assign)
 }
 
 fn parse(value: &Name, column: &str, to: &DataType, zone: &str) -> Result<ArrayRef> {

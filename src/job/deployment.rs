@@ -15,11 +15,11 @@ pub(super) struct Deployment {
     pub(super) folder: String,
     /// The tables in which it has a position.
     pub(super) sources: Vec<Identity>,
-    /// The sink of each query.
+    /// The sink of each table that its queries write.
     pub(super) sinks: Vec<SinkKind>,
 }
 
-/// Where the rows of one query go.
+/// Where the rows of one table go.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(super) enum SinkKind {

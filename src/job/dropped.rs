@@ -4,7 +4,7 @@ use arrow::array::{RecordBatch, StringArray};
 use windrow_udtf::StepSet;
 
 use super::columns::Columns;
-use super::target::Target;
+use super::target::{Target, TargetInput};
 use crate::connector::Destination;
 use crate::error::{Error, Result};
 use crate::format::json;
@@ -21,8 +21,8 @@ pub(crate) struct DroppedRows {
 }
 
 impl DroppedRows {
-    /// The table's columns are filled by name, and it may have any of them.
-    pub(super) fn into_target(self, zone: &str) -> Result<Target> {
+    /// The table's columns are filled by name, and it may have any of them. The job has so many `queries`.
+    pub(super) fn into_target(self, queries: usize, zone: &str) -> Result<Target> {
         let (schema, table) = (StepSet::dropped_rows_schema()?, &self.destination.table);
         let position = |name: &str| {
             let message = || format!("a dropped row has no value for the column `{name}`");
@@ -32,7 +32,7 @@ impl DroppedRows {
         let columns =
             positions.and_then(|it| Columns::new(&self.insert, table, &schema, &it, zone));
         let columns = columns.map_err(|error| Self::unusable(error.without_help(), &table.name))?;
-        Ok(Target::new(self.destination, columns, schema, false, None))
+        Ok(Target::new(self.destination, vec![TargetInput::new(queries, schema, columns)], None))
     }
 
     /// Says that `error` is about the table that the setting names.

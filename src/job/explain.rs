@@ -3,7 +3,7 @@
 use datafusion::physical_plan::displayable;
 use windrow_udtf::Query;
 
-use super::target::Target;
+use super::target::{Target, target_of};
 
 /// Both plans of a query. `sink` is the line that stands above them for an INSERT.
 pub(super) fn explain(query: &Query, sink: Option<&str>) -> String {
@@ -25,7 +25,8 @@ pub(super) fn operators(query: &Query) -> String {
 
 /// The sink and the operators of each query of a job.
 pub(super) fn inserts(queries: &[Query], targets: &[Target]) -> String {
-    let plan =
-        |(query, target): (_, &Target)| format!("{}\n{}", target.explain(), operators(query));
-    Vec::from_iter(queries.iter().zip(targets).map(plan)).join("\n")
+    let plan = |(number, query)| {
+        format!("{}\n{}", targets[target_of(targets, number)].explain(), operators(query))
+    };
+    Vec::from_iter(queries.iter().enumerate().map(plan)).join("\n")
 }

@@ -12,15 +12,15 @@ use arrow::ipc::writer::{IpcWriteOptions, StreamWriter};
 use windrow_udtf::IpcStream;
 
 use super::checkpoint::{HeldRows, Store};
-use super::target::Target;
+use super::target::{Target, target_of};
 use crate::error::{Error, Result};
 
-/// The most that one table's rows take before they go to the store.
+/// The most that one query's rows take before they go to the store.
 const MAX_BUFFERED_BYTES: usize = 32 << 20;
 
 pub(super) struct Held {
     store: Store,
-    /// The rows that are not yet stored, by the position of their target.
+    /// The rows that are not yet stored, by the [number](super::target::TargetInput::number) of their query.
     buffers: BTreeMap<usize, StreamWriter<Vec<u8>>>,
     stored: Vec<HeldRows>,
 }
@@ -34,16 +34,17 @@ impl Held {
     ) -> Result<Self> {
         for rows in stored {
             let bytes = store.get_sealed(&rows.object).await?;
-            let (batches, target) = (IpcStream::new(&bytes)?, &mut targets[rows.target]);
+            let (batches, target) = (IpcStream::new(&bytes)?, target_of(targets, rows.target));
+            let target = &mut targets[target];
             let types = |of: arrow::datatypes::SchemaRef| {
                 of.fields().iter().map(|field| field.data_type().clone()).collect::<Vec<_>>()
             };
-            if types(batches.schema()) != types(target.schema.clone()) {
+            if types(batches.schema()) != types(target.input(rows.target).schema.clone()) {
                 let message = format!("the query for `{}` gave other columns before", target.table);
                 return Err(Error::script(message).with_start_over());
             }
             for batch in batches {
-                target.write(batch?).await?;
+                target.write(rows.target, batch?).await?;
             }
         }
         Ok(Self { store, buffers: BTreeMap::new(), stored: stored.to_vec() })

@@ -11,17 +11,17 @@ use super::backfill::Backfill;
 use super::checkpoint::Store;
 use super::handle::{JobRegistration, SavedAs};
 use super::location::{Checkpointing, Location};
-use super::plan::progress_of;
+use super::plan::{Plan, progress_of};
 use super::remote::RemoteResults;
 use super::runner::Runner;
 use super::running::RunningJob;
 use super::startup::{DEFAULT_INTERVAL_MS, Planned, Replanner, Startup};
-use super::target::{Target, UnplannedInsert};
-
+use super::target::{Target, target_of, written_by_queries};
+use super::unplanned::{UnplannedInsert, UnplannedTarget};
 use super::{
-    DROPPED_ROWS_TABLE, DroppedRows, Job, JobStatus, Jobs, Stop, Summary, dropped, explain,
+    DROPPED_ROWS_TABLE, DroppedRows, Job, JobStatus, Jobs, Stop, Summary, dropped, explain, shared,
 };
-use crate::connector::{Destination, Identity, SinkMode};
+use crate::connector::{Identity, SinkMode};
 use crate::error::{Error, Result};
 use crate::sql;
 
@@ -40,7 +40,7 @@ const BACKFILL_IS_DONE: &str = "this INSERT has run before, beside the job that 
 #[must_use = "an INSERT does nothing until it is run"]
 pub struct Insert {
     pub(super) steps: StepSet,
-    /// A target for each query of `steps`, and then the table of the dropped rows, if there is one.
+    /// A target for each table that the queries of `steps` write, and then the table of the dropped rows, if there is one.
     pub(super) targets: Vec<Target>,
     pub(super) checkpoints: Option<(Store, Startup)>,
     /// Set if the job takes no checkpoints and may not run, with the reason.
@@ -62,48 +62,53 @@ pub struct Insert {
 impl Insert {
     /// `inserts_to_plan` are not empty, and share their settings.
     pub(crate) async fn plan(
-        mut inserts_to_plan: Vec<UnplannedInsert<'_>>,
+        inserts_to_plan: Vec<UnplannedInsert<'_>>,
         dropped: Option<DroppedRows>,
         wish: &Checkpointing,
         jobs: &Jobs,
     ) -> Result<Self> {
         let started = Instant::now();
-        // Sorted, so that a checkpoint stays compatible when the statements are reordered.
-        inserts_to_plan.sort_by(|a, b| a.destination.path.cmp(&b.destination.path));
-        refuse_shared_table(&inserts_to_plan, dropped.as_ref())?;
-        let is_unbounded =
-            inserts_to_plan.iter().any(|unplanned| unplanned.plan.shape.is_unbounded);
+        let is_unbounded = inserts_to_plan.iter().any(|it| it.plan.shape.is_unbounded);
+        let Plan { state, remote, allows_unsorted_input, .. } = &inserts_to_plan[0].plan;
+        let needs_sorted_input = !is_unbounded && dropped.is_none() && !allows_unsorted_input;
         // A cluster repeats what it loses, and needs no checkpoints.
-        let (is_remote, mut remote) = (inserts_to_plan[0].plan.remote.is_some(), Vec::new());
+        let (state, is_remote, mut remote) = (state.clone(), remote.is_some(), Vec::new());
         let is_saved = is_unbounded || (wish.interval_ms.is_some() && !is_remote);
         let (must_step, mut queries) = (is_saved || inserts_to_plan.len() > 1, Vec::new());
-        for unplanned in &mut inserts_to_plan {
-            let span = unplanned.insert.table.span();
-            let options = if is_remote {
-                unplanned.options_for_cluster()
-            } else {
-                unplanned.options_for_sink(must_step, is_unbounded)
-            };
-            let mut options = options.map_err(|error| error.at(span))?;
-            options.saved_as = is_saved.then(|| unplanned.destination.path.clone());
-            options.keeps_dropped_rows = dropped.as_ref().map(|_| dropped::records as _);
-            remote.extend(unplanned.submit(&options).await.transpose()?);
-            queries.push((unplanned.plan.logical.clone(), options));
+        let (mut tables, mut warnings) =
+            (shared::by_table(inserts_to_plan, dropped.as_ref())?, Vec::new());
+        for UnplannedTarget { destination, queries: of_table, .. } in &mut tables {
+            let is_shared = of_table.len() > 1;
+            for query in of_table {
+                let options = match is_remote {
+                    true => query.options_for_cluster(destination),
+                    false => query.options_for_sink(destination, must_step, is_unbounded),
+                };
+                let mut options = options.map_err(|error| error.at(query.insert.table.span()))?;
+                options.saved_as = is_saved.then(|| query.saved_as.clone());
+                options.keeps_dropped_rows = dropped.as_ref().map(|_| dropped::records as _);
+                // A backfill must not overwrite newer rows.
+                options.priority = (is_shared && is_unbounded && !query.plan.shape.is_unbounded)
+                    .then_some(query.turn);
+                remote.extend(query.submit(destination, &options).await.transpose()?);
+                queries.push((query.plan.logical.clone(), options));
+                for warning in query.plan.shape.warnings.drain(..) {
+                    if !warnings.contains(&warning) {
+                        warnings.push(warning);
+                    }
+                }
+            }
         }
-        let state = &inserts_to_plan[0].plan.state;
-        let steps = StepSet::plan(state, &queries).await?;
+        let steps = StepSet::plan(&state, &queries).await?;
         let (clock, zone) =
-            (TimeOptions::of(state.config_options()).clock, sql::zone_of(state).to_owned());
-        let needs_sorted_input =
-            !is_unbounded && dropped.is_none() && !inserts_to_plan[0].plan.allows_unsorted_input;
+            (TimeOptions::of(state.config_options()).clock, sql::zone_of(&state).to_owned());
 
-        let dropped = dropped.map(|it| it.into_target(&zone)).transpose()?;
-        let (mut targets, mut warnings) = (Vec::new(), Vec::new());
-        for (mut unplanned, query) in inserts_to_plan.into_iter().zip(steps.queries()) {
-            let new = unplanned.plan.shape.warnings.extract_if(.., |new| !warnings.contains(new));
-            let (new, span): (Vec<_>, _) = (new.collect(), unplanned.insert.table.span());
-            warnings.extend(new);
-            targets.push(unplanned.into_target(query).map_err(|error| error.at(span))?);
+        let dropped = dropped.map(|it| it.into_target(queries.len(), &zone)).transpose()?;
+        let (mut targets, mut first) = (Vec::new(), 0);
+        for table in tables {
+            let planned = Vec::from_iter(&steps.queries()[first..][..table.queries.len()]);
+            targets.push(table.into_target(&planned, first, is_unbounded)?);
+            first += planned.len();
         }
         let checkpoints = if is_saved && can_be_saved(&steps, &targets, &mut warnings)? {
             let location = Location::new(wish, (steps.queries(), &targets), &zone, jobs)?;
@@ -173,8 +178,8 @@ impl Insert {
         if self.is_bounded() {
             let has_endless_job = jobs.names_in_use().iter().any(|it| !it.is_bounded);
             let backfill = |target| Backfill::of(target, script, settings, has_endless_job);
-            self.backfills =
-                self.targets[..self.steps.queries().len()].iter().filter_map(backfill).collect();
+            let tables = written_by_queries(&self.targets, self.steps.queries());
+            self.backfills = self.targets[..tables].iter().filter_map(backfill).collect();
         }
     }
 
@@ -201,9 +206,9 @@ impl Insert {
     }
 
     pub(crate) fn explain(&self) -> String {
-        let explain =
-            |(query, target): (&Query, &Target)| explain::explain(query, Some(&target.explain()));
-        let plans = self.steps.queries().iter().zip(&self.targets).map(explain);
+        let plans = self.steps.queries().iter().enumerate().map(|(number, query)| {
+            explain::explain(query, Some(&self.targets[target_of(&self.targets, number)].explain()))
+        });
         plans.collect::<Vec<_>>().join("\n")
     }
 
@@ -254,8 +259,8 @@ impl Insert {
         };
         let mut stop = pin!(stop.fuse());
         let outcome = self.run_unless_done(&mut stop).await;
-        let (was_stopped, queries) =
-            (stop.is_terminated() && !is_bounded, self.steps.queries().len());
+        let was_stopped = stop.is_terminated() && !is_bounded;
+        let tables = written_by_queries(&self.targets, self.steps.queries());
         let progress = progress_of(self.steps.monitor(), self.steps.queries(), &self.remote);
         drop((self.steps, self.remote));
         let warnings = match outcome {
@@ -283,11 +288,11 @@ impl Insert {
             tokio::time::sleep(FINISH_GRACE).await;
         };
         select(pin!(finish), pin!(grace)).await;
-        let rows_written = self.targets[..queries].iter().map(Target::rows_accepted).sum();
+        let rows_written = self.targets[..tables].iter().map(Target::rows_accepted).sum();
         let mut summary = Summary::new(progress, is_bounded, rows_written, self.started.elapsed());
         summary.advice = job.advice();
         if progress.rows_late + progress.rows_rejected > 0 {
-            summary.advice.push(match self.targets.get(queries) {
+            summary.advice.push(match self.targets.get(tables) {
                 Some(kept) => format!("the rows that were dropped are in `{}`", kept.table),
                 None => format!("to keep the rows that are dropped, SET '{DROPPED_ROWS_TABLE}'"),
             });
@@ -333,24 +338,6 @@ impl Insert {
     }
 }
 
-fn refuse_shared_table(
-    inserts_to_plan: &[UnplannedInsert],
-    dropped: Option<&DroppedRows>,
-) -> Result<()> {
-    let mut seen = std::collections::HashSet::new();
-    let mut is_new = |it: &Destination| seen.insert(it.sink.place().unwrap_or(&it.path).to_owned());
-    let Some(second) = inserts_to_plan.iter().find(|unplanned| !is_new(&unplanned.destination))
-    else {
-        let Some(dropped) = dropped.filter(|it| !is_new(&it.destination)) else { return Ok(()) };
-        let error = Error::script("an INSERT of this job writes to it");
-        return Err(DroppedRows::unusable(error, &dropped.destination.table.name));
-    };
-    let name = &second.insert.table;
-    Err(Error::unsupported(format!("two INSERTs of one STATEMENT SET write to `{name}`"))
-        .at(name.span())
-        .with_help("give each a table of its own"))
-}
-
 /// A query that never ends and is one long step has no place for a checkpoint. It may still print.
 fn can_be_saved(steps: &StepSet, targets: &[Target], warnings: &mut Vec<String>) -> Result<bool> {
     let is_one_step = |query: &Query| query.runs_once() && !query.is_bounded();
@@ -363,6 +350,6 @@ fn can_be_saved(steps: &StepSet, targets: &[Target], warnings: &mut Vec<String>)
         return Ok(false);
     }
     Err(Error::unsupported(problem)
-        .at(targets[at].span)
+        .at(targets[target_of(targets, at)].input(at).span)
         .with_help("give the table an end, or rank its rows with ROW_NUMBER"))
 }

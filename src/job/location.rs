@@ -90,8 +90,8 @@ pub(super) struct Location {
 }
 
 impl Location {
-    /// Works out the job's name and folder, with no I/O. There is a target for each of the
-    /// `queries`.
+    /// Works out the job's name and folder, with no I/O. There is a target for each table that
+    /// the `queries` write.
     pub(super) fn new(
         settings: &Checkpointing,
         (queries, targets): (&[Query], &[Target]),
@@ -99,13 +99,15 @@ impl Location {
         jobs: &Jobs,
     ) -> Result<Self> {
         let of_session = Root::of_session(settings)?;
-        let sources_of = |query: &Query| -> Result<Vec<_>> {
-            query.source_identities().iter().map(|text| Identity::decode(text)).collect()
+        let sources_of = |target: &Target| -> Result<Vec<_>> {
+            let texts = target.inputs.iter().flat_map(|it| queries[it.number].source_identities());
+            texts.map(|text| Identity::decode(&text)).collect()
         };
-        let sources = queries.iter().map(sources_of).collect::<Result<Vec<_>>>()?;
+        let sources = targets.iter().map(sources_of).collect::<Result<Vec<_>>>()?;
         let fingerprints = targets.iter().zip(&sources).map(|(target, sources)| {
             let server = target.sink.home().is_none().then(|| target.identity.address());
-            let texts = [target.query_text.clone(), target.clauses.clone()];
+            let texts =
+                target.inputs.iter().flat_map(|it| [it.query_text.clone(), it.clauses.clone()]);
             checksum(sources.iter().map(Identity::address).chain(server).chain(texts))
         });
         let fingerprints = Vec::from_iter(fingerprints);

@@ -4,6 +4,7 @@ mod backfill;
 mod checkpoint;
 mod checkpointer;
 mod columns;
+mod conflict;
 mod create_as;
 mod deployment;
 #[cfg(feature = "ballista")]
@@ -22,11 +23,14 @@ mod remote;
 mod rows;
 mod runner;
 mod running;
+mod shared;
 #[cfg(test)]
 mod simulation;
+mod slowest;
 mod startup;
 mod summary;
 mod target;
+mod unplanned;
 mod unsorted;
 mod upsert;
 
@@ -45,5 +49,5 @@ pub use self::rows::Rows;
 pub(crate) use self::startup::{Planned, Replanner};
 pub use self::summary::Summary;
 pub(crate) use self::summary::duration_text;
-pub(crate) use self::target::UnplannedInsert;
+pub(crate) use self::unplanned::UnplannedInsert;
 pub(crate) use self::unsorted::ALLOW_UNSORTED_INPUT;

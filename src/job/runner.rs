@@ -105,9 +105,9 @@ impl Runner<'_> {
         }
         // Some rows are refused only by the commit.
         if job.reject_refused_rows().await?
-            && let Some(dropped) = job.targets.get_mut(job.steps.queries().len())
+            && let Some(dropped) = job.targets.get_mut(job.tables())
         {
-            let pending = dropped.prepare(ONLY_COMMIT, None).await?;
+            let pending = dropped.prepare(ONLY_COMMIT).await?;
             dropped.commit(pending).await?;
         }
         job.confirm().await

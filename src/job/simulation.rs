@@ -214,6 +214,16 @@ fn a_statement_set() {
 }
 
 #[test]
+fn several_inserts_into_one_table() {
+    let windows = format!("SELECT window_start, k, COUNT(*), SUM(v) {MINUTES}");
+    let inserts =
+        format!("INSERT INTO appended {windows}; INSERT INTO appended SELECT ts, k, 0, v FROM t");
+    for input in [Input::Followed, Input::Bounded] {
+        simulate(input, &format!("EXECUTE STATEMENT SET BEGIN {inserts}; END"));
+    }
+}
+
+#[test]
 fn a_job_that_ends() {
     let query = format!("SELECT window_start, k, COUNT(*), SUM(v) {MINUTES}");
     let inserts =

@@ -16,7 +16,7 @@ use windrow_udtf::{CheckpointKind, Clock, Query, StepSet};
 use super::checkpoint::{Chain, Latest, Manifest, Phase, Store, unresumable};
 use super::held::Held;
 use super::location::Location;
-use super::target::Target;
+use super::target::{Target, written_by_queries};
 use super::{Job, explain};
 use crate::connector::Owner;
 use crate::error::{Error, Result};
@@ -27,7 +27,7 @@ pub(super) const DEFAULT_INTERVAL_MS: i64 = 5000;
 /// Tells the sources that a checkpoint is durable.
 pub(super) type Acknowledgement = BoxFuture<'static, ()>;
 
-/// The queries of a job, with a target for each and after them any that keeps the dropped rows.
+/// The queries of a job, with a target for each of their tables and after them any that keeps the dropped rows.
 pub(crate) struct Planned {
     pub(super) steps: StepSet,
     pub(super) targets: Vec<Target>,
@@ -76,13 +76,14 @@ impl Startup {
         let restored = if self.is_fresh { None } else { chain.restore(steps).await? };
         let (mut manifest, commits) = match restored {
             Some(restored) => {
-                let (place, queries) = (restored.place.clone(), steps.queries().len());
+                let (place, tables) =
+                    (restored.place.clone(), written_by_queries(targets, steps.queries()));
                 self.check_resumption(&restored.manifest, &place, steps, targets).await?;
                 job.replan(explain::inserts(steps.queries(), targets), steps.monitor());
                 targets.iter_mut().for_each(|target| target.had_rows = false);
                 let (manifest, mut commits) = restored.resume(steps).await?;
                 // The table of the dropped rows may come and go between runs.
-                commits.truncate(queries + usize::from(manifest.owes_dropped_rows_to.is_some()));
+                commits.truncate(tables + usize::from(manifest.owes_dropped_rows_to.is_some()));
                 commits.resize(targets.len(), None);
                 (manifest, commits)
             }
@@ -154,8 +155,8 @@ impl Startup {
         steps: &mut StepSet,
         targets: &mut [Target],
     ) -> Result<Manifest> {
-        let (is_bounded, queries) =
-            (steps.queries().iter().all(Query::is_bounded), steps.queries().len());
+        let is_bounded = steps.queries().iter().all(Query::is_bounded);
+        let tables = written_by_queries(targets, steps.queries());
         let replaces = self.check_beginning().await?;
         if !is_bounded && self.is_fresh {
             tracing::warn!(
@@ -164,7 +165,7 @@ impl Startup {
             );
         } else if !is_bounded {
             let name = self.location.registry.pipeline_name.as_deref();
-            for target in &mut targets[..queries] {
+            for target in &mut targets[..tables] {
                 if target.sink.has_earlier_commits(name).await.map_err(|it| it.at(target.span))? {
                     return Err(unknown_predecessor(&target.table, store).at(target.span));
                 }
@@ -196,10 +197,10 @@ impl Startup {
         steps: &mut StepSet,
         targets: &mut [Target],
     ) -> Result<()> {
-        let (Location { registry, deployment, .. }, queries) =
-            (&mut self.location, steps.queries().len());
+        let (Location { registry, deployment, .. }, count) =
+            (&mut self.location, written_by_queries(targets, steps.queries()));
         manifest.check_phase(steps.queries().iter().all(Query::is_bounded), place)?;
-        manifest.check_dropped_rows_table(targets.get(queries).map(|it| it.path.as_str()))?;
+        manifest.check_dropped_rows_table(targets.get(count).map(|it| it.path.as_str()))?;
         let earlier = manifest.deployment.as_ref();
         // With no setting, the first release ran in UTC.
         let zone = earlier.map_or(UTC, |earlier| &earlier.zone);
@@ -219,7 +220,7 @@ impl Startup {
             None => {}
         }
         // Other tables are refused with the state, which names the difference better.
-        let Some(earlier) = earlier.filter(|it| it.sinks.len() == queries) else { return Ok(()) };
+        let Some(earlier) = earlier.filter(|it| it.sinks.len() == count) else { return Ok(()) };
         let tables = Vec::from_iter(targets.iter().map(|target| target.table.as_str()));
         deployment.check_continues(earlier, &tables).map_err(|error| unresumable(error, place))?;
         if manifest.is_registered

@@ -1,201 +1,92 @@
-//! One INSERT of a job: the way from a query's rows into a sink.
+//! One table of a job: the way from the rows of its queries into its sink.
 
 use std::sync::Arc;
 
-use arrow::array::{AsArray, RecordBatch};
+use arrow::array::{AsArray, Int8Array, RecordBatch};
 use arrow::compute::{filter, filter_record_batch};
 use arrow::datatypes::SchemaRef;
 use datafusion::common::Span;
-use windrow_udtf::{Query, RowOrder, StepOptions, Watermarks};
+use windrow_udtf::{Change, Query, Watermarks};
 
-use super::columns::{self, Columns};
-use super::plan::{Plan, Wanted, take_changes};
-use super::remote::RemoteResults;
-use super::upsert::{
-    KeyColumn, as_new_rows_and_deletes, keeps_rows_apart, needed_changes, newest_by_key, stays_put,
-};
-use crate::connector::{Destination, Identity, PendingCommit, Sink, SinkMode};
+use super::columns::Columns;
+use super::conflict::Conflicts;
+use super::plan::take_changes;
+use super::slowest::{QueryProgress, slowest};
+use super::upsert::{as_new_rows_and_deletes, needed_changes};
+use crate::connector::{DeferredRows, Destination, Identity, PendingCommit, Sink, SinkMode};
 use crate::error::{Error, Result};
-use crate::sql;
-use futures::future::OptionFuture;
-
-/// An INSERT whose query and table are found, and not yet fitted to each other.
-pub(crate) struct UnplannedInsert<'a> {
-    pub(crate) insert: &'a sql::Insert,
-    pub(crate) plan: Plan,
-    pub(crate) destination: Destination,
-}
-
-impl UnplannedInsert<'_> {
-    fn positions(&self) -> Result<Vec<Option<usize>>> {
-        let query = self.plan.logical.schema().as_arrow();
-        columns::positions(self.insert, &self.destination.table, query)
-    }
-
-    /// Adapts the plan to its sink, and gives the options to run it with. A job `must_step` if it
-    /// takes checkpoints or shares its tables, which a query that gives all its rows at its end
-    /// cannot do. A job `is_endless` if any of its queries never ends.
-    pub(super) fn options_for_sink(
-        &mut self,
-        must_step: bool,
-        is_endless: bool,
-    ) -> Result<StepOptions> {
-        if self.insert.overwrites && self.plan.shape.is_unbounded {
-            return Err(Error::script("INSERT OVERWRITE needs a query that ends")
-                .with_help("bound its tables, or SET 'execution.runtime-mode' = 'batch'"));
-        }
-        let positions = self.positions()?;
-        let (plan, Destination { table, sink, .. }) = (&mut self.plan, &mut self.destination);
-        let keyed =
-            if must_step || plan.shape.reads_changes { Wanted::Changes } else { Wanted::FinalRows };
-        // Rows that a sink shows before a checkpoint survive a crash. The replay may take larger
-        // steps, and skip a row that is inserted and then deleted. Nothing would then delete it.
-        // The same holds for a key that depends on the clock.
-        let (mode, mut filled_key) = (sink.mode(), Vec::new());
-        if is_endless && !plan.shape.is_repeatable && matches!(mode, SinkMode::Upsert { .. }) {
-            sink.expect_deletes();
-        }
-        let mut order_of_changes = |deletes: bool| {
-            if deletes && is_endless {
-                sink.expect_deletes();
-            }
-            match deletes && must_step && !sink.waits_for_commit() {
-                true => RowOrder::Defined,
-                false => RowOrder::Any,
-            }
-        };
-        let (order, wanted) = match mode {
-            SinkMode::Discard => (RowOrder::Any, keyed),
-            SinkMode::Show => (RowOrder::Defined, Wanted::Changes),
-            SinkMode::Retract => {
-                let is_keyed = !plan.shape.deletes && !plan.shape.keys.is_empty();
-                if is_endless && plan.shape.updates && !(is_keyed && plan.shape.is_repeatable) {
-                    sink.expect_deletes();
-                }
-                (RowOrder::Defined, Wanted::Changes)
-            }
-            SinkMode::Append if plan.shape.updates => return Err(only_appends(&table.name)),
-            SinkMode::Merge if plan.shape.updates => return Err(only_merges(&table.name, &**sink)),
-            // What a merge engine makes of a key depends on each change, and on their order.
-            SinkMode::MergeChanges => (RowOrder::Defined, Wanted::Changes),
-            SinkMode::MergeUpdates { key, takes_deletes } => {
-                let (key, shape) =
-                    (KeyColumn::all(&key, table, &plan.logical, &positions), &plan.shape);
-                if shape.updates
-                    && !takes_deletes
-                    && (shape.deletes || !stays_put(&key, &shape.keys))
-                {
-                    return Err(only_merges(&table.name, &**sink));
-                }
-                if shape.updates && takes_deletes && !keeps_rows_apart(&key, &shape.keys) {
-                    let zone = sql::zone_of(&plan.state);
-                    plan.logical = newest_by_key(plan.logical.clone(), &key, zone)?;
-                }
-                (RowOrder::Defined, Wanted::Changes)
-            }
-            SinkMode::Append | SinkMode::Merge => (RowOrder::Defined, Wanted::FinalRows),
-            SinkMode::Upsert { key } => {
-                filled_key.extend(key.iter().filter_map(|column| positions[*column]));
-                let key = KeyColumn::all(&key, table, &plan.logical, &positions);
-                if keeps_rows_apart(&key, &plan.shape.keys) {
-                    let moves_rows = plan.shape.updates && !stays_put(&key, &plan.shape.keys);
-                    (order_of_changes(plan.shape.deletes || moves_rows), keyed)
-                } else if !plan.shape.updates {
-                    (RowOrder::Defined, Wanted::FinalRows)
-                } else {
-                    // Final rows do not tell which of them changed last.
-                    let zone = sql::zone_of(&plan.state);
-                    plan.logical = newest_by_key(plan.logical.clone(), &key, zone)?;
-                    (order_of_changes(true), Wanted::Changes)
-                }
-            }
-        };
-        let mut options = plan.options(order, wanted);
-        options.key = filled_key;
-        Ok(options)
-    }
-
-    /// As [`Self::options_for_sink`], for a cluster. In steps a GROUP BY can be spread by its keys, and
-    /// a table that several tasks append to has no order of rows to keep.
-    pub(super) fn options_for_cluster(&mut self) -> Result<StepOptions> {
-        let (mut options, sink) = (self.options_for_sink(true, false)?, &self.destination.sink);
-        if sink.partitioner().is_some() && sink.mode() == SinkMode::Append {
-            options.order = RowOrder::Any;
-        }
-        Ok(options)
-    }
-
-    /// Submits the query and gives its results, if a cluster is to run it.
-    pub(super) fn submit(
-        &self,
-        options: &StepOptions,
-    ) -> impl Future<Output = Option<Result<Box<dyn RemoteResults>>>> {
-        let Plan { state, logical, remote, .. } = &self.plan;
-        let insert = Some((self.insert, &*self.destination.sink));
-        OptionFuture::from(
-            remote.as_ref().map(|it| it.submit(state, logical, options.clone(), insert)),
-        )
-    }
-
-    pub(super) fn into_target(self, query: &Query) -> Result<Target> {
-        let (positions, zone) = (self.positions()?, sql::zone_of(&self.plan.state));
-        let (table, schema) = (&self.destination.table, query.schema());
-        let columns = Columns::new(self.insert, table, &schema, &positions, zone)?;
-        let (is_changelog, span) = (query.is_changelog(), self.insert.table.span());
-        let mut target = Target::new(self.destination, columns, schema, is_changelog, span);
-        target.note_watermarks(query.watermarks());
-        let query_text = self.plan.logical.display_indent().to_string();
-        Ok(Target { query_text, clauses: self.insert.clauses(), ..target })
-    }
-}
-
-fn only_appends(table: &str) -> Error {
-    Error::script(format!("the query updates its rows, but `{table}` only appends"))
-        .with_help("write to a table with a primary key, or with a format such as 'debezium-json'")
-        .with_help(
-            "or group by window_start and window_end, or SET 'execution.runtime-mode' = 'batch'",
-        )
-}
-
-fn only_merges(table: &str, sink: &dyn Sink) -> Error {
-    let error = Error::script(format!(
-        "the query updates its rows, but the 'merge-engine' of `{table}` cannot take one back"
-    ));
-    let usual = "write to a table with the 'merge-engine' 'deduplicate'";
-    error.with_help(sink.objection_to_retractions().unwrap_or_else(|| usual.to_owned())).with_help(
-        "or group by window_start and window_end, or SET 'execution.runtime-mode' = 'batch'",
-    )
-}
 
 pub(super) struct Target {
     pub(super) sink: Box<dyn Sink>,
     /// As in [`Destination::path`].
     pub(super) path: String,
-    /// The table's name as the INSERT spells it.
+    /// The table's name as its first INSERT spells it, and the place of that name.
     pub(super) table: String,
-    pub(super) identity: Identity,
-    /// The plan of its query, as text.
-    pub(super) query_text: String,
-    /// As [`sql::Insert::clauses`].
-    pub(super) clauses: String,
     pub(super) span: Option<Span>,
+    pub(super) identity: Identity,
+    /// At least one.
+    pub(super) inputs: Vec<TargetInput>,
+    /// Set if the rows of all inputs but the one whose turn is first wait for the next commit.
+    pub(super) deferred: Option<DeferredRows>,
     /// Whether the table only appends, and had rows before the job.
     pub(super) had_rows: bool,
     /// The rows that it has been given, and those of them that its destination refused.
     pub(super) rows_written: u64,
     pub(super) rows_refused: u64,
+}
+
+/// A query that writes a table, or the dropped rows of the job.
+pub(super) struct TargetInput {
+    /// The position of the query in its job. The dropped rows come after the last.
+    pub(super) number: usize,
+    pub(super) span: Option<Span>,
+    /// The plan of the query, as text.
+    pub(super) query_text: String,
+    /// As [`crate::sql::Insert::clauses`].
+    pub(super) clauses: String,
     /// The schema of the query's batches, before they are converted to the table's columns.
     pub(super) schema: SchemaRef,
     pub(super) columns: Arc<Columns>,
-    is_changelog: bool,
+    pub(super) is_changelog: bool,
+    /// Its place in the order in which the table is to get rows.
+    pub(super) turn: usize,
+    /// As [`QueryProgress::fills`].
+    pub(super) fills: Vec<bool>,
+    pub(super) conflicts: Option<Conflicts>,
+}
+
+impl TargetInput {
+    /// Rows that only append, and come from no statement.
+    pub(super) fn new(number: usize, schema: SchemaRef, columns: Columns) -> Self {
+        Self {
+            number,
+            span: None,
+            query_text: String::new(),
+            clauses: String::new(),
+            schema,
+            columns: Arc::new(columns),
+            is_changelog: false,
+            turn: 0,
+            fills: Vec::new(),
+            conflicts: None,
+        }
+    }
+}
+
+/// How many of a job's `targets` its `queries` write. Any further one keeps the dropped rows.
+pub(super) fn written_by_queries(targets: &[Target], queries: &[Query]) -> usize {
+    targets.partition_point(|target| target.inputs[0].number < queries.len())
+}
+
+/// The position of the target that has the input `number`.
+pub(super) fn target_of(targets: &[Target], number: usize) -> usize {
+    targets.partition_point(|target| target.inputs[0].number <= number) - 1
 }
 
 impl Target {
     pub(super) fn new(
         Destination { path, table, identity, sink }: Destination,
-        columns: Columns,
-        schema: SchemaRef,
-        is_changelog: bool,
+        inputs: Vec<TargetInput>,
         span: Option<Span>,
     ) -> Self {
         let appends = matches!(sink.mode(), SinkMode::Append | SinkMode::Retract);
@@ -203,66 +94,102 @@ impl Target {
         Self {
             sink,
             path,
-            identity,
-            query_text: String::new(),
-            clauses: String::new(),
             table: table.name,
             span,
+            identity,
+            inputs,
+            deferred: None,
             had_rows,
             rows_written: 0,
             rows_refused: 0,
-            schema,
-            columns: Arc::new(columns),
-            is_changelog,
         }
     }
 
-    /// Takes a batch as the query gives it.
-    pub(super) async fn write(&mut self, rows: RecordBatch) -> Result<()> {
-        self.convert_and_write(rows).await.map_err(|error| error.at(self.span))
+    pub(super) fn input(&self, number: usize) -> &TargetInput {
+        &self.inputs[number - self.inputs[0].number]
     }
 
-    async fn convert_and_write(&mut self, mut rows: RecordBatch) -> Result<()> {
-        let changes = take_changes(self.is_changelog, &mut rows);
-        let mut rows = self.columns.convert(&rows)?;
-        let Some(mut changes) = changes else {
-            self.rows_written += rows.num_rows() as u64;
-            return self.sink.write(rows).await;
-        };
-        let needed = match self.sink.mode() {
-            SinkMode::Upsert { key } if !self.sink.keeps_changes() => {
-                Some(needed_changes(&rows, &changes, &key)?)
+    /// Takes a batch as the input `number` gives it.
+    pub(super) async fn write(&mut self, number: usize, rows: RecordBatch) -> Result<()> {
+        let at = number - self.inputs[0].number;
+        self.convert_and_write(at, rows).await.map_err(|error| error.at(self.inputs[at].span))
+    }
+
+    async fn convert_and_write(&mut self, at: usize, mut given: RecordBatch) -> Result<()> {
+        let takes_changes = self.inputs.iter().any(|input| input.is_changelog);
+        let input = &mut self.inputs[at];
+        let mut changes = take_changes(input.is_changelog, &mut given);
+        let mut rows = input.columns.convert(&given)?;
+        if let Some(conflicts) = &mut input.conflicts {
+            conflicts.note((&given, &rows), changes.as_ref())?;
+        }
+        let needed = match (&mut changes, self.sink.mode()) {
+            (Some(all), SinkMode::Upsert { key }) if !self.sink.keeps_changes() => {
+                Some(needed_changes(&rows, all, &key)?)
             }
-            SinkMode::MergeUpdates { key, takes_deletes } => {
-                Some(as_new_rows_and_deletes(&rows, &mut changes, &key, takes_deletes)?)
+            (Some(all), SinkMode::MergeUpdates { key, takes_deletes }) => {
+                Some(as_new_rows_and_deletes(&rows, all, &key, takes_deletes)?)
             }
             _ => None,
         };
-        if let Some(needed) = needed {
+        if let Some((needed, all)) = needed.zip(changes.as_mut()) {
             rows = filter_record_batch(&rows, &needed)?;
-            changes = filter(&changes, &needed)?.as_primitive().clone();
+            *all = filter(all, &needed)?.as_primitive().clone();
         }
+        let inserts = || Int8Array::from_value(Change::Insert as i8, rows.num_rows());
+        let changes = changes.or_else(|| takes_changes.then(inserts));
         self.rows_written += rows.num_rows() as u64;
-        self.sink.write_changes(rows, changes).await
-    }
-
-    /// Takes the watermarks as the query gives them.
-    pub(super) fn note_watermarks(&mut self, watermarks: Watermarks) {
-        let watermarks = self.columns.convert_watermarks(watermarks, &self.schema);
-        self.sink.note_watermarks(&watermarks);
-    }
-
-    /// Prepares the commit `number`, with the watermarks of `query`. The table of the dropped rows
-    /// has no query.
-    pub(super) async fn prepare(
-        &mut self,
-        number: u64,
-        query: Option<&Query>,
-    ) -> Result<PendingCommit> {
-        if let Some(query) = query {
-            self.note_watermarks(query.watermarks());
+        match &mut self.deferred {
+            Some(deferred) if input.turn > 0 => deferred.add(input.turn, rows, changes),
+            _ => self.write_to_sink(rows, changes).await,
         }
-        self.sink.prepare(number).await.map_err(|error| error.at(self.span))
+    }
+
+    async fn write_to_sink(&mut self, rows: RecordBatch, changes: Option<Int8Array>) -> Result<()> {
+        match changes {
+            Some(changes) => self.sink.write_changes(rows, changes).await,
+            None => self.sink.write(rows).await,
+        }
+    }
+
+    /// Tells the sink the `watermarks` of its queries, which `query` finds by their numbers.
+    pub(super) fn note_watermarks<'a>(
+        &mut self,
+        query: impl Fn(usize) -> Option<&'a Query>,
+        watermarks: fn(&Query) -> Watermarks,
+    ) {
+        let progress = |input: &TargetInput| {
+            let query = query(input.number)?;
+            let watermarks = input.columns.convert_watermarks(watermarks(query), &input.schema);
+            Some(QueryProgress {
+                watermarks,
+                fills: input.fills.clone(),
+                is_bounded: query.is_bounded(),
+            })
+        };
+        match &Vec::from_iter(self.inputs.iter().filter_map(progress))[..] {
+            [] => {}
+            [only] => self.sink.note_watermarks(&only.watermarks),
+            all => self.sink.note_watermarks(&slowest(all, self.inputs[0].columns.schema())),
+        }
+    }
+
+    /// Prepares the commit `number`.
+    pub(super) async fn prepare(&mut self, number: u64) -> Result<PendingCommit> {
+        for TargetInput { conflicts, span, .. } in &self.inputs {
+            conflicts.iter().try_for_each(Conflicts::check).map_err(|error| error.at(*span))?;
+        }
+        let span = self.span;
+        let prepare = async {
+            for deferred in
+                self.deferred.as_mut().map(DeferredRows::drain).transpose()?.into_iter().flatten()
+            {
+                let (rows, changes) = deferred?;
+                self.write_to_sink(rows, changes).await?;
+            }
+            self.sink.prepare(number).await
+        };
+        prepare.await.map_err(|error: Error| error.at(span))
     }
 
     pub(super) async fn commit(&mut self, pending: PendingCommit) -> Result<()> {

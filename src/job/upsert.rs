@@ -1,7 +1,6 @@
 //! Writing a result that updates to a table with a primary key.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 
 use arrow::array::{BooleanArray, Int8Array, RecordBatch, make_comparator};
 use arrow::compute::SortOptions;
@@ -10,14 +9,17 @@ use arrow::row::{RowConverter, SortField};
 
 use datafusion::error::Result as DataFusionResult;
 use datafusion::functions::core::expr_fn::{get_field, named_struct};
-use datafusion::functions_aggregate::first_last::last_value_udaf;
+use datafusion::functions_aggregate::count::count;
+use datafusion::functions_aggregate::first_last::{first_value_udaf, last_value_udaf};
 use datafusion::logical_expr::sort_properties::ExprProperties;
 use datafusion::logical_expr::{
-    ColumnarValue, Expr, LogicalPlan, LogicalPlanBuilder, ScalarFunctionArgs,
-    ScalarFunctionImplementation, ScalarUDF, ScalarUDFImpl, Signature, Volatility, create_udf, lit,
+    ColumnarValue, Expr, ExprFunctionExt, LogicalPlan, LogicalPlanBuilder, ScalarFunctionArgs,
+    ScalarUDF, ScalarUDFImpl, Signature, lit, when,
 };
-use windrow_udtf::{Change, UpsertKey};
+use datafusion::prelude::ident;
+use windrow_udtf::{Change, UpsertKey, keep_first_udaf};
 
+use super::columns::assign_udf;
 use crate::connector::TableSpec;
 use crate::error::Result;
 use crate::sql::expr::Assignment;
@@ -65,11 +67,7 @@ impl KeyColumn {
         let value = Expr::from(query.schema().qualified_field(self.from));
         let assignment =
             Assignment::new(&self.from_type, &self.name, &self.to_type)?.in_zone(zone)?;
-        let assign: ScalarFunctionImplementation = Arc::new(move |values| {
-            Ok(assignment.apply(&ColumnarValue::values_to_arrays(values)?[0])?.into())
-        });
-        let (from, to) = (vec![self.from_type.clone()], self.to_type.clone());
-        let assign = create_udf("assign", from, to, Volatility::Immutable, assign);
+        let assign = assign_udf(assignment, &self.from_type, &self.to_type);
         let assign = if self.is_exact() { ScalarUDF::from(Exact(assign)) } else { assign };
         Ok(assign.call(vec![value]).alias(format!("${}", self.name)))
     }
@@ -112,26 +110,74 @@ pub(super) fn stays_put(key: &[KeyColumn], unique: &[UpsertKey]) -> bool {
     unique.iter().any(|unique| key.iter().all(|column| unique.fixed_columns.contains(&column.from)))
 }
 
-/// `query` with one row for each value of `key`: the newest that has not been taken back.
+/// The last column of a union of several INSERTs. It numbers them.
+pub(super) const PART: &str = "$part";
+
+/// Which of the rows that have one key the table is to keep.
+#[derive(Clone, Copy)]
+pub(super) enum Winner<'a> {
+    /// The newest that has not been taken back.
+    Newest,
+    /// The first, of rows that only append.
+    First,
+    /// The first that has not been deleted. The query's upsert key tells an update from a new row.
+    /// With none, the row that comes just after the first was taken back counts as its update.
+    FirstLive(Option<&'a UpsertKey>),
+}
+
+/// `query` with one row for each value of `key`. If it `counts`, a last column has the number of rows
+/// that share the key. Without this, taking back one of two such rows would delete both.
 ///
-/// Without this, taking back one of two rows that share a key would delete both.
-pub(super) fn newest_by_key(
+/// If `query` is the union of several `parts`, the rows of a later part count as newer than those of
+/// an earlier one, whenever they come.
+pub(super) fn one_by_key(
     query: LogicalPlan,
     key: &[KeyColumn],
+    (winner, parts): (Winner, usize),
+    counts: bool,
     zone: &str,
 ) -> Result<LogicalPlan> {
     const ROW: &str = "$row";
+    const COUNT: &str = "$rows";
 
     let keys =
         key.iter().map(|column| column.assigned(&query, zone)).collect::<Result<Vec<_>>>()?;
-    let columns = query.schema().columns();
-    let fields =
-        columns.iter().flat_map(|column| [lit(&column.name), Expr::Column(column.clone())]);
-    let newest = last_value_udaf().call(vec![named_struct(fields.collect())]).alias(ROW);
-    let values = columns.iter().map(|column| {
-        get_field(datafusion::prelude::ident(ROW), column.name.as_str()).alias(&column.name)
-    });
-    Ok(LogicalPlanBuilder::from(query).aggregate(keys, [newest])?.project(values)?.build()?)
+    let mut columns = query.schema().columns();
+    columns.truncate(columns.len() - usize::from(parts > 1));
+    let struct_of = |positions: &[usize]| {
+        let field = |at: &usize| [lit(&columns[*at].name), Expr::Column(columns[*at].clone())];
+        named_struct(positions.iter().flat_map(field).collect())
+    };
+    let row = struct_of(&Vec::from_iter(0..columns.len()));
+    let call = match winner {
+        Winner::Newest => last_value_udaf().call(vec![row]),
+        Winner::First => first_value_udaf().call(vec![row]),
+        Winner::FirstLive(key) => {
+            let key = key.filter(|key| !key.columns.is_empty()).map(|key| struct_of(&key.columns));
+            keep_first_udaf().call(vec![row, key.unwrap_or(lit(true))])
+        }
+    };
+    let (mut calls, mut chosen) = (vec![call.clone().alias(ROW)], ident(ROW));
+    if parts > 1 {
+        let name = |part: usize| format!("{ROW}{part}");
+        let of_part = |part| {
+            Ok(call.clone().filter(ident(PART).eq(lit(part as u32))).build()?.alias(name(part)))
+        };
+        calls = (0..parts).map(of_part).collect::<Result<_>>()?;
+        let mut weakest_first = Vec::from_iter((0..parts).map(|part| ident(name(part))));
+        if !matches!(winner, Winner::Newest) {
+            weakest_first.reverse();
+        }
+        chosen = weakest_first.remove(0);
+        for row in weakest_first {
+            chosen = when(row.clone().is_not_null(), row).otherwise(chosen)?;
+        }
+    }
+    calls.extend(counts.then(|| count(lit(1)).alias(COUNT)));
+    let values =
+        columns.iter().map(|it| get_field(chosen.clone(), it.name.as_str()).alias(&it.name));
+    let values = values.chain(counts.then(|| ident(COUNT)));
+    Ok(LogicalPlanBuilder::from(query).aggregate(keys, calls)?.project(values)?.build()?)
 }
 
 /// Which changes a table needs: all but an UPDATE_BEFORE whose row is replaced at once.

@@ -1,5 +1,7 @@
 //! Planning the statements that write tables.
 
+use std::collections::HashSet;
+
 use async_trait::async_trait;
 
 use super::{Outcome, Session, Statement};
@@ -81,7 +83,10 @@ impl Session {
             let destination = self.open_sink(insert, &console).await;
             destinations.push(destination.map_err(|error| error.at(insert.table.span()))?);
         }
-        let own_writers = Vec::from_iter(destinations.iter().filter_map(|it| it.sink.own_writer()));
+        // Of the sinks for one table, only the first is used.
+        let mut tables = HashSet::new();
+        let used = destinations.iter().filter(|it| tables.insert(&it.path));
+        let own_writers = Vec::from_iter(used.filter_map(|it| it.sink.own_writer()));
         let mut queries = Vec::new();
         for (insert, destination) in inserts.iter().zip(&destinations) {
             let following = self.settings.following(!insert.overwrites && !insert.creates_table);

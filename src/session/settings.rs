@@ -136,6 +136,7 @@ const RULES: &[(&str, Rule)] = &[
     ("table.exec.mini-batch.", Rule::NoEffect),
     ("table.exec.resource.", Rule::NoEffect),
     ("table.exec.sink.keyed-shuffle", Rule::NoEffect),
+    ("table.exec.sink.require-on-conflict", Rule::NoEffect),
     ("table.exec.sink.upsert-materialize", Rule::NoEffect),
     ("table.generated-code.", Rule::NoEffect),
     ("table.optimizer.", Rule::NoEffect),

@@ -48,6 +48,20 @@ impl ScriptState {
         });
     }
 
+    /// The INSERTs of a set that write one table are one job to it, which is known by the first.
+    fn add_job(&mut self, inserts: &[Insert]) {
+        let mut first_by_table = HashMap::new();
+        for insert @ Insert { table, query, .. } in inserts {
+            let next = self.inserts.len();
+            match *first_by_table.entry(table.to_string()).or_insert(next) {
+                first if first < next => {
+                    self.inserts[first].reads_tables |= !query.tables.is_empty()
+                }
+                _ => self.add(table, &insert.clauses(), query),
+            }
+        }
+    }
+
     fn note(&mut self, change: &Change) {
         match change {
             Change::Set { key, value } if key.text == JOB_NAME => {
@@ -75,7 +89,7 @@ pub(super) fn script_inserts<'a>(
     for statement in statements {
         match &statement.command {
             Command::Run(Work::Insert(inserts)) => {
-                inserts.iter().for_each(|it| state.add(&it.table, &it.clauses(), &it.query));
+                state.add_job(inserts);
             }
             Command::CreateFrom(create, query) => state.add(&create.name, "", query),
             Command::Change(change) => state.note(change),

@@ -41,6 +41,6 @@ pub(crate) use query::{Query, Relation, TableUse};
 pub(crate) use statement::{
     Alter, Call, Change, ColumnDefinition, ColumnKind, Command, CreateTable, CreateView,
     DropObject, Insert, Lifetime, Like, Listing, Merge, Metadata, NamePattern, ObjectKind,
-    ScriptInsert, Statement, TablePart, Watermark, Work,
+    OnConflict, ScriptInsert, Statement, TablePart, Watermark, Work,
 };
 pub(crate) use syntax::{DatabaseName, Name, TableName, Text, parse_table_name};

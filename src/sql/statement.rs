@@ -360,12 +360,34 @@ pub(crate) struct Insert {
     /// Empty when the query fills all columns.
     pub(crate) columns: Vec<Name>,
     pub(crate) query: Query,
+    pub(crate) on_conflict: Option<OnConflict>,
+}
+
+/// What becomes of several rows of a query that have one primary key in its table.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum OnConflict {
+    /// The job fails.
+    Error,
+    /// The table keeps the first.
+    Nothing,
+    /// The table keeps the newest.
+    #[default]
+    Deduplicate,
 }
 
 impl Insert {
     /// With no clause but its query.
     pub(crate) fn plain(table: TableName, query: Query) -> Self {
-        let (options, partition, columns) = Default::default();
-        Self { table, overwrites: false, creates_table: false, options, partition, columns, query }
+        let (options, partition, columns, on_conflict) = Default::default();
+        Self {
+            table,
+            overwrites: false,
+            creates_table: false,
+            options,
+            partition,
+            columns,
+            query,
+            on_conflict,
+        }
     }
 }

@@ -36,11 +36,9 @@ fn if_one_query_fails_no_table_gets_rows() {
 #[test]
 fn a_set_that_cannot_run_is_refused() {
     let (sandbox, insert) = (Sandbox::new(), "INSERT INTO minutes VALUES ('a', 1);");
-    for (statements, words) in [
-        (insert.repeat(2), "two INSERTs of one STATEMENT SET write to `minutes`"),
-        (format!("{insert} SELECT 1;"), "INSERT"),
-        (String::new(), "INSERT"),
-    ] {
+    for (statements, words) in
+        [(format!("{insert} SELECT 1;"), "INSERT"), (String::new(), "INSERT")]
+    {
         sandbox.refuses(&format!("{TABLES} EXECUTE STATEMENT SET BEGIN {statements} END"), words);
     }
 }

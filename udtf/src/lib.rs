@@ -62,7 +62,7 @@ mod stream;
 mod time;
 mod watermark;
 
-pub use aggregate::{Gather, Keep, Sample, flink_aggregates};
+pub use aggregate::{Gather, Keep, Sample, flink_aggregates, keep_first_udaf};
 #[cfg(feature = "distributed")]
 pub use distributed::{RunningTask, Stage, Stages, Task, TaskMessage};
 pub use expr::{TimeExpr, physical_condition};

@@ -1,10 +1,7 @@
 //! A folder of files as the destination of a job.
 
-use std::sync::Arc;
-
 use arrow::array::{Int8Array, RecordBatch};
 use arrow::compute::concat_batches;
-use arrow::datatypes::{DataType, Field, Schema};
 use async_trait::async_trait;
 use tokio::sync::OwnedMutexGuard;
 use windrow_udtf::Change;
@@ -15,6 +12,7 @@ use super::writer::Writer;
 use super::{listing, location};
 use crate::connector::background::{Background, blocking};
 use crate::connector::buffer::held_bytes;
+use crate::connector::deferred::with_changes;
 use crate::connector::{Home, Owner, PendingCommit, Sink, SinkMemory, SinkMode, TableSpec};
 use crate::error::{Error, Result};
 use crate::format::Format;
@@ -157,11 +155,7 @@ impl Sink for FileSink {
     }
 
     async fn write_changes(&mut self, rows: RecordBatch, changes: Int8Array) -> Result<()> {
-        let (mut fields, mut columns) =
-            (rows.schema_ref().fields().to_vec(), rows.columns().to_vec());
-        fields.push(Arc::new(Field::new("$change", DataType::Int8, false)));
-        columns.push(Arc::new(changes));
-        self.add(RecordBatch::try_new(Arc::new(Schema::new(fields)), columns)?).await
+        self.add(with_changes(&rows, changes)?).await
     }
 
     async fn prepare(&mut self, number: u64) -> Result<PendingCommit> {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{AsArray, BinaryArray, Int8Array, RecordBatch};
+use arrow::array::{Array, AsArray, BinaryArray, Int8Array, RecordBatch};
 use arrow::datatypes::{DataType, Field, Fields, Int8Type};
 use async_trait::async_trait;
 use rdkafka::mocking::MockCluster;

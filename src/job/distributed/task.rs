@@ -12,7 +12,8 @@ use crate::connector::{ONLY_COMMIT, Sink, SinkMode};
 use crate::error::{Error, Result};
 use crate::job::dropped;
 use crate::job::plan::{Plan, Wanted, rows_scanned};
-use crate::job::target::{Target, UnplannedInsert};
+use crate::job::target::Target;
+use crate::job::unplanned::{UnplannedInsert, UnplannedTarget};
 
 /// A query that is planned, and takes the packets for one of its tasks.
 pub(crate) struct PlannedTask {
@@ -36,18 +37,19 @@ impl PlannedTask {
     }
 
     pub(crate) async fn of_insert(
-        mut unplanned: UnplannedInsert<'_>,
+        insert: UnplannedInsert<'_>,
         keeps_dropped_rows: bool,
         tasks: usize,
     ) -> Result<Self> {
-        let (mut options, by_table) =
-            (unplanned.options_for_cluster()?, unplanned.destination.sink.partitioner());
+        let mut unplanned = UnplannedTarget::new(insert)?;
+        let mut options = unplanned.queries[0].options_for_cluster(&mut unplanned.destination)?;
+        let by_table = unplanned.destination.sink.partitioner();
         options.keeps_dropped_rows = keeps_dropped_rows.then_some(dropped::records as _);
-        let Plan { state, logical, .. } = &unplanned.plan;
+        let Plan { state, logical, .. } = &unplanned.queries[0].plan;
         let mut stages = Stages::plan(state, logical, options, tasks, by_table.is_some()).await?;
         let Some(by_table) = by_table else { return Ok(Self { stages, target: None }) };
-        let target = unplanned.into_target(stages.query())?;
-        let columns = Arc::clone(&target.columns);
+        let target = unplanned.into_target(&[stages.query()], 0, false)?;
+        let columns = Arc::clone(&target.inputs[0].columns);
         stages.route_by(Arc::new(move |rows| by_table(&columns.convert(rows)?)));
         Ok(Self { stages, target: Some(target) })
     }
@@ -79,7 +81,7 @@ async fn run_task(
     while let Some(message) = task.next_message().await? {
         match (message, &mut target) {
             (TaskMessage::Rows(rows), _) if rows.num_rows() == 0 => {}
-            (TaskMessage::Rows(rows), Some(target)) => target.write(rows).await?,
+            (TaskMessage::Rows(rows), Some(target)) => target.write(0, rows).await?,
             (TaskMessage::Rows(rows), None) => send(TaskOutput::Result(encode(&rows)?)).await?,
             (TaskMessage::Packet(_, packet), _) if is_last => {
                 send(TaskOutput::Result(TaskResult::Account(packet))).await?;
@@ -90,7 +92,7 @@ async fn run_task(
         }
     }
     if let Some(target) = target {
-        let files = target.prepare(ONLY_COMMIT, None).await?;
+        let files = target.prepare(ONLY_COMMIT).await?;
         send(TaskOutput::Result(TaskResult::Files(files.0, target.rows_written))).await?;
     }
     if is_last {

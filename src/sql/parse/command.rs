@@ -7,7 +7,8 @@ use super::{alter, call, show, table};
 use crate::error::Result;
 use crate::options::{Options, nearest};
 use crate::sql::statement::{
-    Change, Command, CreateView, DropObject, Insert, Lifetime, ObjectKind, Statement, Work,
+    Change, Command, CreateView, DropObject, Insert, Lifetime, ObjectKind, OnConflict, Statement,
+    Work,
 };
 use crate::sql::syntax::{Cursor, FIRST_WORDS};
 
@@ -158,6 +159,7 @@ pub(super) fn insert(cursor: &mut Cursor, context: &mut StatementContext) -> Res
     }
     let has_columns = *cursor.peek(0) == Token::LParen && !cursor.sees_query(1);
     let columns = if has_columns { cursor.list(Cursor::name)? } else { Vec::new() };
+    let clause = cursor.split_off("ON CONFLICT DO");
     Ok(Insert {
         table,
         overwrites,
@@ -166,7 +168,20 @@ pub(super) fn insert(cursor: &mut Cursor, context: &mut StatementContext) -> Res
         partition,
         columns,
         query: context.query(cursor)?,
+        on_conflict: clause.map(on_conflict).transpose()?,
     })
+}
+
+fn on_conflict(mut clause: Cursor) -> Result<OnConflict> {
+    clause.expect("ON CONFLICT DO")?;
+    let actions = [
+        ("ERROR", OnConflict::Error),
+        ("NOTHING", OnConflict::Nothing),
+        ("DEDUPLICATE", OnConflict::Deduplicate),
+    ];
+    let action = actions.into_iter().find(|(word, _)| clause.eat(word));
+    let (_, action) = action.ok_or_else(|| clause.expected("ERROR, NOTHING or DEDUPLICATE"))?;
+    clause.finish().map(|()| action)
 }
 
 fn create(cursor: &mut Cursor, context: &mut StatementContext) -> Result<Change> {

@@ -22,6 +22,7 @@ pub(in crate::sql) const FIRST_WORDS: [&str; 15] = [
 
 pub(in crate::sql) struct Cursor<'a> {
     parser: Parser<'a>,
+    dialect: &'a FlinkDialect,
     text: &'a Text<'a>,
     /// The parser's tokens: no blanks or comments.
     tokens: Vec<TokenWithSpan>,
@@ -49,7 +50,22 @@ impl<'a> Cursor<'a> {
         let end = tokens.iter().rfind(|it| it.token != Token::SemiColon).and_then(span_of);
         let mut tokens = tokens.to_vec();
         tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
-        Self { parser: parser(dialect, &tokens), text, tokens, end }
+        Self { parser: parser(dialect, &tokens), dialect, text, tokens, end }
+    }
+
+    /// Ends the statement before `words`, if they are yet to come, and gives a cursor for the rest.
+    /// That keeps sqlparser from taking a clause after a query for an alias or a join's condition.
+    pub(in crate::sql) fn split_off(&mut self, words: &str) -> Option<Self> {
+        let (taken, words) = (self.parser.index(), Vec::from_iter(words.split(' ')));
+        let matches = |tokens: &[TokenWithSpan]| {
+            tokens.iter().zip(&words).all(|(it, word)| is_word(&it.token, word))
+        };
+        let at = taken + self.tokens.get(taken..)?.windows(words.len()).position(matches)?;
+        let rest = Self::new(self.dialect, self.text, &self.tokens.split_off(at));
+        self.end = rest.next_span().map(|next| Span::new(next.start, next.start));
+        self.parser = parser(self.dialect, &self.tokens);
+        (0..taken).for_each(|_| self.advance());
+        Some(rest)
     }
 
     /// All the statement's tokens but blanks and comments.

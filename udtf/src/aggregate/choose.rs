@@ -8,6 +8,7 @@ use super::count::{Count, Distinct};
 use super::function::{AggregateFunction, Retraction};
 use super::gather::Gather;
 use super::general::GenericFunction;
+use super::keep_first::{KEEP_FIRST, KeepFirst};
 use super::percentile::Percentiles;
 use super::pick::{AnyLeast, First, InOrder, Last, Least, Pick, SlidingLeast};
 use super::rank::Ranking;
@@ -49,6 +50,7 @@ pub(crate) fn retractable_accumulator(
                 Retraction::Any => accumulator_for(Pick::<AnyLeast>::extreme(of, is_max)?),
             }
         }
+        (KEEP_FIRST, _) => accumulator_for(KeepFirst::new(types)?),
         ("first_value", _) if is_plain => first_accumulator(&types[0], skips_nulls, retraction)?,
         ("last_value", Retraction::Any) if is_plain => {
             accumulator_for(Pick::<InOrder<true>>::new(&null_of(&types[0])?, skips_nulls)?)

@@ -22,6 +22,7 @@ mod function;
 mod gather;
 mod general;
 mod grouped;
+mod keep_first;
 mod last_value;
 mod multiset;
 mod order_tree;
@@ -44,6 +45,7 @@ pub(crate) use self::choose::{
 pub(crate) use self::distinct::{DistinctResult, DistinctSets, reduce_values};
 pub(crate) use self::function::Retraction;
 pub use self::gather::{Gather, Keep};
+pub use self::keep_first::keep_first_udaf;
 pub(crate) use self::percentile::decode_weighted;
 pub(crate) use self::rank::Ranking;
 pub(crate) use self::retractable::{

@@ -38,6 +38,9 @@ pub struct StepOptions {
     /// The positions of the columns by which its destination replaces rows, if it does. Saved state
     /// is compatible only with a query that computes them in the same way.
     pub key: Vec<usize>,
+    /// Set if a query that ends is to give all its rows before the others of its set give any. Of
+    /// several such, the lowest number is first. It has no effect if the query shares a table.
+    pub priority: Option<usize>,
     /// Keeps late and rejected rows for
     /// [`StepSet::take_dropped_rows`](crate::StepSet::take_dropped_rows), with their stored columns
     /// as this function writes them. It holds for all the queries of a set.

@@ -46,12 +46,16 @@ impl StepSet {
     ) -> Result<Self> {
         let settings = JobSettings::for_queries(state, queries);
         let monitor = settings.monitor.clone();
+        let priorities = Vec::from_iter(queries.iter().map(|(_, options)| options.priority));
         let queries = Query::plan_all(state, queries, settings).await?;
 
-        let waiting = (0..queries.len()).filter(|at| queries[*at].runs_once()).collect();
+        let mut by_priority = Vec::from_iter(0..queries.len());
+        by_priority.sort_by_key(|at| priorities[*at]);
+        let waiting = by_priority.iter().copied().filter(|at| queries[*at].runs_once()).collect();
         let plan =
             |(at, it): (usize, &Query)| Some((at, it.step_plan.clone()?, Arc::clone(&it.context)));
-        let steps = StepLoop::new(queries.iter().enumerate().filter_map(plan))?;
+        let mut steps = StepLoop::new(queries.iter().enumerate().filter_map(plan))?;
+        steps.tables.prefer(by_priority.into_iter().filter(|at| priorities[*at].is_some()));
         let nodes = JobNodes::new(&queries, &steps.tables);
         nodes.operators.iter().for_each(|(_, operator)| monitor.watch(operator));
         let disks = Arc::clone(&state.runtime_env().disk_manager);

@@ -27,6 +27,8 @@ pub(crate) struct SourceDrivers {
     groups: Vec<AlignmentGroup<usize>>,
     /// For each plan, the group of its tables that have a watermark, if there are two or more.
     companions: Vec<AlignmentGroup<usize>>,
+    /// The plans whose tables are read to their ends before any others, in this order.
+    preferred: Vec<usize>,
     /// The table that is asked first.
     turn: usize,
     /// Whether that table has been found ready, and its chunk has yet to be taken.
@@ -61,7 +63,27 @@ impl SourceDrivers {
             SourceDriver::new(&tables[at], plans, (is_in(&groups), is_in(&companions)))
         };
         let all = (0..tables.len()).map(driver).collect::<Result<_>>()?;
-        Ok(Self { all, groups, companions, turn: 0, is_ready: false })
+        Ok(Self { all, groups, companions, preferred: Vec::new(), turn: 0, is_ready: false })
+    }
+
+    /// Puts the tables of `plans`, which end, before all others. A plan that shares a table is left
+    /// out, since that table may have to wait for one of the others.
+    pub(crate) fn prefer(&mut self, plans: impl Iterator<Item = usize>) {
+        let has_own_tables = |plan: &usize| {
+            let is_shared = |it: &SourceDriver| {
+                it.readers().any(|it| it == *plan) && it.readers().any(|it| it != *plan)
+            };
+            !self.all.iter().any(is_shared)
+        };
+        self.preferred = plans.filter(has_own_tables).collect();
+    }
+
+    /// Whether the table `at` must wait for the end of a preferred plan.
+    fn yields(&self, at: usize) -> bool {
+        let reads = |driver: &SourceDriver, plan: usize| driver.readers().any(|it| it == plan);
+        let is_running =
+            |plan: &&usize| self.all.iter().any(|it| reads(it, **plan) && !it.has_ended());
+        self.preferred.iter().find(is_running).is_some_and(|plan| !reads(&self.all[at], *plan))
     }
 
     pub(crate) fn have_ended(&self) -> bool {
@@ -120,7 +142,9 @@ impl SourceDrivers {
             self.turn = at;
             return self.all[at].ready().await;
         }
-        let waits = Vec::from_iter((0..self.all.len()).map(|at| self.align(at)));
+        let waits = Vec::from_iter(
+            (0..self.all.len()).map(|at| self.align(at).filter(|_| !self.yields(at))),
+        );
         let mut tables = Vec::from_iter(self.all.iter_mut().enumerate());
         tables.rotate_left(self.turn);
         let ready = tables.into_iter().filter_map(|(at, driver)| {
