@@ -53,6 +53,19 @@ window_start,window_end,city,order_cnt,total_amount
 }
 
 #[test]
+fn a_warehouse_of_three_layers() {
+    let rows = "\
+window_start,city,orders,ordered,paid
+2026-01-01 09:00:00.000,上海,2,192.00,192.00
+2026-01-01 09:10:00.000,Oslo,1,62.00,62.00
+2026-01-01 09:10:00.000,上海,1,300.00,300.00
+2026-01-01 09:20:00.000,Oslo,1,28.00,0.00
+2026-01-01 09:20:00.000,上海,1,99.00,99.00
+";
+    assert_prints("data/shop_warehouse.sql", rows, 0);
+}
+
+#[test]
 fn the_worst_hours_at_three_airports() {
     let rows = "\
 window_start,window_end,origin,flights,delayed,destinations,worst_minutes
