@@ -9,18 +9,20 @@ use super::contract::{Connector, ConnectorContext};
 use super::kafka::Flavor;
 use super::sink::Sink;
 use super::spec::TableSpec;
-use super::{blackhole, datagen, filesystem, jdbc, kafka, print};
+use super::{blackhole, cdc, datagen, filesystem, jdbc, kafka, print};
 use crate::error::Result;
 use crate::options::Options;
 
 /// By the value of the option `'connector'`.
-pub(super) fn connectors() -> [(&'static str, Arc<dyn Connector>); 7] {
+pub(super) fn connectors() -> [(&'static str, Arc<dyn Connector>); 9] {
     [
         ("blackhole", Arc::new(Blackhole)),
         ("datagen", Arc::new(Datagen)),
         ("filesystem", Arc::new(Filesystem)),
         ("jdbc", Arc::new(Jdbc)),
         ("kafka", Arc::new(Kafka(Flavor::Append))),
+        ("mysql-cdc", Arc::new(Cdc(jdbc::address::Flavor::MySql))),
+        ("postgres-cdc", Arc::new(Cdc(jdbc::address::Flavor::Postgres))),
         ("print", Arc::new(Print)),
         ("upsert-kafka", Arc::new(Kafka(Flavor::Upsert))),
     ]
@@ -52,6 +54,25 @@ impl Connector for Blackhole {
         _: &ConnectorContext<'_>,
     ) -> Result<Box<dyn Sink>> {
         blackhole::sink(owned(table, options))
+    }
+}
+
+#[derive(Debug)]
+struct Cdc(jdbc::address::Flavor);
+
+#[async_trait]
+impl Connector for Cdc {
+    fn identifying_options(&self) -> &[&str] {
+        &["database-name", "schema-name", "table-name"]
+    }
+
+    fn source(
+        &self,
+        table: &TableSpec,
+        options: &mut Options,
+        _: &ConnectorContext,
+    ) -> Result<Arc<dyn Source>> {
+        cdc::source(owned(table, options), self.0)
     }
 }
 

@@ -30,7 +30,7 @@ pub(crate) struct Identity {
 }
 
 impl Identity {
-    /// That of a table that has a `'connector'`. It has at most one of the options `names`.
+    /// That of a table that has a `'connector'`. Its name is made of the options `names`.
     pub(super) fn of(spec: &TableSpec, names: &[&str]) -> Self {
         let option = |key: &str| spec.options.get(key).unwrap_or_default().to_owned();
         let connector = option("connector");
@@ -45,8 +45,8 @@ impl Identity {
             _ => {
                 let url = secrets::shown("url", &option("url")).into_owned();
                 (
-                    names.iter().map(|key| option(key)).collect(),
-                    url + &option("properties.bootstrap.servers"),
+                    Vec::from_iter(names.iter().filter_map(|key| spec.options.get(key))).join("."),
+                    url + &option("properties.bootstrap.servers") + &option("hostname"),
                 )
             }
         };

@@ -4,6 +4,7 @@ mod background;
 mod blackhole;
 mod buffer;
 mod builtin;
+mod cdc;
 mod confinement;
 mod contract;
 mod datagen;

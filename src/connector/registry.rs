@@ -165,7 +165,7 @@ impl Connectors {
         let error = match nearest(&wanted, names.clone()) {
             _ if wanted.ends_with("-cdc") => {
                 Error::unsupported(format!("the CDC connector '{wanted}' is not supported"))
-                    .with_help("a 'jdbc' table can be read once, or looked up as it changes")
+                    .with_help("the CDC connectors are mysql-cdc and postgres-cdc")
             }
             Some(near) => Error::script(format!("there is no connector '{wanted}'"))
                 .with_help(format!("did you mean '{near}'?")),

@@ -57,7 +57,7 @@ impl Misfit {
     }
 
     /// Turns the position of an element into that of its list.
-    fn in_list(mut self, offsets: &OffsetBuffer<i32>) -> Self {
+    pub(crate) fn in_list(mut self, offsets: &OffsetBuffer<i32>) -> Self {
         let list_of = |element| offsets.partition_point(|start| start.as_usize() <= element);
         self.row = self.row.map(|element| list_of(element).saturating_sub(1));
         self

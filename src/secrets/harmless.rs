@@ -34,8 +34,9 @@ const CHOICES: &str = "\
 const NAMES: &str = "\
     alignment-group applicationname branch bucket-key client-id column columns consumer-id \
     currentschema database database-name default-name field fields file-name group-id \
-    incremental-between offsets partition pattern pipeline-name prefix primary-key \
-    print-identifier schema-name sequence-group table table-name tag-name topic user username";
+    incremental-between offsets partition pattern pipeline-name plugin-name prefix primary-key \
+    print-identifier publication-name schema-name sequence-group server-id slot-name table \
+    table-name tag-name topic user username";
 
 /// The endings of keys whose values are local paths or URLs.
 const PATHS: &str = "dir directory dirs location path serversslcert sslrootcert warehouse";

@@ -18,7 +18,7 @@ SET 'taskmanager.numberOfTaskSlots' = '2';
 CREATE FUNCTION f AS 'com.example.F';
 CREATE TABLE broken (a MULTISET<INT>) WITH ('connector' = 'print');
 CREATE VIEW v AS SELECT * FROM broken;
-CREATE TABLE unused (a INT) WITH ('connector' = 'mysql-cdc');
+CREATE TABLE unused (a INT) WITH ('connector' = 'mongo-cdc');
 CREATE TABLE absent (a INT) WITH ('connector' = 'filesystem', 'path' = 'absent.csv', 'format' = 'csv');
 CREATE TABLE ticks (a INT) WITH ('connector' = 'datagen');
 CREATE TABLE shown (a INT) WITH ('connector' = 'print', 'prefix' = 'a', 'standard-eror' = 'true');

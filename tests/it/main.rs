@@ -5,6 +5,7 @@ mod backlog;
 #[cfg(unix)]
 mod bad_clock;
 mod cdc_formats;
+mod cdc_options;
 mod changelog;
 #[cfg(unix)]
 mod check;

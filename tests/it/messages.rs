@@ -105,7 +105,7 @@ fn unsupported() {
         SELECT * FROM orders MATCH_RECOGNIZE (ORDER BY ts MEASURES a.id AS first_id PATTERN (a) DEFINE a AS a.id > 1)
         CREATE TEMPORARY FUNCTION f AS 'com.example.F'
         CREATE TABLE t (a INT) WITH ('connector' = 'filesystem', 'path' = 'a', 'format' = 'canal-json'); SELECT * FROM t
-        CREATE TABLE t (a INT) WITH ('connector' = 'mysql-cdc'); SELECT * FROM t
+        CREATE TABLE t (a INT) WITH ('connector' = 'mongo-cdc'); SELECT * FROM t
         CREATE TABLE t (a INT) WITH ('connector.type' = 'jdbc')
         SELECT /*+ LOOKUP('table' = 'd', 'retry-predicate' = 'lookup_miss') */ id FROM orders
         "

@@ -3,11 +3,12 @@
 import os
 import tempfile
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 from broker import Broker
-from databases import MariaDb, Postgres
+from databases import MariaDb, MySql, Postgres
 from seaweed import Seaweed
 from topic import Topic
 
@@ -21,6 +22,7 @@ time.tzset()
 def pytest_addoption(parser):
     parser.addoption("--queries", type=int, default=400, help="how many random queries to compare")
     parser.addoption("--first-seed", type=int, default=0, help="the seed of the first of them")
+    parser.addoption("--mysql", action="store_true", help="follow MySQL in place of MariaDB")
 
 
 @pytest.fixture(scope="session")
@@ -44,15 +46,47 @@ def s3(tmp_path_factory):
         server.kill()
 
 
-@pytest.fixture(scope="session", params=[MariaDb, Postgres])
-def database(request):
+@contextmanager
+def running(kind):
     with tempfile.TemporaryDirectory() as folder:
-        server = request.param(Path(folder))
+        server = kind(Path(folder))
         try:
             server.start()
             yield server
         finally:
             server.kill()
+
+
+@pytest.fixture(scope="session", params=[MariaDb, Postgres])
+def database(request):
+    with running(request.param) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def mysql(request):
+    with running(MySql if request.config.getoption("--mysql") else MariaDb) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def postgres_server():
+    with running(Postgres) as server:
+        yield server
+
+
+@pytest.fixture
+def postgres(postgres_server):
+    """The server has room for few slots, so each test's are dropped."""
+    yield postgres_server
+    Job.kill_all()
+    postgres_server.drop_slots()
+
+
+@pytest.fixture(params=["mysql", "postgres"])
+def followed(request):
+    """Each kind of server that a CDC connector reads."""
+    return request.getfixturevalue(request.param)
 
 
 @pytest.fixture
@@ -64,5 +98,4 @@ def topic(broker):
 def in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     yield
-    while Job.running:
-        Job.running.pop().kill()
+    Job.kill_all()

@@ -3,6 +3,7 @@
 import getpass
 import os
 import platform
+import re
 import shutil
 import signal
 import subprocess
@@ -11,7 +12,7 @@ from contextlib import closing, contextmanager
 
 import psycopg
 import pymysql
-from server import HOST, Server, free_ports, make_certificate, wait_for
+from server import HOST, PATIENCE_S, Server, free_ports, make_certificate, wait_for
 from topic import options
 
 USER, PASSWORD, NAME = "tester", "tr0ub4dor", "shop"
@@ -21,6 +22,7 @@ class Database(Server):
     """Root hands `folder` and the server to `unprivileged`, who must be able to reach it."""
 
     unprivileged = None
+    login = {"hostname": HOST, "username": USER, "password": PASSWORD, "database-name": NAME}
 
     def __init__(self, folder):
         self.certificate, self.key = make_certificate(folder)
@@ -71,6 +73,19 @@ class Database(Server):
         }
         return f"WITH ({options(usual | (more or {}))})"
 
+    def cdc(self, table, more=None):
+        """The options that follow the tables whose names match `table`."""
+        usual = self.login | {"port": self.port, "table-name": table} | self.cdc_options(table)
+        return f"WITH ({options(usual | (more or {}))})"
+
+    def logged_table(self, columns):
+        """A table whose log has whole rows."""
+        return self.table(columns)
+
+    def restart(self):
+        self.kill()
+        self.start()
+
 
 class MariaDb(Database):
     scheme, wall_time, bytes = "mysql", "DATETIME", "BLOB"
@@ -96,6 +111,8 @@ class MariaDb(Database):
             "sql-mode": "",
             "ssl-cert": self.certificate,
             "ssl-key": self.key,
+            "log-bin": "binlog",
+            "binlog-format": "ROW",
         }
         flags = [f"--{key}={value}" for key, value in settings.items()]
         install = [f"{base}/bin/mariadb-install-db", *shared, "--skip-test-db"]
@@ -106,6 +123,12 @@ class MariaDb(Database):
         return pymysql.connect(
             host=HOST, port=self.port, user=USER, password=PASSWORD, database=NAME, autocommit=True
         )
+
+    def cdc_options(self, _):
+        return {"connector": "mysql-cdc"}
+
+    def log_end(self):
+        return self.run("SHOW MASTER STATUS")[0][:2]
 
     @contextmanager
     def without_tls(self):
@@ -120,6 +143,38 @@ class MariaDb(Database):
             yield
         finally:
             restart(usual)
+
+
+class MySql(MariaDb):
+    """Only `--mysql` asks for it."""
+
+    def commands(self, folder):
+        account = f"'{USER}'@'{HOST}'"
+        (folder / "start.sql").write_text(
+            f"CREATE DATABASE IF NOT EXISTS {NAME} COLLATE utf8mb4_bin;\n"
+            f"CREATE USER IF NOT EXISTS {account} IDENTIFIED BY '{PASSWORD}';\n"
+            f"GRANT ALL ON *.* TO {account} WITH GRANT OPTION;\n"
+        )
+        program = [f"{os.environ['MYSQL_ROOT']}/bin/mysqld", "--no-defaults"]
+        program += [f"--datadir={self.data}", f"--user={getpass.getuser()}"]
+        settings = {
+            "bind-address": HOST,
+            "port": self.port,
+            "mysqlx": "OFF",
+            "socket": folder / "socket",
+            "init-file": folder / "start.sql",
+            "skip-name-resolve": 1,
+            "sql-mode": "",
+            "ssl-cert": self.certificate,
+            "ssl-key": self.key,
+            "gtid-mode": "ON",
+            "enforce-gtid-consistency": "ON",
+        }
+        flags = [f"--{key}={value}" for key, value in settings.items()]
+        return [*program, "--initialize-insecure"], [*program, *flags]
+
+    def log_end(self):
+        return self.run("SHOW BINARY LOG STATUS")[0][:2]
 
 
 class Postgres(Database):
@@ -141,6 +196,7 @@ class Postgres(Database):
             # Neither may show in a result.
             "timezone": "Asia/Kolkata",
             "datestyle": "German",
+            "wal_level": "logical",
         }
         flags = [f"--{key}={value}" for key, value in settings.items()]
         return install, [f"{programs}/postgres", "-D", self.data, *flags]
@@ -152,6 +208,35 @@ class Postgres(Database):
             if not first.execute("SELECT FROM pg_database WHERE datname = %s", [NAME]).rowcount:
                 first.execute(f"CREATE DATABASE {NAME}")
         return psycopg.connect(dbname=NAME, **login)
+
+    def cdc_options(self, table):
+        slot = re.sub(r"\W", "", table)
+        return {"connector": "postgres-cdc", "schema-name": "public", "slot.name": slot}
+
+    def logged_table(self, columns):
+        name = self.table(columns)
+        self.run(f"ALTER TABLE {name} REPLICA IDENTITY FULL")
+        return name
+
+    def slots(self):
+        """How far each slot is confirmed, by its name."""
+        return dict(
+            self.run("SELECT slot_name, confirmed_flush_lsn - '0/0' FROM pg_replication_slots")
+        )
+
+    def drop_slots(self):
+        wait_for(
+            lambda: not self.run("SELECT 1 FROM pg_replication_slots WHERE active"), self.slots
+        )
+        self.run("SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots")
+
+    def log_end(self):
+        return self.run("SELECT pg_current_wal_lsn() - '0/0'")[0][0]
+
+    def shut_down(self):
+        """In the usual way, which waits for the readers of its log."""
+        self.process.send_signal(signal.SIGINT)
+        self.process.wait(PATIENCE_S)
 
     def kill(self):
         """As in a crash, but its other processes end too."""

@@ -67,6 +67,11 @@ class Job:
         self.process.kill()
         self.process.wait()
 
+    @classmethod
+    def kill_all(cls):
+        while cls.running:
+            cls.running.pop().kill()
+
 
 def query(sql):
     return Job(sql).ends().rows

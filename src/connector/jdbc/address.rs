@@ -41,14 +41,14 @@ const DRIVER_TUNING: [&str; 26] = [
 ];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Flavor {
+pub(in crate::connector) enum Flavor {
     MySql,
     Postgres,
 }
 
 /// How much is asked of TLS. Each includes the ones before it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Tls {
+pub(in crate::connector) enum Tls {
     Off,
     IfOffered,
     Required,
@@ -57,28 +57,28 @@ pub(super) enum Tls {
 }
 
 #[derive(Clone)]
-pub(super) struct Address {
-    pub(super) flavor: Flavor,
-    pub(super) host: String,
-    pub(super) port: u16,
-    pub(super) database: Option<String>,
+pub(in crate::connector) struct Address {
+    pub(in crate::connector) flavor: Flavor,
+    pub(in crate::connector) host: String,
+    pub(in crate::connector) port: u16,
+    pub(in crate::connector) database: Option<String>,
     /// PostgreSQL's search path.
-    pub(super) schemas: Option<String>,
-    pub(super) user: Option<String>,
-    pub(super) password: Option<String>,
-    pub(super) tls: Tls,
+    pub(in crate::connector) schemas: Option<String>,
+    pub(in crate::connector) user: Option<String>,
+    pub(in crate::connector) password: Option<String>,
+    pub(in crate::connector) tls: Tls,
     /// A PEM file of the issuers to trust, in place of the system's.
-    pub(super) issuers: Option<PathBuf>,
+    pub(in crate::connector) issuers: Option<PathBuf>,
     /// Whether MySQL's `0000-00-00` is read as NULL.
-    pub(super) nulls_zero_dates: bool,
+    pub(in crate::connector) nulls_zero_dates: bool,
     /// The zone in which MySQL is given a TIMESTAMP.
-    pub(super) zone: ConnectionZone,
+    pub(in crate::connector) zone: ConnectionZone,
     /// Whether a DATETIME is read as a time in that zone, as MySQL's TIMESTAMP always is.
-    pub(super) shifts_datetime: bool,
+    pub(in crate::connector) shifts_datetime: bool,
 }
 
 impl Address {
-    pub(super) fn parse(text: &str) -> Result<Self> {
+    pub(in crate::connector) fn parse(text: &str) -> Result<Self> {
         let example =
             "write 'jdbc:mysql://host:3306/database' or 'jdbc:postgresql://host:5432/database'";
         let wrong = |why: &dyn fmt::Display| {
@@ -107,33 +107,53 @@ impl Address {
         };
         let mut given = Options::default();
         url.query_pairs().for_each(|(key, value)| given.insert(&key, &value, None));
-        DRIVER_TUNING.iter().for_each(|key| drop(given.take(key)));
         let mut address = Self {
-            flavor,
-            host,
-            port: url.port().unwrap_or(default_port),
             database: decoded(url.path().trim_start_matches('/')),
-            schemas: None,
             user: given.take("user").or_else(|| decoded(url.username())),
             password: given.take("password").or_else(|| decoded(url.password()?)),
+            ..Self::new(flavor, host, url.port().unwrap_or(default_port))
+        };
+        address.take_parameters(&mut given, scheme == "mariadb")?;
+        given.finish("this kind of JDBC URL")?;
+        Ok(address)
+    }
+
+    /// With no user, no database and no parameters.
+    pub(in crate::connector) fn new(flavor: Flavor, host: String, port: u16) -> Self {
+        Self {
+            flavor,
+            host,
+            port,
+            database: None,
+            schemas: None,
+            user: None,
+            password: None,
             tls: Tls::IfOffered,
             issuers: None,
             nulls_zero_dates: false,
             zone: ConnectionZone::Local,
             shifts_datetime: false,
-        };
-        match flavor {
-            Flavor::MySql => address.take_mysql(&mut given, scheme == "mariadb")?,
-            Flavor::Postgres => address.take_postgres(&mut given)?,
         }
-        if address.issuers.is_some() && address.tls != Tls::Off {
-            address.tls = address.tls.max(Tls::CheckIssuer);
-        }
-        given.finish("this kind of JDBC URL")?;
-        Ok(address)
     }
 
-    /// `is_mariadb` tells that the URL is for MariaDB's driver, and not for Connector/J.
+    /// Takes the parameters of a Java driver. `is_mariadb` tells that they are for MariaDB's driver,
+    /// and not for Connector/J.
+    pub(in crate::connector) fn take_parameters(
+        &mut self,
+        given: &mut Options,
+        is_mariadb: bool,
+    ) -> Result<()> {
+        DRIVER_TUNING.iter().for_each(|key| drop(given.take(key)));
+        match self.flavor {
+            Flavor::MySql => self.take_mysql(given, is_mariadb)?,
+            Flavor::Postgres => self.take_postgres(given)?,
+        }
+        if self.issuers.is_some() && self.tls != Tls::Off {
+            self.tls = self.tls.max(Tls::CheckIssuer);
+        }
+        Ok(())
+    }
+
     fn take_mysql(&mut self, given: &mut Options, is_mariadb: bool) -> Result<()> {
         const ZERO_DATES: [(&str, bool); 3] =
             [("EXCEPTION", false), ("CONVERT_TO_NULL", true), ("convertToNull", true)];

@@ -14,7 +14,7 @@ use crate::format::convert::{Converter, Misfit, StoredAs};
 use crate::format::text::{self, Style};
 
 /// A row as a database gave it: bytes as they are, and any other value as its text.
-pub(super) type Row = Vec<Option<Vec<u8>>>;
+pub(in crate::connector) type Row = Vec<Option<Vec<u8>>>;
 
 /// The value of a parameter. Decimals and times are text, which every server reads exactly.
 /// Checkpoints store it, so new variants go last.
@@ -66,20 +66,27 @@ impl Cell {
 
 /// `rows`, whose first values are the columns of `schema`.
 pub(super) fn to_batch(rows: &[Row], schema: &SchemaRef) -> Result<RecordBatch, Misfit> {
-    let mut converter = Converter::new(StoredAs::Typed);
     let mut columns = Vec::new();
     for (at, field) in schema.fields().iter().enumerate() {
         let bytes: BinaryArray = rows.iter().map(|row| row[at].as_deref()).collect();
-        let mut column: ArrayRef = Arc::new(bytes);
-        if *field.data_type() != DataType::Binary {
-            for to in [&DataType::Utf8, field.data_type()] {
-                column = converter.convert(&column, to).map_err(|it| it.within(field.name()))?;
-            }
-        }
-        columns.push(column);
+        columns.push(to_column(bytes, field.data_type()).map_err(|it| it.within(field.name()))?);
     }
     let options = RecordBatchOptions::new().with_row_count(Some(rows.len()));
     Ok(RecordBatch::try_new_with_options(Arc::clone(schema), columns, &options)?)
+}
+
+/// One value of each of some [`Row`]s, as the type `to`.
+pub(in crate::connector) fn to_column(
+    values: BinaryArray,
+    to: &DataType,
+) -> Result<ArrayRef, Misfit> {
+    let values: ArrayRef = Arc::new(values);
+    if *to == DataType::Binary {
+        return Ok(values);
+    }
+    let mut converter = Converter::new(StoredAs::Typed);
+    let texts = converter.convert(&values, &DataType::Utf8)?;
+    converter.convert(&texts, to)
 }
 
 /// Groups `count` rows by their value of `key`. With no key, each row is a group. A group has its

@@ -48,7 +48,7 @@ struct Comparison {
     around_value: [String; 2],
 }
 
-fn quoted(flavor: Flavor, name: &str) -> String {
+pub(in crate::connector) fn quoted(flavor: Flavor, name: &str) -> String {
     let quote = if flavor == Flavor::MySql { "`" } else { "\"" };
     format!("{quote}{}{quote}", name.replace(quote, &quote.repeat(2)))
 }
@@ -67,7 +67,11 @@ fn unquoted(name: &str) -> &str {
     ['"', '`'].iter().find_map(|it| name.strip_prefix(*it)?.strip_suffix(*it)).unwrap_or(name)
 }
 
-fn list<T>(items: impl IntoIterator<Item = T>, by: &str, each: impl FnMut(T) -> String) -> String {
+pub(in crate::connector) fn list<T>(
+    items: impl IntoIterator<Item = T>,
+    by: &str,
+    each: impl FnMut(T) -> String,
+) -> String {
     items.into_iter().map(each).collect::<Vec<_>>().join(by)
 }
 

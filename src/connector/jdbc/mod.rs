@@ -6,17 +6,17 @@
 //! lookup ────────────────┘
 //! ```
 
-mod address;
+pub(super) mod address;
 mod cache;
-mod cell;
-mod client;
+pub(super) mod cell;
+pub(super) mod client;
 mod commits;
 mod database;
-mod dialect;
+pub(super) mod dialect;
 mod flush;
 mod lookup;
 mod pending;
-mod position;
+pub(super) mod position;
 mod scan;
 mod server_table;
 mod settings;
@@ -25,7 +25,7 @@ mod spool;
 #[cfg(test)]
 mod tests;
 mod transaction;
-mod zone;
+pub(super) mod zone;
 
 pub(super) use self::lookup::dimension;
 pub(super) use self::scan::source;

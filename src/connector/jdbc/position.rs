@@ -15,7 +15,7 @@ const FIRST_OFFSET: i64 = 1;
 
 /// The place before a row. Checkpoints store it, so new variants go last.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) enum Position {
+pub(in crate::connector) enum Position {
     Start,
     /// The key of the row before. A scan goes on after it.
     AfterKey(Row),
@@ -25,7 +25,7 @@ pub(super) enum Position {
 
 impl Position {
     /// The checksum after one more row.
-    pub(super) fn with_row(&self, row: &Row) -> Self {
+    pub(in crate::connector) fn with_row(&self, row: &Row) -> Self {
         let mut hash = Md5::new();
         for value in row {
             hash.update(value.as_ref().map_or(u64::MAX, |it| it.len() as u64).to_le_bytes());

@@ -19,7 +19,7 @@ const SECONDS: &str = "%Y-%m-%d %H:%M:%S";
 
 /// The value of `serverTimezone` or `connectionTimeZone`.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(super) enum ConnectionZone {
+pub(in crate::connector) enum ConnectionZone {
     /// The zone of Windrow's session.
     Local,
     /// The zone that the server is set to.
@@ -41,7 +41,7 @@ impl ConnectionZone {
 }
 
 /// The value of `table.local-time-zone`, as Arrow spells it.
-pub(super) fn of_session(config: &ConfigOptions) -> String {
+pub(in crate::connector) fn of_session(config: &ConfigOptions) -> String {
     config.execution.time_zone.as_deref().unwrap_or(UTC).to_owned()
 }
 

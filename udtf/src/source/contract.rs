@@ -95,6 +95,8 @@ pub struct Scan {
     /// Whether the source may leave out single rows that fail `filter`. It may not if a watermark
     /// or a checkpoint depends on them.
     pub may_skip_rows: bool,
+    /// Whether the job takes checkpoints, and so may go on from a [`Split::note`] in a later run.
+    pub is_saved: bool,
     /// Set if a column of times is read only to find their windows.
     pub slices: Option<TimeSlices>,
 }
@@ -112,6 +114,7 @@ impl Scan {
             filter: None,
             may_skip_splits: false,
             may_skip_rows: false,
+            is_saved: false,
             slices: None,
         }
     }

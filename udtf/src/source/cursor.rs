@@ -59,6 +59,9 @@ pub(crate) struct SplitState {
     watermark_ms: i64,
     rows_ahead: u8,
     rejected: RejectionCount,
+    /// [`WriterProgress::highest`]. It is stored in a column of its own, which may be absent.
+    #[serde(skip)]
+    pub(crate) deferred_ms: Option<i64>,
 }
 
 impl SplitState {
@@ -152,6 +155,9 @@ impl SplitCursor {
             watermark_ms: self.watermark.0,
             rows_ahead,
             rejected: self.rejections.taken,
+            deferred_ms: Some(self.deferred.highest())
+                .filter(|it| *it > self.watermark)
+                .map(|it| it.0),
         }
     }
 
@@ -179,6 +185,8 @@ impl SplitCursor {
         (self.offset, self.is_finished) = (state.position.offset, state.position.is_finished);
         (self.rows_taken, self.rows_ahead) = (state.rows_taken, state.rows_ahead);
         self.watermark = Watermark(state.watermark_ms);
+        self.deferred =
+            WriterProgress::resumed(state.deferred_ms.map_or(Watermark::START, Watermark));
     }
 
     pub(crate) fn has_rows(&self) -> bool {

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::task::{Context, Poll};
 
-use arrow::array::UInt64Array;
+use arrow::array::{Array, AsArray, Int64Array, UInt64Array};
+use arrow::datatypes::Int64Type;
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::common::{DataFusionError, Result, exec_err};
 use futures::stream::BoxStream;
@@ -83,8 +84,10 @@ impl SplitSet {
     ) -> Result<()> {
         let mut states = HashMap::new();
         for rows in saved.iter().flat_map(|(_, delta)| delta.tables.get(SPLITS_TABLE)) {
-            for row in 0..rows.num_rows() as u32 {
-                let state: SplitState = unpack_at(rows.column(1), row)?;
+            let deferred = rows.columns().get(2).map(|it| it.as_primitive::<Int64Type>());
+            for row in 0..rows.num_rows() {
+                let mut state: SplitState = unpack_at(rows.column(1), row as u32)?;
+                state.deferred_ms = deferred.filter(|it| it.is_valid(row)).map(|it| it.value(row));
                 states.insert(state.position.name.clone(), state);
             }
         }
@@ -324,8 +327,11 @@ impl SplitSet {
         }
         let (entries, states): (Vec<_>, Vec<_>) = states.into_iter().unzip();
         delta.replaced.extend(&entries);
-        let columns = [Arc::new(UInt64Array::from(entries)) as _, pack_all(states.iter())?];
-        delta.tables.add(SPLITS_TABLE, named(&["entry".into(), "split".into()], columns)?);
+        let deferred = Arc::new(Int64Array::from_iter(states.iter().map(|it| it.deferred_ms)));
+        let columns =
+            [Arc::new(UInt64Array::from(entries)) as _, pack_all(states.iter())?, deferred];
+        let names = ["entry", "split", "deferred"].map(Into::into);
+        delta.tables.add(SPLITS_TABLE, named(&names, columns)?);
         Ok(positions)
     }
 }

@@ -171,6 +171,7 @@ impl StreamTable {
             idle_timeout,
             filter: filters.all.map(|it| plan_filter(&it, &stored, session)).transpose()?,
             may_skip_splits,
+            is_saved: settings.is_saved,
             may_skip_rows: may_skip_splits && usage == WatermarkUse::None,
             ..self.scan_for(&needed, keys, &settings)?
         };

@@ -57,6 +57,16 @@ impl WriterProgress {
         Self { record: Watermark::START, highest: Watermark::START, by_writer: HashMap::new() }
     }
 
+    /// The highest proposal of the records that have ended. A writer may still be holding it back.
+    pub(crate) fn highest(&self) -> Watermark {
+        self.highest
+    }
+
+    /// As it was when a checkpoint kept [`Self::highest`].
+    pub(crate) fn resumed(highest: Watermark) -> Self {
+        Self { highest, ..Self::new() }
+    }
+
     pub(crate) fn add(&mut self, proposed: Watermark) {
         self.record = self.record.max(proposed);
     }

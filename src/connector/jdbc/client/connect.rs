@@ -1,5 +1,7 @@
 //! Opening a connection with the client for the server's kind.
 
+use std::time::Duration;
+
 use super::{Attempt, Client, JobFailure, mysql, postgres};
 use crate::connector::jdbc::address::{Address, Flavor};
 use crate::connector::jdbc::settings::JdbcSettings;
@@ -16,12 +18,20 @@ pub(in crate::connector::jdbc) async fn connect(
             Flavor::Postgres => postgres::connect(address, issuers).await,
         }
     };
-    let silent = |_| JobFailure::Passing(format!("no answer in {} s", connect_timeout.as_secs()));
-    tokio::time::timeout(*connect_timeout, connect).await.map_err(silent)?
+    within(*connect_timeout, connect).await
+}
+
+/// Gives up on `work` after `timeout`, as on a connection that has failed.
+pub(in crate::connector) async fn within<T>(
+    timeout: Duration,
+    work: impl Future<Output = Attempt<T>>,
+) -> Attempt<T> {
+    let silent = |_| JobFailure::Passing(format!("no answer in {} s", timeout.as_secs()));
+    tokio::time::timeout(timeout, work).await.map_err(silent)?
 }
 
 /// The PEM text of the certificates to trust.
-async fn issuers(address: &Address) -> Attempt<Option<Vec<u8>>> {
+pub(in crate::connector) async fn issuers(address: &Address) -> Attempt<Option<Vec<u8>>> {
     let Some(path) = &address.issuers else { return Ok(None) };
     let unreadable = |error| Error::io(error).context(format!("cannot read {}", path.display()));
     Ok(Some(tokio::fs::read(path).await.map_err(unreadable)?))

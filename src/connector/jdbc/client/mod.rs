@@ -1,8 +1,8 @@
 //! One connection to a server, whichever kind it is.
 
 mod connect;
-mod mysql;
-mod postgres;
+pub(in crate::connector) mod mysql;
+pub(in crate::connector) mod postgres;
 
 use std::error::Error as StdError;
 use std::iter::successors;
@@ -12,6 +12,7 @@ use async_trait::async_trait;
 use futures::stream::BoxStream;
 
 pub(super) use self::connect::connect;
+pub(in crate::connector) use self::connect::{issuers, within};
 use super::cell::Row;
 use super::dialect::Statement;
 use super::server_table::ServerTable;
@@ -23,7 +24,7 @@ const KEEPALIVE: Duration = Duration::from_secs(30);
 
 /// Why an attempt failed.
 #[derive(Debug)]
-pub(super) enum JobFailure {
+pub(in crate::connector) enum JobFailure {
     /// Another attempt may work, on a new connection.
     Passing(String),
     /// The server does not take a row because of what it holds. The connection is still of use.
@@ -33,7 +34,7 @@ pub(super) enum JobFailure {
     Lasting(Error),
 }
 
-pub(super) type Attempt<T> = Result<T, JobFailure>;
+pub(in crate::connector) type Attempt<T> = Result<T, JobFailure>;
 
 #[async_trait]
 pub(super) trait Client: Send {
@@ -68,7 +69,7 @@ fn no_unique_key(settings: &JdbcSettings) -> Error {
 
 impl JobFailure {
     /// For a failure that is no answer of the server. It passes if the connection broke.
-    fn of_transport(error: &(dyn StdError + 'static)) -> Self {
+    pub(in crate::connector) fn of_transport(error: &(dyn StdError + 'static)) -> Self {
         let causes = || successors(Some(error), |error| (*error).source());
         let mut text = error.to_string();
         for cause in causes().map(ToString::to_string) {

@@ -59,6 +59,20 @@ pub(super) async fn connect(
     address: &Address,
     issuers: Option<Vec<u8>>,
 ) -> Attempt<Box<dyn Client>> {
+    let mut connection = open(address, issuers).await?;
+    let max_packet_bytes = connection.query_first("SELECT @@max_allowed_packet").await?;
+    Ok(Box::new(MySql {
+        connection,
+        nulls_zero_dates: address.nulls_zero_dates,
+        zone: address.zone.clone(),
+        max_packet_bytes: max_packet_bytes.unwrap_or(usize::MAX),
+    }))
+}
+
+pub(in crate::connector) async fn open(
+    address: &Address,
+    issuers: Option<Vec<u8>>,
+) -> Attempt<Conn> {
     let plain = OptsBuilder::default()
         .ip_or_hostname(&address.host)
         .tcp_port(address.port)
@@ -74,21 +88,14 @@ pub(super) async fn connect(
         .with_danger_accept_invalid_certs(address.tls < Tls::CheckIssuer)
         .with_danger_skip_domain_validation(address.tls < Tls::CheckHost);
     let wanted = plain.clone().ssl_opts((address.tls != Tls::Off).then_some(tls));
-    let mut connection = match Conn::new(wanted).await {
+    Ok(match Conn::new(wanted).await {
         Err(mysql_async::Error::Driver(DriverError::NoClientSslFlagFromServer))
             if address.tls == Tls::IfOffered =>
         {
             Conn::new(plain).await?
         }
         connected => connected?,
-    };
-    let max_packet_bytes = connection.query_first("SELECT @@max_allowed_packet").await?;
-    Ok(Box::new(MySql {
-        connection,
-        nulls_zero_dates: address.nulls_zero_dates,
-        zone: address.zone.clone(),
-        max_packet_bytes: max_packet_bytes.unwrap_or(usize::MAX),
-    }))
+    })
 }
 
 #[async_trait]

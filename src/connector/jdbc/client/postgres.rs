@@ -53,8 +53,8 @@ const PASSING_STATES: [SqlState; 7] = [
 
 type Failure = Box<dyn StdError + Send + Sync>;
 
-struct Postgres {
-    client: tokio_postgres::Client,
+pub(in crate::connector) struct Postgres {
+    pub(in crate::connector) client: tokio_postgres::Client,
     /// Moves the bytes. The client reports its failure.
     _connection: SpawnedTask<Result<(), tokio_postgres::Error>>,
 }
@@ -63,6 +63,13 @@ pub(super) async fn connect(
     address: &Address,
     issuers: Option<Vec<u8>>,
 ) -> Attempt<Box<dyn Client>> {
+    Ok(Box::new(open(address, issuers).await?))
+}
+
+pub(in crate::connector) async fn open(
+    address: &Address,
+    issuers: Option<Vec<u8>>,
+) -> Attempt<Postgres> {
     let mut config = tokio_postgres::Config::new();
     config.host(&address.host).port(address.port).application_name("windrow");
     config.keepalives_idle(KEEPALIVE).ssl_mode(match address.tls {
@@ -73,26 +80,27 @@ pub(super) async fn connect(
     address.user.iter().fold(&mut config, |config, user| config.user(user));
     address.password.iter().fold(&mut config, |config, password| config.password(password));
     address.database.iter().fold(&mut config, |config, name| config.dbname(name));
-    let tls = tls(address.tls, issuers).map_err(|e| Error::io(e).context("cannot set up TLS"))?;
+    let tls = tls(address.tls, issuers)?;
     let (client, connection) = config.connect(MakeTlsConnector::new(tls)).await?;
     let connection = SpawnedTask::spawn(connection);
     client.batch_execute(SESSION).await?;
     if let Some(schemas) = &address.schemas {
         client.execute("SELECT set_config('search_path', $1, false)", &[schemas]).await?;
     }
-    Ok(Box::new(Postgres { client, _connection: connection }))
+    Ok(Postgres { client, _connection: connection })
 }
 
-fn tls(wanted: Tls, issuers: Option<Vec<u8>>) -> native_tls::Result<TlsConnector> {
+pub(in crate::connector) fn tls(wanted: Tls, issuers: Option<Vec<u8>>) -> Attempt<TlsConnector> {
+    let failed = |error| Error::io(error).context("cannot set up TLS");
     let mut builder = TlsConnector::builder();
     if let Some(issuers) = issuers {
         builder.disable_built_in_roots(true);
-        for issuer in Certificate::stack_from_pem(&issuers)? {
+        for issuer in Certificate::stack_from_pem(&issuers).map_err(failed)? {
             builder.add_root_certificate(issuer);
         }
     }
     builder.danger_accept_invalid_certs(wanted < Tls::CheckIssuer);
-    builder.danger_accept_invalid_hostnames(wanted < Tls::CheckHost).build()
+    Ok(builder.danger_accept_invalid_hostnames(wanted < Tls::CheckHost).build().map_err(failed)?)
 }
 
 #[async_trait]
@@ -204,18 +212,26 @@ impl From<tokio_postgres::Error> for JobFailure {
                 false => Self::of_transport(&error),
             };
         };
-        let message = [Some(answer.message()), answer.detail()].into_iter().flatten();
-        let message = message.collect::<Vec<_>>().join(": ");
-        if PASSING_STATES.contains(answer.code()) {
-            return Self::Passing(message);
-        }
-        // A row that is too large for an index, an exception of PL/pgSQL, or row-level security.
-        if *answer.code() == SqlState::PROGRAM_LIMIT_EXCEEDED
-            || answer.code().code().starts_with("P0")
-            || answer.routine() == Some(POLICY_CHECK)
-        {
-            return Self::Refused(message);
-        }
-        Self::of_answer(answer.code().code(), message)
+        failure(answer.code(), [Some(answer.message()), answer.detail()], answer.routine())
     }
+}
+
+/// What the server's error means. `routine` is the server's function that raised it.
+pub(in crate::connector) fn failure(
+    state: &SqlState,
+    message_and_detail: [Option<&str>; 2],
+    routine: Option<&str>,
+) -> JobFailure {
+    let message = message_and_detail.into_iter().flatten().collect::<Vec<_>>().join(": ");
+    if PASSING_STATES.contains(state) {
+        return JobFailure::Passing(message);
+    }
+    // A row that is too large for an index, an exception of PL/pgSQL, or row-level security.
+    if *state == SqlState::PROGRAM_LIMIT_EXCEEDED
+        || state.code().starts_with("P0")
+        || routine == Some(POLICY_CHECK)
+    {
+        return JobFailure::Refused(message);
+    }
+    JobFailure::of_answer(state.code(), message)
 }
