@@ -106,6 +106,21 @@ impl Merger {
         Records::interleave(&sources, &chosen.collect::<Result<Vec<_>>>()?)
     }
 
+    /// Whether [`Self::merge`] would fold a retraction that is meant for a record outside `slices`. One
+    /// that is alone stays as it is, and a delete that removes the row needs nothing before it.
+    pub(crate) fn needs_older_records(&self, slices: &[Slice]) -> Result<bool> {
+        if slices.iter().all(|slice| slice.records.additions().false_count() == 0) {
+            return Ok(false);
+        }
+        let (places, keys) = self.in_order(slices)?;
+        let change = |(at, row): &Place| slices[*at].records.changes.value(*row);
+        Ok(keys.into_iter().filter(|key| key.len() > 1).any(|key| {
+            let is_removed = self.engine.removes_on_delete
+                && change(&places[key.end - 1]) == Change::Delete as i8;
+            !is_removed && places[key].iter().map(change).any(is_retraction)
+        }))
+    }
+
     /// The records that count, by key and then from the oldest, and those among them of each key.
     fn in_order(&self, slices: &[Slice]) -> Result<(Vec<Place>, Vec<Range<usize>>)> {
         let places = slices.iter().enumerate();

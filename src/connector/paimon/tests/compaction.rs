@@ -213,3 +213,30 @@ async fn a_damaged_file_fails_the_compaction_and_not_the_job() {
     assert_eq!(fixture.live_files().await.len(), 1);
     assert_eq!(fixture.query("SELECT v FROM t").await, ["c"]);
 }
+
+#[tokio::test]
+async fn deletes_are_merged_with_older_rows_only_if_their_keys_come_back() {
+    let options = [
+        ("merge-engine", "partial-update"),
+        ("partial-update.remove-record-on-delete", "true"),
+        ("rowkind.field", "op"),
+    ];
+    let columns = [("k", SqlType::BigInt), ("v", SqlType::BigInt), ("op", SqlType::STRING)];
+    let fixture = Fixture::with(&spec(&columns, &["k"], &options)).await;
+    fixture
+        .insert("SELECT value, value * 2654435761 % 1000003, '+I' FROM generate_series(1, 20000)")
+        .await;
+    fixture.compact().await;
+    let large = fixture.live_files().await.remove(0);
+    for (back, rows) in [(100, "19995 19995"), (1, "19996 19995")] {
+        fixture.insert(&format!("VALUES ({back}, NULL, '+I')")).await;
+        for key in 2..=5 {
+            fixture.insert(&format!("VALUES ({key}, 0, '+I'), ({key}, 0, '-D')")).await;
+        }
+        if back == 100 {
+            fixture.insert("VALUES (1, 0, '-D')").await;
+        }
+        assert_eq!(fixture.live_files().await.contains(&large), back == 100);
+        assert_eq!(fixture.query("SELECT COUNT(*), COUNT(v) FROM t").await, [rows]);
+    }
+}

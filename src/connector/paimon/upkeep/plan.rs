@@ -41,7 +41,7 @@ pub(super) struct File {
     pub(super) keys: (usize, usize),
     /// Whether it has deletes, or deleted rows, that a merge of all levels should drop.
     pub(super) has_deletes: bool,
-    /// Whether it has retractions that a merge engine folds into older rows. Folded without those
+    /// Whether it has retractions that a merge engine must fold into older rows. Folded without those
     /// rows, two retractions would become an insert, and a delete would be forgotten.
     pub(super) needs_older_rows: bool,
 }

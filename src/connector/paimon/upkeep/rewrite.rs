@@ -61,6 +61,8 @@ pub(super) struct Rewrite<'a> {
     pub(super) merger: Arc<Merger>,
     pub(super) visibility: Visibility,
     pub(super) dropped: Dropped,
+    /// Whether a retraction may need older records than the files have.
+    pub(super) may_lack_records: bool,
     /// Set in a lookup compaction.
     pub(super) older: Option<OlderLevels<'a>>,
     pub(super) vectors: Option<&'a mut DeletionVectors>,
@@ -69,11 +71,12 @@ pub(super) struct Rewrite<'a> {
 
 impl Rewrite<'_> {
     /// Merges `files` into `data`. Without `data`, only the changelog and the vectors get their share.
+    /// False if it has stopped halfway, because it lacks records.
     pub(super) async fn merge(
         &mut self,
         files: Vec<DataFileMeta>,
         mut data: Option<&mut DataFileWriter>,
-    ) -> Result<()> {
+    ) -> Result<bool> {
         let with_vector = |file: DataFileMeta| {
             let vector = self.vectors.as_ref().and_then(|it| it.stored(&file.file_name));
             (file, vector)
@@ -81,6 +84,9 @@ impl Rewrite<'_> {
         let files = files.into_iter().map(with_vector).collect();
         let mut chunks = self.handle.read_chunks(self.bucket, files, &self.merger).await?;
         while let Some(chunk) = chunks.try_next().await? {
+            if self.may_lack_records && self.merger.needs_older_records(&chunk)? {
+                return Ok(false);
+            }
             let found = match &self.older {
                 Some(older) => {
                     older.find(&chunk, &self.merger, self.vectors.as_deref_mut()).await?
@@ -106,7 +112,7 @@ impl Rewrite<'_> {
                 self.write_changes(states).await?;
             }
         }
-        Ok(())
+        Ok(true)
     }
 
     async fn write_changes(&mut self, states: [Records; 2]) -> Result<()> {

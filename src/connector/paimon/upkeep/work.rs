@@ -61,18 +61,29 @@ impl Work {
 
     /// After an error, `written` has the files that are left of it.
     pub(super) async fn write(&mut self, task: &Task<'_>) -> Result<()> {
+        // Most retractions can be merged without the older rows, but only their keys tell.
+        if !self.attempt(task, false).await? {
+            self.attempt(task, true).await?;
+        }
+        Ok(())
+    }
+
+    /// False if it has met a retraction that needs older rows, and so has written nothing. If it
+    /// `takes_older_rows`, its plan has all levels wherever a file has a retraction.
+    async fn attempt(&mut self, task: &Task<'_>, takes_older_rows: bool) -> Result<bool> {
         let (handle, target_bytes) = (task.handle, task.policy.target_bytes);
         let mut vectors = DeletionVectors::load(handle, &self.bucket, &self.vectors_before).await?;
         let mut files = Vec::from_iter(self.before.iter().map(|it| describe(&it.file)));
         let (plan, engine) = if handle.is_keyed() {
             let engine = MergeEngine::of(handle.schema())?;
             self.describe_records(&mut files, task, &engine, &vectors)?;
+            files.iter_mut().for_each(|file| file.needs_older_rows &= takes_older_rows);
             (plan::for_keys(&files, &task.policy, task.effort), Some(engine))
         } else {
             (plan::for_appends(&files, &task.policy, task.effort), None)
         };
         if plan.is_empty() {
-            return Ok(());
+            return Ok(true);
         }
         let taken = plan.moves.iter().chain(plan.rewrites.iter().flatten().flatten());
         self.entries = taken.map(|at| self.before[*at].removed()).collect();
@@ -85,18 +96,21 @@ impl Work {
             Some(engine) => {
                 self.merge(task, (&plan, &files), engine, &mut vectors, &mut writers).await
             }
-            None => self.concatenate(handle, &plan, &mut writers[0]).await.map(|()| Vec::new()),
+            None => {
+                self.concatenate(handle, &plan, &mut writers[0]).await.map(|()| Some(Vec::new()))
+            }
         };
         for writer in &mut writers {
             writer.abort().await;
         }
+        let Some(moves) = moves? else { return Ok(false) };
         for file in self.written.new_files.iter_mut().chain(&mut self.written.new_changelog_files) {
             (file.level, file.file_source) = (plan.level, Some(FROM_COMPACTION));
         }
         let moved = |at: usize| DataFileMeta { level: plan.level, ..self.before[at].file.clone() };
-        let added = moves?.into_iter().map(moved).chain(self.written.new_files.clone());
+        let added = moves.into_iter().map(moved).chain(self.written.new_files.clone());
         self.entries.extend(self.additions(added));
-        self.write_vectors(handle, vectors).await
+        self.write_vectors(handle, vectors).await.map(|()| true)
     }
 
     /// Which retractions a merge leaves out if it has the oldest records of its keys.
@@ -134,15 +148,13 @@ impl Work {
         let ranges =
             stats::key_ranges(self.before.iter().map(|it| &it.file), task.handle.schema())?;
         let drops_all = self.droppable(task, engine) == Dropped::All;
-        let needs_older_rows = engine.retractions_need_older_rows()
-            && task.policy.visibility != Visibility::AboveLevel0;
         for ((file, keys), entry) in files.iter_mut().zip(ranges).zip(&self.before) {
             let (has_retractions, deleted) =
                 (entry.file.delete_row_count != Some(0), vectors.count(&entry.file.file_name));
             let tolerated = if task.effort == Effort::Full { 0 } else { file.rows / 2 };
             file.keys = keys;
             file.has_deletes = (drops_all && has_retractions) || deleted > tolerated;
-            file.needs_older_rows = needs_older_rows && has_retractions;
+            file.needs_older_rows = has_retractions;
         }
         Ok(())
     }
@@ -160,7 +172,8 @@ impl Work {
         Ok(())
     }
 
-    /// Gives the positions of the files that move to the plan's level as they are.
+    /// Gives the positions of the files that move to the plan's level as they are. `None` if a
+    /// retraction needs older rows than the plan takes.
     async fn merge(
         &mut self,
         task: &Task<'_>,
@@ -168,7 +181,7 @@ impl Work {
         engine: MergeEngine,
         vectors: &mut DeletionVectors,
         [data, changelog]: &mut [DataFileWriter; 2],
-    ) -> Result<Vec<usize>> {
+    ) -> Result<Option<Vec<usize>>> {
         let (handle, visibility) = (task.handle, task.policy.visibility);
         let (has_vectors, looks_up) =
             (options::has_deletion_vectors(handle.schema()), visibility == Visibility::AboveLevel0);
@@ -204,13 +217,16 @@ impl Work {
                 true => self.droppable(task, &engine),
                 false => Dropped::None,
             },
+            may_lack_records: !plan.is_oldest && !looks_up && engine.retractions_need_older_rows(),
             merger: Merger::new(engine)?,
             older: looks_up.then_some(older),
             vectors: has_vectors.then_some(&mut *vectors),
             changelog: has_changelog.then_some(&mut *changelog),
         };
         for (group, is_rewritten) in &groups {
-            rewrite.merge(self.files(group), is_rewritten.then_some(&mut *data)).await?;
+            if !rewrite.merge(self.files(group), is_rewritten.then_some(&mut *data)).await? {
+                return Ok(None);
+            }
             data.end_file().await?;
         }
         changelog.end_file().await?;
@@ -220,7 +236,7 @@ impl Work {
         }
         self.written.new_files = data.take_files();
         self.written.new_changelog_files = changelog.take_files();
-        Ok(moves)
+        Ok(Some(moves))
     }
 
     async fn write_vectors(&mut self, handle: &Handle, vectors: DeletionVectors) -> Result<()> {
