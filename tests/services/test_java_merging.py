@@ -1,12 +1,14 @@
 """Java Paimon reads and follows the tables that Windrow merges, and they take turns to write."""
 
 import random
+import time
 import uuid
+from pathlib import Path
 
 import pytest
 from java import as_java_prints, java, windrow_reads
 
-from job import column, query
+from job import Job, column, query
 
 COLUMNS = "k INT PRIMARY KEY NOT ENFORCED, n INT, v STRING, g INT, op STRING"
 SUM = ["merge-engine=aggregation", "fields.n.aggregate-function=sum"]
@@ -225,3 +227,52 @@ def test_sums_outgrow_their_types_alike():
     assert both_read() == ["(1 1998.00 null -56)"]
     query("CALL sys.compact('db.t')")
     assert both_read() == ["(1 1998.00 null -56)"]
+
+
+@pytest.mark.parametrize("options", [[LOOKUP, VECTORS], [FULL, "full-compaction.delta-commits=3"]])
+def test_a_job_that_is_killed_gives_java_each_change_once(options):
+    create([*SUM, "bucket=2", *options])
+    script = """
+        SET 'execution.checkpointing.interval' = '50 ms';
+        CREATE TABLE numbers (n INT) WITH ('connector' = 'filesystem', 'path' = 'in',
+          'format' = 'csv', 'source.monitor-interval' = '20 ms');
+        INSERT INTO db.t (k, n, op) SELECT MOD(n, 7), n, '+I' FROM numbers;
+    """
+    follower, folder = Follower(), Path("in")
+    folder.mkdir()
+
+    def add_file():
+        Path("next").write_text("".join(f"{n}\n" for n in range(21)))
+        Path("next").rename(folder / f"{uuid.uuid4()}.csv")
+
+    def snapshots():
+        return len(list(Path("warehouse/db.db/t/snapshot").glob("snapshot-*")))
+
+    # The first new snapshot is mostly an APPEND, so the kill comes before or within its compaction.
+    for more in [1, 2, 1, 3]:
+        job, wanted = Job(script), snapshots() + more
+        while (seen := snapshots()) < wanted:
+            add_file()
+            while snapshots() == seen:
+                assert job.process.poll() is None, job.log
+                time.sleep(0.001)
+        job.kill()
+        follower.catch_up()
+    add_file()
+    count, job = len(list(folder.iterdir())), Job(script)
+    expected = [f"({k} {(3 * k + 21) * count} null null +I)" for k in range(7)]
+    job.until(lambda: windrow_reads("db.t") == expected)
+    job.stop()
+    assert follower.catch_up() == expected == both_read()
+
+
+def test_javas_functions_of_arrays_and_maps_are_read_alike():
+    columns = "k INT PRIMARY KEY NOT ENFORCED, n ARRAY<INT>, v MAP<STRING, INT>"
+    query(f"CREATE TABLE db.given ({columns}) USING paimon")
+    java("imitate", "db.given", "db.t", SUM[0], *functions("collect", "merge_map"))
+    for k, n in [(1, 5), (2, 6), (1, 7)]:
+        query(f"INSERT OVERWRITE db.given VALUES ({k}, ARRAY[{n}], MAP['a', {n}])")
+        java("insert", "db.t", "db.given")
+    assert java("read", "db.t") == ["(1 (5 7) ((a) (7)))", "(2 (6) ((a) (6)))"]
+    expected = [{"k": 1, "n": [5, 7], "v": {"a": 7}}, {"k": 2, "n": [6], "v": {"a": 6}}]
+    assert query("SELECT * FROM db.t ORDER BY k") == expected
