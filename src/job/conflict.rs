@@ -1,11 +1,14 @@
-//! `ON CONFLICT DO ERROR`: finding the keys of a table for which its query has several rows.
+//! `ON CONFLICT DO ERROR` and `DO NOTHING`: the keys of a table for which its query has several rows.
 //!
-//! A conflict may pass. When two rows swap their keys, the first update gives both the same one. So the
-//! job fails only if a conflict is still there when it is to commit.
+//! Both have one plan, which gives each key's first row and its number of rows. So a job that has
+//! failed with the one can go on from its checkpoint with the other.
+//!
+//! A conflict may pass. When two rows swap their keys, the first update gives both the same one. So
+//! `DO ERROR` fails only if a conflict is still there when it is to commit.
 
 use std::collections::BTreeMap;
 
-use arrow::array::{AsArray, Int8Array, RecordBatch};
+use arrow::array::{AsArray, BooleanArray, Int8Array, RecordBatch};
 use arrow::datatypes::Int64Type;
 use windrow_udtf::Change;
 
@@ -19,14 +22,20 @@ pub(super) struct Conflicts {
     key: Vec<usize>,
     /// Whether the query can take back a row, and so end a conflict.
     may_pass: bool,
+    are_errors: bool,
     /// The number of rows of each key that has several. No checkpoint needs them, since each commit
     /// finds this empty.
     open: BTreeMap<Vec<String>, i64>,
 }
 
 impl Conflicts {
-    pub(super) fn new(count_column: usize, key: Vec<usize>, may_pass: bool) -> Self {
-        Self { count_column, key, may_pass, open: BTreeMap::new() }
+    pub(super) fn new(
+        count_column: usize,
+        key: Vec<usize>,
+        may_pass: bool,
+        are_errors: bool,
+    ) -> Self {
+        Self { count_column, key, may_pass, are_errors, open: BTreeMap::new() }
     }
 
     /// Follows some rows, as the query has `given` them and as they are `converted` for the table.
@@ -35,6 +44,9 @@ impl Conflicts {
         (given, converted): (&RecordBatch, &RecordBatch),
         changes: Option<&Int8Array>,
     ) -> Result<()> {
+        if !self.are_errors {
+            return Ok(());
+        }
         let counts = given.column(self.count_column).as_primitive::<Int64Type>().values();
         for (row, count) in counts.iter().enumerate().filter(|(_, count)| **count > 1) {
             let part = |at: &usize| {
@@ -52,6 +64,12 @@ impl Conflicts {
             }
         }
         Ok(())
+    }
+
+    /// Which of `changes` the table needs, if it needs only some. Where the query only appends, an
+    /// update changes nothing but a count.
+    pub(super) fn needed_changes(&self, changes: &Int8Array) -> Option<BooleanArray> {
+        (!self.may_pass).then(|| BooleanArray::from_unary(changes, |it| it == Change::Insert as i8))
     }
 
     pub(super) fn check(&self) -> Result<()> {

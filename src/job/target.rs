@@ -123,7 +123,10 @@ impl Target {
         if let Some(conflicts) = &mut input.conflicts {
             conflicts.note((&given, &rows), changes.as_ref())?;
         }
+        let of_conflicts = input.conflicts.as_ref().zip(changes.as_ref());
+        let of_conflicts = of_conflicts.and_then(|(it, changes)| it.needed_changes(changes));
         let needed = match (&mut changes, self.sink.mode()) {
+            _ if of_conflicts.is_some() => of_conflicts,
             (Some(all), SinkMode::Upsert { key }) if !self.sink.keeps_changes() => {
                 Some(needed_changes(&rows, all, &key)?)
             }

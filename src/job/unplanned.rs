@@ -45,14 +45,20 @@ pub(super) struct UnplannedQuery<'a> {
 
 impl<'a> UnplannedTarget<'a> {
     pub(super) fn new(
-        UnplannedInsert { insert, plan, destination }: UnplannedInsert<'a>,
+        UnplannedInsert { insert, mut plan, destination }: UnplannedInsert<'a>,
     ) -> Result<Self> {
         if insert.overwrites && plan.shape.is_unbounded {
             return Err(Error::script("INSERT OVERWRITE needs a query that ends")
                 .at(insert.table.span())
                 .with_help("bound its tables, or SET 'execution.runtime-mode' = 'batch'"));
         }
-        check_on_conflict(insert, &destination.sink.mode())?;
+        let mode = destination.sink.mode();
+        check_on_conflict(insert, &mode)?;
+        // A log may delete rows that the table already has, which its final rows do not tell. So
+        // its changes are passed on in batch mode too.
+        let takes_changes = matches!(mode, SinkMode::Upsert { .. } | SinkMode::Retract);
+        plan.shape.updates |=
+            plan.shape.reads_changes && takes_changes && is_row_wise(&plan.logical);
         let positions =
             columns::positions(insert, &destination.table, plan.logical.schema().as_arrow());
         let positions = positions.map_err(|error| error.at(insert.table.span()))?;
@@ -194,12 +200,17 @@ impl UnplannedQuery<'_> {
                         _ => Winner::First,
                     };
                     let (counts, zone) =
-                        (on_conflict == OnConflict::Error, sql::zone_of(&plan.state));
+                        (on_conflict != OnConflict::Deduplicate, sql::zone_of(&plan.state));
                     plan.logical =
                         one_by_key(plan.logical.clone(), &key, (winner, self.parts), counts, zone)?;
                     let count_column = plan.logical.schema().fields().len() - 1;
                     self.conflicts = counts.then(|| {
-                        Conflicts::new(count_column, table.primary_key(), plan.shape.updates)
+                        Conflicts::new(
+                            count_column,
+                            table.primary_key(),
+                            plan.shape.updates,
+                            on_conflict == OnConflict::Error,
+                        )
                     });
                     (order_of_changes(plan.shape.updates), Wanted::Changes)
                 }
@@ -236,6 +247,12 @@ impl UnplannedQuery<'_> {
             remote.as_ref().map(|it| it.submit(state, logical, options.clone(), insert)),
         )
     }
+}
+
+fn is_row_wise(plan: &LogicalPlan) -> bool {
+    use LogicalPlan::{Filter, Projection, SubqueryAlias, TableScan, Union};
+    matches!(plan, Filter(_) | Projection(_) | SubqueryAlias(_) | TableScan(_) | Union(_))
+        && plan.inputs().into_iter().all(is_row_wise)
 }
 
 fn is_constant(plan: &LogicalPlan, column: usize) -> bool {

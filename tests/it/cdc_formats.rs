@@ -174,9 +174,7 @@ fn changes_reach_a_key_table_with_no_state() {
            {"data":{"id":3,"s":"new"},"old":{"s":"old"},"type":"update"}
            {"data":{"id":6,"s":"new"},"type":"insert"}"#,
     );
-    sandbox.csv(&format!(
-        "{MIRROR} INSERT INTO mirror VALUES (1, 'old'), (2, 'old'), (3, 'old'), (4, 'old')"
-    ));
+    sandbox.csv(MIRROR);
     let insert = "INSERT INTO mirror SELECT * FROM t";
     let plan = sandbox.csv(&format!("{source} EXPLAIN {insert}"));
     assert!(
@@ -185,8 +183,16 @@ fn changes_reach_a_key_table_with_no_state() {
         "{plan}"
     );
     // The log begins after the table's rows were written, and still changes them.
-    let rows = sandbox.rows(&format!("{source} {insert}; SELECT * FROM mirror ORDER BY id"));
-    assert_eq!(rows, "3,new 4,old 5,old 6,new");
+    for mode in ["streaming", "batch"] {
+        sandbox
+            .csv("INSERT OVERWRITE mirror VALUES (1, 'old'), (2, 'old'), (3, 'old'), (4, 'old')");
+        sandbox.csv(&format!("SET 'execution.runtime-mode' = '{mode}'; {source} {insert}"));
+        assert_eq!(
+            sandbox.rows("SELECT * FROM mirror ORDER BY id"),
+            "3,new 4,old 5,old 6,new",
+            "{mode}"
+        );
+    }
 }
 
 #[cfg(unix)]

@@ -113,22 +113,38 @@ fn a_clause_that_cannot_hold_is_refused() {
 }
 
 #[cfg(unix)]
+const VISITS: &str = "SET 'execution.checkpointing.interval' = '50 ms';
+    CREATE TABLE visits (city STRING, guest INT)
+    WITH ('connector' = 'filesystem', 'path' = 'in', 'format' = 'csv', 'source.monitor-interval' = '20 ms');";
+
+#[cfg(unix)]
 #[test]
 fn the_first_row_of_a_key_outlasts_a_kill() {
     let sandbox = Sandbox::new();
     sandbox.csv(CITIES);
-    let job = |action| {
-        format!(
-            "SET 'execution.checkpointing.interval' = '50 ms';
-             CREATE TABLE visits (city STRING, guest INT) WITH ('connector' = 'filesystem', 'path' = 'in',
-               'format' = 'csv', 'source.monitor-interval' = '20 ms');
-             INSERT INTO cities SELECT MAX(city), guest * 10 + CAST(COUNT(*) AS INT) FROM visits GROUP BY guest
-             ON CONFLICT DO {action}"
-        )
-    };
+    let job = format!(
+        "{VISITS} INSERT INTO cities SELECT MAX(city), guest * 10 + CAST(COUNT(*) AS INT) FROM visits GROUP BY guest
+         ON CONFLICT DO NOTHING"
+    );
     sandbox.deliver("1.csv", "a,1\na,2\na,1\n");
-    drop(sandbox.start(&job("NOTHING"), &[]).until(|_| sandbox.rows(ALL) == "a,12"));
+    drop(sandbox.start(&job, &[]).until(|_| sandbox.rows(ALL) == "a,12"));
     sandbox.deliver("2.csv", "a,2\na,3\nb,4\n");
-    sandbox.start(&job("NOTHING"), &[]).until(|_| sandbox.rows(ALL) == "a,12 b,41").stop("TERM");
-    sandbox.start(&job("ERROR"), &["--fresh"]).fails(&["rows for the primary key (city = a)"]);
+    sandbox.start(&job, &[]).until(|_| sandbox.rows(ALL) == "a,12 b,41").stop("TERM");
+}
+
+#[cfg(unix)]
+#[test]
+fn a_job_that_has_met_a_conflict_goes_on_with_do_nothing() {
+    let sandbox = Sandbox::new();
+    sandbox.csv(CITIES);
+    let job = |action| {
+        format!("{VISITS} INSERT INTO cities SELECT * FROM visits ON CONFLICT DO {action}")
+    };
+    sandbox.deliver("1.csv", "a,1\n");
+    let running = sandbox.start(&job("ERROR"), &[]).until(|_| sandbox.rows(ALL) == "a,1");
+    sandbox.deliver("2.csv", "b,2\na,3\n");
+    running.fails(&["2 rows for the primary key (city = a)"]);
+    let running = sandbox.start(&job("NOTHING"), &[]).until(|_| sandbox.rows(ALL) == "a,1 b,2");
+    let log = running.stop("TERM").err;
+    assert!(log.contains("2 rows read, 0 late, 0 rejected, 1 written"), "{log}");
 }
