@@ -186,6 +186,38 @@ fn each_kind_of_table_gets_one_commit_and_one_file_for_each_bucket() {
 }
 
 #[test]
+fn inserts_share_a_table_that_appends_and_conflicts_are_settled_as_in_one_process() {
+    let (cluster, sandbox) = (Cluster::start(), visits(100));
+    let there = ["--cluster", &cluster.address];
+    let set = |table: &str| {
+        let insert = |filter| format!("INSERT INTO {table} SELECT who, id FROM v WHERE {filter};");
+        format!("EXECUTE STATEMENT SET BEGIN {} {} END;", insert("id < 300"), insert("id >= 500"))
+    };
+    run(&sandbox, &format!("CREATE TABLE plain (who STRING, id INT); {}", set("plain")), &there);
+    assert_eq!(
+        sandbox.rows("SELECT COUNT(*), (SELECT COUNT(*) FROM `plain$snapshots`) FROM plain"),
+        "500,1"
+    );
+
+    let first = "INSERT OVERWRITE keyed SELECT who, id FROM v ON CONFLICT DO NOTHING";
+    sandbox.csv(
+        "CREATE TABLE keyed (who STRING PRIMARY KEY NOT ENFORCED, id INT) WITH ('bucket' = '2')",
+    );
+    let rows = |args: &[&str]| {
+        run(&sandbox, first, args);
+        sandbox.rows("SELECT * FROM keyed ORDER BY who")
+    };
+    assert_eq!(rows(&there), rows(&[]));
+    for (sql, words) in [
+        (first.replace("NOTHING", "ERROR"), "rows for the primary key"),
+        (set("keyed"), "a cluster cannot do that"),
+    ] {
+        let run = sandbox.run(&format!("{VISITS} {sql}"), &there);
+        assert!(run.status == Some(1) && run.err.contains(words), "{}", run.err);
+    }
+}
+
+#[test]
 fn only_partial_aggregates_are_shuffled() {
     let (cluster, sandbox) = (Cluster::start(), visits(30_000));
     let sql = "CREATE TABLE t AS SELECT window_end, SUM(n) AS total FROM minutes GROUP BY window_start, window_end";

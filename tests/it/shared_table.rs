@@ -213,3 +213,44 @@ fn the_table_has_the_slowest_watermark_and_each_insert_its_own_state() {
         .stop("TERM");
     assert_eq!(watermark(), "500000");
 }
+
+#[cfg(unix)]
+#[test]
+fn a_follower_in_the_same_set_waits_for_the_slower_insert_and_ends_with_both() {
+    let sandbox = Sandbox::new();
+    let timed = "(ts TIMESTAMP(3), WATERMARK FOR ts AS ts)";
+    sandbox.csv(&format!(
+        "CREATE TABLE detail {timed} WITH ('continuous.discovery-interval' = '20 ms');
+         CREATE TABLE counts (minute_start TIMESTAMP(3), n BIGINT)"
+    ));
+    let source = |name| {
+        format!(
+            "CREATE TABLE {name} {timed} WITH ('connector' = 'filesystem', 'path' = 'in/{name}*', 'format' = 'csv' {FOLLOWED});"
+        )
+    };
+    let inserts = set(&[
+        "INSERT INTO detail SELECT * FROM a",
+        "INSERT INTO detail SELECT * FROM b",
+        "INSERT INTO counts SELECT window_start, COUNT(*)
+         FROM TABLE(TUMBLE(TABLE detail, DESCRIPTOR(ts), INTERVAL '1' MINUTE)) GROUP BY window_start, window_end",
+    ]);
+    let job = format!(
+        "SET 'execution.checkpointing.interval' = '50 ms'; {} {} {inserts}",
+        source("a"),
+        source("b")
+    );
+    let deliver = |name, times: &[&str]| {
+        sandbox.deliver(
+            name,
+            &String::from_iter(times.iter().map(|it| format!("2020-01-01 00:{it}\n"))),
+        );
+    };
+    let counts = || sandbox.rows("SELECT n FROM counts ORDER BY minute_start");
+    deliver("a1", &["00:10", "01:10", "05:00"]);
+    deliver("b1", &["00:20", "01:05"]);
+    let running = sandbox.start(&job, &["--drain"]).until(|_| counts() == "2");
+    deliver("b2", &["01:30", "02:00"]);
+    let log = running.until(|_| counts() == "2 3").stop("TERM").err;
+    assert!(log.contains(" 0 late"), "{log}");
+    assert_eq!(counts(), "2 3 1 1");
+}
