@@ -200,7 +200,7 @@ fn decimal_result(sum: i256, count: i64, call: &SumCall) -> Result<i128> {
             let more_digits = (scale - scale_of(&call.argument)) as u32;
             let scaled = sum.mul_checked(i256::from(10).wrapping_pow(more_digits))?;
             // Division truncates toward zero, so this rounds half away from it.
-            let half = i256::from(count / 2);
+            let half = i256::from(count.abs() / 2);
             (if scaled.is_negative() { scaled - half } else { scaled + half }) / i256::from(count)
         }
     };
