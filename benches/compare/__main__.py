@@ -9,6 +9,7 @@ from . import (
     against_batch,
     against_flink,
     against_floor,
+    changes,
     chart,
     cluster,
     formats,
@@ -32,6 +33,7 @@ MEASURES = {
     "formats": formats.measure,
     "flink": against_flink.measure,
     "nexmark": nexmark.measure,
+    "changes": changes.measure,
     "threads": scaling.threads,
     "rows": scaling.rows,
     "tiny": scaling.tiny,
@@ -43,7 +45,7 @@ MEASURES = {
     "cluster": cluster.measure,
 }
 # These have jobs with names of their own, for `--only` to pick among.
-WITH_OWN_JOBS = {"jobs", "plain", "formats", "rows", "memory", "trickle"}
+WITH_OWN_JOBS = {"jobs", "plain", "formats", "nexmark", "changes", "rows", "memory", "trickle"}
 
 
 def parse_arguments() -> argparse.Namespace:

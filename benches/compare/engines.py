@@ -161,6 +161,10 @@ class Windrow:
             command = [*self.command(script, Path(warehouse)), *options]
             return cost_of(*command, cores=self.cores, time_limit_s=self.time_limit_s)
 
+    def run_until_drained(self, script: str) -> Cost:
+        """Starts a job that never ends and drains it at once. Its one checkpoint is its last."""
+        return self.set("execution.checkpointing.interval", "1 h").run(script, "--drain")
+
 
 def cost_of(*command: str, cores: int = 0, time_limit_s: int = 0) -> Cost:
     measure = [sys.executable, "-I", str(Path(__file__).with_name("measure.py"))]

@@ -16,6 +16,7 @@ from .orders import Orders
 PARTITIONS = 4
 BLOCK_MESSAGES = 50_000
 PATIENCE_S = 60
+WHOLE_TOPIC = "'scan.startup.mode' = 'earliest-offset', 'scan.bounded.mode' = 'latest-offset'"
 
 
 @contextmanager
@@ -36,6 +37,18 @@ def processor_seconds(broker: Broker) -> float:
     return processor_seconds_of(broker.process.pid)
 
 
+def send(broker: Broker, topic: str, messages: duckdb.DuckDBPyConnection) -> int:
+    """Sends the rows of a query, which are keys and values, and tells how many they were."""
+    settings = {"linger.ms": "100", "enable.idempotence": "true"}
+    producer, count = Producer({"bootstrap.servers": broker.address, "log_level": 0, **settings}), 0
+    while block := messages.fetchmany(BLOCK_MESSAGES):
+        for key, value in block:
+            producer.produce(topic, value, key)
+        producer.flush()
+        count += len(block)
+    return count
+
+
 @dataclass(frozen=True)
 class Topic:
     """A topic of orders. A job reads it from its start to its present end."""
@@ -52,8 +65,7 @@ class Topic:
             'properties.bootstrap.servers' = '{self.broker.address}'"""
 
     def declared(self, further_options: str = "") -> str:
-        scan = "'scan.startup.mode' = 'earliest-offset', 'scan.bounded.mode' = 'latest-offset'"
-        options = f"{self.options}, {scan}{further_options}"
+        options = f"{self.options}, {WHOLE_TOPIC}{further_options}"
         return orders_table(self.columns or self.orders.declared, options)
 
     def create(self) -> None:
@@ -65,15 +77,9 @@ class Topic:
 
     def fill(self, source: Source) -> None:
         """Sends the orders of a Parquet file in their order, each with its user as the key."""
-        settings = {"linger.ms": "100", "enable.idempotence": "true"}
-        producer = Producer({"bootstrap.servers": self.broker.address, "log_level": 0, **settings})
         select = "SELECT user_id::STRING, to_json(orders) FROM read_parquet(?) AS orders"
         with duckdb.connect() as connection:
-            messages = connection.execute(select, [str(source.path)])
-            while block := messages.fetchmany(BLOCK_MESSAGES):
-                for key, value in block:
-                    producer.produce(self.name, value, key)
-                producer.flush()
+            send(self.broker, self.name, connection.execute(select, [str(source.path)]))
         self.check_length()
 
     def check_length(self) -> None:

@@ -3,7 +3,7 @@
 import os
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -35,6 +35,9 @@ READ_KAFKA = """, 'properties.max.poll.records' = '10000',
 # A buffer holds all of a bucket's rows, so none is spilled, and there is nothing to compact.
 WRITE_PAIMON = ", 'write-buffer-size' = '1 gb'"
 WRITE_CSV = ", 'csv.write-bigdecimal-in-scientific-notation' = 'false'"
+
+# Runs a script, and gives the seconds that its job took.
+Runner = Callable[[str], float]
 
 
 class Flink:
