@@ -192,6 +192,37 @@ fn interval_join() {
 }
 
 #[test]
+fn a_join_of_changes() {
+    simulate(
+        Input::Followed,
+        "INSERT INTO keyed SELECT c.ts, c.k, c.id, s.total FROM changes c
+         LEFT JOIN (SELECT v, SUM(v) AS total FROM t GROUP BY v) s ON c.v = s.v
+         WHERE c.id NOT IN (SELECT v FROM t WHERE k = 'a' AND v < 4)",
+    );
+}
+
+#[test]
+fn a_window_over_upserts() {
+    let query = format!("SELECT window_start, k, COUNT(DISTINCT v), MAX(v) {MINUTES}");
+    simulate(
+        Input::Followed,
+        &format!(
+            "SET 'table.exec.source.cdc-events-duplicate' = 'true'; INSERT INTO appended {}",
+            query.replace("TABLE t,", "TABLE changes,")
+        ),
+    );
+}
+
+#[test]
+fn temporal_join() {
+    simulate(
+        Input::Followed,
+        "INSERT INTO files SELECT t.ts, c.k, t.v, c.v FROM t
+         LEFT JOIN changes FOR SYSTEM_TIME AS OF t.ts c ON t.v = c.id",
+    );
+}
+
+#[test]
 fn a_union_and_a_lookup_into_a_window() {
     simulate(
         Input::Followed,

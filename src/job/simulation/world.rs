@@ -39,7 +39,7 @@ pub(super) struct World {
 }
 
 impl World {
-    /// Two files of rows, some of them late.
+    /// Two files of rows, some of them late, and a file of changes.
     pub(super) fn new(rng: &mut Rng, statement: &str) -> Self {
         let folder = tempfile::tempdir().unwrap();
         fs::create_dir(folder.path().join("in")).unwrap();
@@ -51,14 +51,9 @@ impl World {
                 writeln!(text, "2020-01-01 00:{:02}:{:02},{key},{value}", second / 60, second % 60)
                     .unwrap();
             }
-            let path = folder.path().join(name);
-            fs::write(&path, text).unwrap();
-            // A followed file that is new would be given time to settle.
-            File::open(path)
-                .unwrap()
-                .set_modified(SystemTime::now() - Duration::from_secs(60))
-                .unwrap();
+            write_settled(&folder.path().join(name), &text);
         }
+        write_settled(&folder.path().join("changes.json"), &changes(rng));
         Self { folder, statement: statement.to_owned() }
     }
 
@@ -178,10 +173,11 @@ impl World {
     }
 
     fn tables(&self, input: Input) -> String {
-        let at = |folder| {
-            let path = self.folder.path().join(folder);
-            format!("'connector' = 'filesystem', 'format' = 'csv', 'path' = '{}'", path.display())
+        let in_format = |format, name| {
+            let path = self.folder.path().join(name);
+            format!("'connector' = 'filesystem', 'format' = '{format}', 'path' = '{}'", path.display())
         };
+        let at = |folder| in_format("csv", folder);
         let follow =
             if input == Input::Followed { ", 'source.monitor-interval' = '1 h'" } else { "" };
         let sinks = [
@@ -194,13 +190,46 @@ impl World {
         format!(
             "CREATE TABLE t (
                ts TIMESTAMP(3), k STRING, v BIGINT, WATERMARK FOR ts AS ts - INTERVAL '5' SECOND
+             ) WITH ({}{follow});
+             CREATE TABLE changes (
+               id BIGINT PRIMARY KEY NOT ENFORCED, ts TIMESTAMP(3), k STRING, v BIGINT,
+               WATERMARK FOR ts AS ts - INTERVAL '1' MINUTE
              ) WITH ({}{follow}); {}",
             at("in"),
+            in_format("debezium-json", "changes.json"),
             String::from_iter(
                 sinks.map(|(name, rest)| format!("CREATE TABLE {name} ({COLUMNS}{rest};"))
             )
         )
     }
+}
+
+/// Debezium's messages for a table with up to 16 rows.
+fn changes(rng: &mut Rng) -> String {
+    let (mut rows, mut text) = ([const { None }; 16], String::new());
+    for change in 0..2 * FILE_ROWS {
+        let (id, second) = (rng.usize(..rows.len()), 100 + 5 * change);
+        let time = format!("2020-01-01 00:{:02}:{:02}", second / 60, second % 60);
+        let (key, value) = (rng.char('a'..='c'), rng.u8(..16));
+        let new = format!(r#"{{"id":{id},"ts":"{time}","k":"{key}","v":{value}}}"#);
+        let old = rows[id].replace(new.clone());
+        let message = match old {
+            None => format!(r#""op":"c","after":{new}"#),
+            Some(old) if change % 5 > 0 => format!(r#""op":"u","before":{old},"after":{new}"#),
+            Some(old) => {
+                rows[id] = None;
+                format!(r#""op":"d","before":{old}"#)
+            }
+        };
+        writeln!(text, "{{{message}}}").unwrap();
+    }
+    text
+}
+
+/// A followed file that is new would be given time to settle.
+fn write_settled(path: &Path, text: &str) {
+    fs::write(path, text).unwrap();
+    File::open(path).unwrap().set_modified(SystemTime::now() - Duration::from_secs(60)).unwrap();
 }
 
 fn subject_to(mut insert: Insert, fate: &Arc<Fate>) -> Insert {
