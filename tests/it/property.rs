@@ -4,6 +4,7 @@
 //! `.cargo/config.toml` fixes the seed. To search further, set `PROPTEST_RNG_SEED` or `PROPTEST_CASES`.
 
 mod chained;
+mod changes;
 #[cfg(feature = "ballista")]
 mod cluster;
 mod engine;

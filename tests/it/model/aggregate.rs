@@ -2,7 +2,7 @@
 
 use rust_decimal::{Decimal, RoundingStrategy};
 
-use super::{Expr, Row, Value, Window};
+use super::{Expr, Row, Value, Window, is_retraction};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Function {
@@ -37,20 +37,30 @@ impl Aggregate {
     /// The result for the rows of one group, or frame, given in their order.
     pub(super) fn over(&self, rows: &[&Row], window: Option<Window>) -> Value {
         let kept = rows.iter().filter(|row| self.filter.iter().all(|f| f.holds(row, window)));
-        let Some(argument) = &self.argument else { return Value::Int(kept.count() as i64) };
+        let value = |row: &Row| self.argument.as_ref().map_or(Value::Int(1), |it| it.eval(row, window));
+        let kept = kept.filter(|row| value(row) != Value::Null);
+        let (retracted, added): (Vec<&&Row>, Vec<_>) = kept.partition(|row| is_retraction(row));
 
-        let mut values: Vec<Value> = kept.map(|row| argument.eval(row, window)).collect();
-        values.retain(|value| *value != Value::Null);
+        // A retraction takes back the oldest equal value. One that finds none counts below zero.
+        let (mut values, mut unmatched) = (Vec::from_iter(added.into_iter().map(|row| value(row))), Vec::new());
+        for gone in retracted.into_iter().map(|row| value(row)) {
+            match values.iter().position(|it| *it == gone) {
+                Some(at) => drop(values.remove(at)),
+                None => unmatched.push(gone),
+            }
+        }
         if self.distinct {
             values.sort();
             values.dedup();
+            unmatched.clear();
         }
-        let count = values.len() as i64;
-        let values = values.into_iter();
+        let count = values.len() as i64 - unmatched.len() as i64;
+        let sum = || values.iter().cloned().chain(unmatched.iter().map(negate)).reduce(add).filter(|_| count != 0);
+        let values = values.iter().cloned();
         let result = match self.function {
             Function::Count => Some(Value::Int(count)),
-            Function::Sum => values.reduce(add),
-            Function::Avg => values.reduce(add).map(|sum| mean(sum, count)),
+            Function::Sum => sum(),
+            Function::Avg => sum().map(|sum| mean(sum, count)),
             Function::Min => values.min(),
             Function::Max => values.max(),
             Function::FirstValue => values.reduce(|first, _| first),
@@ -66,6 +76,15 @@ fn add(left: Value, right: Value) -> Value {
         (Value::Decimal(left), Value::Decimal(right)) => Value::Decimal(left + right),
         (Value::Double(left), Value::Double(right)) => Value::Double(left + right),
         other => panic!("not numbers: {other:?}"),
+    }
+}
+
+fn negate(value: &Value) -> Value {
+    match value {
+        Value::Int(value) => Value::Int(-value),
+        Value::Decimal(value) => Value::Decimal(-value),
+        Value::Double(value) => Value::Double(-value),
+        other => panic!("not a number: {other:?}"),
     }
 }
 

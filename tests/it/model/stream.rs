@@ -14,6 +14,8 @@ pub struct Table {
     pub partitions: Vec<Vec<Row>>,
     /// None in batch mode, and for a table that declares none.
     pub watermark: Option<Expr>,
+    /// Whether it is declared as a table whose rows can be retracted.
+    pub has_changes: bool,
 }
 
 /// A row as it reaches an operator.

@@ -13,7 +13,7 @@ use parquet::arrow::ArrowWriter;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 
 use super::sql;
-use crate::model::{Expr, Row, Table, Value};
+use crate::model::{Expr, Row, Table, Value, is_retraction};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Type {
@@ -64,6 +64,8 @@ pub enum Format {
     Csv,
     Json,
     Parquet { group_rows: usize, statistics: bool, dictionaries: bool },
+    /// Changes, with `id` as their primary key. They may be read as upserts.
+    Debezium { is_normalized: bool },
 }
 
 /// The rows of `events`, and how the table is stored and declared.
@@ -84,6 +86,7 @@ impl Input {
         Table {
             partitions: self.partitions.clone(),
             watermark: self.watermark.clone().filter(|_| !self.batch_mode),
+            has_changes: matches!(self.format, Format::Debezium { .. }),
         }
     }
 
@@ -99,9 +102,15 @@ impl Input {
             Format::Csv => "'csv', 'csv.null-literal' = 'NULL'",
             Format::Json => "'json'",
             Format::Parquet { .. } => "'parquet'",
+            Format::Debezium { .. } => {
+                columns.push("PRIMARY KEY (id) NOT ENFORCED".to_owned());
+                "'debezium-json'"
+            }
         };
+        let is_normalized = matches!(self.format, Format::Debezium { is_normalized: true });
         format!(
-            "{}CREATE TABLE events ({})\n\
+            "SET 'table.exec.source.cdc-events-duplicate' = '{is_normalized}';\n\
+             {}CREATE TABLE events ({})\n\
              WITH ('connector' = 'filesystem', 'path' = {}, 'format' = {format});\n",
             if self.batch_mode { "SET 'execution.runtime-mode' = 'batch';\n" } else { "" },
             columns.join(", "),
@@ -119,6 +128,7 @@ impl Input {
                 Format::Json => {
                     std::fs::write(path.with_extension("jsonl"), self.json(rows)).unwrap();
                 }
+                Format::Debezium { .. } => std::fs::write(path.with_extension("jsonl"), self.debezium(rows)).unwrap(),
                 Format::Parquet { group_rows, statistics, dictionaries } => {
                     let statistics =
                         if statistics { EnabledStatistics::Page } else { EnabledStatistics::None };
@@ -175,6 +185,17 @@ impl Input {
         rows.iter().map(line).collect()
     }
 
+    fn debezium(&self, rows: &[Row]) -> String {
+        let object = |row: &Row| self.json(std::slice::from_ref(row)).trim_end().to_owned();
+        let is_update = |old: &Row, new: &Row| is_retraction(old) && !is_retraction(new) && old["id"] == new["id"];
+        let message = |change: &[Row]| match change {
+            [old, new] => format!(r#"{{"op":"u","before":{},"after":{}}}"#, object(old), object(new)),
+            [old] if is_retraction(old) => format!(r#"{{"op":"d","before":{}}}"#, object(old)),
+            _ => format!(r#"{{"op":"c","after":{}}}"#, object(&change[0])),
+        };
+        rows.chunk_by(is_update).map(|change| message(change) + "\n").collect()
+    }
+
     fn batch(&self, rows: &[Row]) -> RecordBatch {
         let columns = COLUMNS.map(|(name, kind)| {
             let values: Vec<Value> = rows.iter().map(|row| self.stored_value(row, name)).collect();
@@ -215,7 +236,8 @@ impl fmt::Debug for Input {
         writeln!(f, "{}-- stored as {:?}", self.ddl(Path::new("events")), self.format)?;
         for (number, rows) in self.partitions.iter().enumerate() {
             let shown = &rows[..rows.len().min(SHOWN_ROWS)];
-            write!(f, "-- file {number}, {} rows\n{}", rows.len(), self.csv(shown))?;
+            let text = if self.table().has_changes { self.debezium(shown) } else { self.csv(shown) };
+            write!(f, "-- file {number}, {} rows\n{text}", rows.len())?;
         }
         Ok(())
     }

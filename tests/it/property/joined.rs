@@ -155,7 +155,7 @@ fn rows(answer: Answer) -> Answer {
 }
 
 /// What is left once each change has been applied.
-fn applied(changes: Answer) -> Result<Answer, TestCaseError> {
+pub fn applied(changes: Answer) -> Result<Answer, TestCaseError> {
     let mut rows = Vec::new();
     for mut row in changes.rows {
         if row.remove(0).to_string().starts_with('+') {
