@@ -103,7 +103,6 @@ fn what_cannot_be_looked_up_is_refused() {
         ("lands FOR SYSTEM_TIME AS OF PROCTIME()", "cannot be looked up"),
         ("o JOIN visits FOR SYSTEM_TIME AS OF o.pt v ON o.id = v.id", "which never ends"),
         ("visits v JOIN o FOR SYSTEM_TIME AS OF v.pt ON o.id = v.id", "the view `o`"),
-        ("visits a JOIN visits b ON a.id = b.id", "regular join"),
     ] {
         sandbox.refuses(&format!("{TABLES} {VISITS} SELECT 1 FROM {from}"), words);
     }

@@ -11,6 +11,7 @@ mod changelog;
 mod check;
 mod checkpoints;
 mod cli;
+mod clock;
 #[cfg(feature = "ballista")]
 mod cluster;
 mod conformance;
@@ -52,6 +53,7 @@ mod shared_table;
 mod shell;
 mod statement_set;
 mod statements;
+mod stream_joins;
 mod subqueries;
 mod time;
 mod unnest;

@@ -101,7 +101,6 @@ fn unsupported() {
         CREATE TABLE t (a INT, b INT METADATA) USING paimon
         CREATE TABLE g (n INT) WITH ('connector' = 'datagen'); SELECT * FROM g ORDER BY n
         CREATE TABLE g (n INT) WITH ('connector' = 'datagen'); CREATE TABLE k (n INT); INSERT INTO k SELECT * FROM g OFFSET 1 ROWS
-        CREATE TABLE g (n INT) WITH ('connector' = 'datagen'); SELECT a.n FROM g a JOIN g b ON a.n = b.n
         SELECT * FROM orders MATCH_RECOGNIZE (ORDER BY ts MEASURES a.id AS first_id PATTERN (a) DEFINE a AS a.id > 1)
         CREATE TEMPORARY FUNCTION f AS 'com.example.F'
         CREATE TABLE t (a INT) WITH ('connector' = 'filesystem', 'path' = 'a', 'format' = 'canal-json'); SELECT * FROM t
@@ -138,6 +137,23 @@ fn windows_and_frames() {
         CREATE TABLE p (n INT, pt AS PROCTIME(), WATERMARK FOR pt AS pt) WITH ('connector' = 'datagen')
         "
     ));
+}
+
+#[test]
+fn changes_and_their_joins() {
+    let changes = "CREATE TABLE c (id INT, ts TIMESTAMP(3), WATERMARK FOR ts AS ts) WITH \
+        ('connector' = 'filesystem', 'path' = '.', 'format' = 'canal-json', 'source.monitor-interval' = '1 s');";
+    let queries = [
+        "SELECT COUNT(*) OVER (ORDER BY ts) FROM c",
+        "SELECT * FROM c ORDER BY id",
+        "SELECT * FROM c LIMIT 1",
+        "SELECT 1 FROM c JOIN c d ON c.id = d.id + RAND_INTEGER(2)",
+        "SELECT 1 FROM orders o JOIN c FOR SYSTEM_TIME AS OF o.ts ON o.id = c.id",
+        "SELECT 1 FROM c JOIN orders FOR SYSTEM_TIME AS OF c.id o ON o.id = c.id",
+        "SELECT 1 FROM orders o JOIN c FOR SYSTEM_TIME AS OF PROCTIME() ON o.id = c.id",
+        "SELECT /*+ STATE_TTL('e' = '1 h') */ 1 FROM c JOIN c d ON c.id = d.id",
+    ];
+    insta::assert_snapshot!(errors(&queries.map(|query| format!("{changes} {query}")).join("\n")));
 }
 
 #[test]

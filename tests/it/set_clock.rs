@@ -1,60 +1,20 @@
 //! Jobs whose time of day is set back or forward while they run.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
 
+use futures::StreamExt;
 use futures::channel::mpsc::{UnboundedSender, unbounded};
-use futures::future::BoxFuture;
-use futures::{FutureExt, StreamExt};
-use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use windrow::arrow::array::{AsArray, Int64Array, RecordBatch};
 use windrow::arrow::datatypes::Int64Type;
-use windrow::{BoxError, Clock, Input, Job, Outcome, Script, Session, Summary};
+use windrow::{BoxError, Input, Job, Outcome, Script, Session, Summary};
 
+use crate::clock::{HOUR_MS, SettableClock};
 use crate::sandbox::Sandbox;
-
-const HOUR_MS: i64 = 3_600_000;
 
 /// Only there to end a test that hangs.
 const PATIENCE: Duration = Duration::from_secs(60);
-
-#[derive(Debug)]
-struct SettableClock {
-    now_ms: AtomicI64,
-    monotonic_ms: watch::Sender<i64>,
-}
-
-impl SettableClock {
-    fn new() -> Arc<Self> {
-        Arc::new(Self { now_ms: 1_767_225_600_000.into(), monotonic_ms: watch::Sender::new(0) })
-    }
-
-    fn set_forward(&self, length_ms: i64) {
-        self.now_ms.fetch_add(length_ms, Ordering::SeqCst);
-    }
-
-    fn pass(&self, length_ms: i64) {
-        self.set_forward(length_ms);
-        self.monotonic_ms.send_modify(|time_ms| *time_ms += length_ms);
-    }
-}
-
-impl Clock for SettableClock {
-    fn now_ms(&self) -> i64 {
-        self.now_ms.load(Ordering::SeqCst)
-    }
-
-    fn monotonic_ms(&self) -> i64 {
-        *self.monotonic_ms.borrow()
-    }
-
-    fn sleep_until(&self, time_ms: i64) -> BoxFuture<'static, ()> {
-        let mut now = self.monotonic_ms.subscribe();
-        async move { drop(now.wait_for(|now_ms| *now_ms >= time_ms).await) }.boxed()
-    }
-}
 
 /// A job that counts the rows of one key into the table `counts`, and has read one row.
 struct Counting {

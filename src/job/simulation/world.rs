@@ -175,7 +175,10 @@ impl World {
     fn tables(&self, input: Input) -> String {
         let in_format = |format, name| {
             let path = self.folder.path().join(name);
-            format!("'connector' = 'filesystem', 'format' = '{format}', 'path' = '{}'", path.display())
+            format!(
+                "'connector' = 'filesystem', 'format' = '{format}', 'path' = '{}'",
+                path.display()
+            )
         };
         let at = |folder| in_format("csv", folder);
         let follow =

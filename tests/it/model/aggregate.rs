@@ -37,12 +37,14 @@ impl Aggregate {
     /// The result for the rows of one group, or frame, given in their order.
     pub(super) fn over(&self, rows: &[&Row], window: Option<Window>) -> Value {
         let kept = rows.iter().filter(|row| self.filter.iter().all(|f| f.holds(row, window)));
-        let value = |row: &Row| self.argument.as_ref().map_or(Value::Int(1), |it| it.eval(row, window));
+        let value =
+            |row: &Row| self.argument.as_ref().map_or(Value::Int(1), |it| it.eval(row, window));
         let kept = kept.filter(|row| value(row) != Value::Null);
         let (retracted, added): (Vec<&&Row>, Vec<_>) = kept.partition(|row| is_retraction(row));
 
         // A retraction takes back the oldest equal value. One that finds none counts below zero.
-        let (mut values, mut unmatched) = (Vec::from_iter(added.into_iter().map(|row| value(row))), Vec::new());
+        let (mut values, mut unmatched) =
+            (Vec::from_iter(added.into_iter().map(|row| value(row))), Vec::new());
         for gone in retracted.into_iter().map(|row| value(row)) {
             match values.iter().position(|it| *it == gone) {
                 Some(at) => drop(values.remove(at)),
@@ -55,7 +57,14 @@ impl Aggregate {
             unmatched.clear();
         }
         let count = values.len() as i64 - unmatched.len() as i64;
-        let sum = || values.iter().cloned().chain(unmatched.iter().map(negate)).reduce(add).filter(|_| count != 0);
+        let sum = || {
+            values
+                .iter()
+                .cloned()
+                .chain(unmatched.iter().map(negate))
+                .reduce(add)
+                .filter(|_| count != 0)
+        };
         let values = values.iter().cloned();
         let result = match self.function {
             Function::Count => Some(Value::Int(count)),

@@ -26,7 +26,11 @@ pub type Condition = fn(&Row, &Row) -> Option<bool>;
 
 /// A join that gives pairs: each row of one side with each of its partners, or with none if that
 /// side `is_kept`.
-pub fn join<'a>(sides: [&[&'a Row]; 2], is_kept: [bool; 2], on: Condition) -> Vec<[Option<&'a Row>; 2]> {
+pub fn join<'a>(
+    sides: [&[&'a Row]; 2],
+    is_kept: [bool; 2],
+    on: Condition,
+) -> Vec<[Option<&'a Row>; 2]> {
     let matches = |a: &Row, b: &Row| on(a, b) == Some(true);
     let mut pairs = Vec::new();
     for a in sides[0] {
@@ -57,14 +61,22 @@ pub fn temporal_join(events: &Table, versions: &[Arrival], on: [&str; 2]) -> Ans
     let keeps_all_versions = events.has_changes;
     let left = final_rows(arrivals.iter().map(|it| it.row));
     let mut answer = Answer::default();
-    for Arrival { row, time, watermark } in arrivals.into_iter().filter(|it| left.iter().any(|row| std::ptr::eq(*row, it.row))) {
+    for Arrival { row, time, watermark } in
+        arrivals.into_iter().filter(|it| left.iter().any(|row| std::ptr::eq(*row, it.row)))
+    {
         let is_of_key = |it: &&Arrival| row[on[0]] != Value::Null && it.row[on[1]] == row[on[0]];
         let in_force_at = |time: i64| {
-            let begun = versions.iter().filter(is_of_key).filter(|it| it.time <= time && it.watermark <= time);
+            let begun = versions
+                .iter()
+                .filter(is_of_key)
+                .filter(|it| it.time <= time && it.watermark <= time);
             begun.max_by_key(|it| it.time)
         };
         let mut version = in_force_at(time);
-        if !keeps_all_versions && time < watermark && version.map(std::ptr::from_ref) != in_force_at(watermark - 1).map(std::ptr::from_ref) {
+        if !keeps_all_versions
+            && time < watermark
+            && version.map(std::ptr::from_ref) != in_force_at(watermark - 1).map(std::ptr::from_ref)
+        {
             (version, answer.late_rows) = (None, answer.late_rows + 1);
         }
         let version = version.filter(|it| !is_retraction(it.row));

@@ -46,7 +46,7 @@ fn table(file: &str, columns: &'static str, delay_ms: i64) -> Table {
         fields.map(|((name, sql_type), field)| (name, parse(field, sql_type))).collect()
     };
     Table {
- has_changes: false,
+        has_changes: false,
         partitions: vec![reader.records().map(row).collect()],
         watermark: Some(Column("ts").shift(-delay_ms)),
     }
@@ -201,7 +201,7 @@ fn a_week_of_departures() {
 fn the_partition_with_the_lowest_watermark_goes_next() {
     let rows = |times: &[i64]| times.iter().map(|&t| Row::from([("ts", Value::Time(t))])).collect();
     let table = Table {
- has_changes: false,
+        has_changes: false,
         partitions: vec![rows(&[5, 1, 9, 2]), rows(&[]), rows(&[3, 5, 4, 20, 6])],
         watermark: Some(Column("ts")),
     };

@@ -13,7 +13,8 @@ use super::random::{Clock, clock, settings};
 use super::resume::{resumes, runs};
 use super::{cases, same_rows};
 use crate::model::{
-    Aggregate, Answer, Arrival, Condition, Expr, RETRACTS, Row, Value, any_meets, final_rows, is_retraction, join, temporal_join,
+    Aggregate, Answer, Arrival, Condition, Expr, RETRACTS, Row, Value, any_meets, final_rows,
+    is_retraction, join, temporal_join,
 };
 
 /// A file in which each row of a random table is an insert, or gives its values to an earlier row,
@@ -52,8 +53,12 @@ fn counting(mut job: Job) -> Job {
 
 fn aggregation() -> impl Strategy<Value = (Input, Job)> {
     clock().prop_flat_map(|clock| {
-        let windows = clock.aggregation().prop_map(|query| Job::new(Vec::new(), Select::Windows { query, lateness_ms: 0 }));
-        let sessions = clock.session_job().prop_filter("by its own keys", |it| matches!(it.select, Select::GroupedSessions { .. }));
+        let windows = clock
+            .aggregation()
+            .prop_map(|query| Job::new(Vec::new(), Select::Windows { query, lateness_ms: 0 }));
+        let sessions = clock.session_job().prop_filter("by its own keys", |it| {
+            matches!(it.select, Select::GroupedSessions { .. })
+        });
         let job = prop_oneof![
             4 => windows.boxed(),
             2 => sessions.boxed(),
@@ -91,16 +96,20 @@ const CONDITIONS: [(&str, Condition); 6] = [
     ("a.quantity = b.id", |a, b| equal(&a["quantity"], &b["id"])),
     ("a.id = b.id", |a, b| equal(&a["id"], &b["id"])),
     ("a.paid IS NOT DISTINCT FROM b.paid", |a, b| Some(a["paid"] == b["paid"])),
-    ("a.city = b.city AND a.amount > b.amount", |a, b| Some(equal(&a["city"], &b["city"])? && above(&a["amount"], &b["amount"])?)),
+    ("a.city = b.city AND a.amount > b.amount", |a, b| {
+        Some(equal(&a["city"], &b["city"])? && above(&a["amount"], &b["amount"])?)
+    }),
     ("a.quantity > b.quantity", |a, b| above(&a["quantity"], &b["quantity"])),
 ];
 
 /// Tests of a value against the `quantity` of other rows.
 const LISTS: [(&str, Condition); 2] = [
     ("SELECT quantity FROM others b", |a, b| equal(&a["quantity"], &b["quantity"])),
-    ("SELECT quantity FROM others b WHERE a.city = b.city", |a, b| match equal(&a["city"], &b["city"]) {
-        Some(true) => equal(&a["quantity"], &b["quantity"]),
-        _ => Some(false),
+    ("SELECT quantity FROM others b WHERE a.city = b.city", |a, b| {
+        match equal(&a["city"], &b["city"]) {
+            Some(true) => equal(&a["quantity"], &b["quantity"]),
+            _ => Some(false),
+        }
     }),
 ];
 
@@ -109,10 +118,18 @@ const LISTS: [(&str, Condition); 2] = [
 enum Join {
     /// With the sides whose rows are all kept.
     Pairs([bool; 2], usize),
-    Exists { is_negated: bool, condition: usize },
-    In { is_negated: bool, list: usize },
+    Exists {
+        is_negated: bool,
+        condition: usize,
+    },
+    In {
+        is_negated: bool,
+        list: usize,
+    },
     /// IN as a value.
-    Marked { list: usize },
+    Marked {
+        list: usize,
+    },
     AboveTheLowest,
 }
 
@@ -133,15 +150,36 @@ impl Join {
         let not = |is_negated| if is_negated { "NOT" } else { "" };
         let (other, mark, rest) = match self {
             Self::Pairs(kept, on) => {
-                let kind = [["", "RIGHT"], ["LEFT", "FULL"]][usize::from(kept[0])][usize::from(kept[1])];
-                ("b.id", "b.paid".to_owned(), format!("{kind} JOIN others b ON {}", CONDITIONS[on].0))
+                let kind =
+                    [["", "RIGHT"], ["LEFT", "FULL"]][usize::from(kept[0])][usize::from(kept[1])];
+                (
+                    "b.id",
+                    "b.paid".to_owned(),
+                    format!("{kind} JOIN others b ON {}", CONDITIONS[on].0),
+                )
             }
-            Self::Exists { is_negated, condition } => {
-                ("a.id", "a.paid".to_owned(), format!("WHERE {} EXISTS (SELECT * FROM others b WHERE {})", not(is_negated), CONDITIONS[condition].0))
+            Self::Exists { is_negated, condition } => (
+                "a.id",
+                "a.paid".to_owned(),
+                format!(
+                    "WHERE {} EXISTS (SELECT * FROM others b WHERE {})",
+                    not(is_negated),
+                    CONDITIONS[condition].0
+                ),
+            ),
+            Self::In { is_negated, list } => (
+                "a.id",
+                "a.paid".to_owned(),
+                format!("WHERE quantity {} IN ({})", not(is_negated), LISTS[list].0),
+            ),
+            Self::Marked { list } => {
+                ("a.id", format!("quantity IN ({})", LISTS[list].0), String::new())
             }
-            Self::In { is_negated, list } => ("a.id", "a.paid".to_owned(), format!("WHERE quantity {} IN ({})", not(is_negated), LISTS[list].0)),
-            Self::Marked { list } => ("a.id", format!("quantity IN ({})", LISTS[list].0), String::new()),
-            Self::AboveTheLowest => ("a.id", "a.paid".to_owned(), "WHERE quantity > (SELECT MIN(quantity) FROM others)".to_owned()),
+            Self::AboveTheLowest => (
+                "a.id",
+                "a.paid".to_owned(),
+                "WHERE quantity > (SELECT MIN(quantity) FROM others)".to_owned(),
+            ),
         };
         format!(
             "WITH others AS (SELECT * FROM events WHERE ratio > 0)
@@ -153,18 +191,26 @@ impl Join {
         let events = final_rows(input.partitions.iter().flatten());
         let is_other = |row: &&Row| above(&row["ratio"], &Value::double(0.0)) == Some(true);
         let others = Vec::from_iter(events.iter().copied().filter(is_other));
-        let kept = |is_kept: &dyn Fn(&Row) -> bool| Vec::from_iter(events.iter().filter(|a| is_kept(a)).map(|a| [Some(*a); 2]));
+        let kept = |is_kept: &dyn Fn(&Row) -> bool| {
+            Vec::from_iter(events.iter().filter(|a| is_kept(a)).map(|a| [Some(*a); 2]))
+        };
         let pairs = match self {
             Self::Pairs(kept, on) => join([&events, &others], kept, CONDITIONS[on].1),
-            Self::Exists { is_negated, condition } => kept(&|a| (any_meets(a, &others, CONDITIONS[condition].1) == Some(true)) != is_negated),
-            Self::In { is_negated, list } => kept(&|a| any_meets(a, &others, LISTS[list].1) == Some(!is_negated)),
+            Self::Exists { is_negated, condition } => kept(&|a| {
+                (any_meets(a, &others, CONDITIONS[condition].1) == Some(true)) != is_negated
+            }),
+            Self::In { is_negated, list } => {
+                kept(&|a| any_meets(a, &others, LISTS[list].1) == Some(!is_negated))
+            }
             Self::Marked { .. } => kept(&|_| true),
             Self::AboveTheLowest => kept(&|a| any_meets(a, &others, CONDITIONS[5].1) == Some(true)),
         };
         let value = |row: Option<&Row>, column| row.map_or(Value::Null, |row| row[column].clone());
         let row = |[a, b]: [Option<&Row>; 2]| {
             let mark = match self {
-                Self::Marked { list } => any_meets(a.unwrap(), &others, LISTS[list].1).map_or(Value::Null, Value::Bool),
+                Self::Marked { list } => {
+                    any_meets(a.unwrap(), &others, LISTS[list].1).map_or(Value::Null, Value::Bool)
+                }
                 _ => value(b, "paid"),
             };
             vec![value(a, "id"), value(a, "amount"), value(b, "id"), mark]
@@ -187,11 +233,15 @@ fn divided_changes() -> impl Strategy<Value = Input> {
 
 /// A table of changes, or one that only appends, with a watermark.
 fn versioned() -> impl Strategy<Value = Input> {
-    clock().prop_flat_map(|clock| (prop_oneof![changes(clock).boxed(), clock.input().boxed()], 0..3_i64)).prop_map(|(input, delay_s)| Input {
-        watermark: Some(Expr::Column("ts").shift(-delay_s * 1000)),
-        batch_mode: false,
-        ..input
-    })
+    clock()
+        .prop_flat_map(|clock| {
+            (prop_oneof![changes(clock).boxed(), clock.input().boxed()], 0..3_i64)
+        })
+        .prop_map(|(input, delay_s)| Input {
+            watermark: Some(Expr::Column("ts").shift(-delay_s * 1000)),
+            batch_mode: false,
+            ..input
+        })
 }
 
 fn temporal_query(input: &Input) -> &'static str {
@@ -213,11 +263,20 @@ fn temporal_model(input: &Input) -> Answer {
     let table = input.table();
     let all = table.arrivals();
     let is_version = |(at, it): &(usize, &Arrival)| match table.has_changes {
-        true => !is_retraction(it.row) || all.get(at + 1).is_none_or(|next| next.row["id"] != it.row["id"]),
-        false => !all[..*at].iter().any(|other| other.row["city"] == it.row["city"] && other.time > it.time),
+        true => {
+            !is_retraction(it.row)
+                || all.get(at + 1).is_none_or(|next| next.row["id"] != it.row["id"])
+        }
+        false => !all[..*at]
+            .iter()
+            .any(|other| other.row["city"] == it.row["city"] && other.time > it.time),
     };
     let versions = Vec::from_iter(all.iter().enumerate().filter(is_version).map(|(_, it)| *it));
-    temporal_join(&table, &versions, if table.has_changes { ["quantity", "id"] } else { ["city"; 2] })
+    temporal_join(
+        &table,
+        &versions,
+        if table.has_changes { ["quantity", "id"] } else { ["city"; 2] },
+    )
 }
 
 proptest! {

@@ -63,9 +63,15 @@ const SHOWN_ROWS: usize = 50;
 pub enum Format {
     Csv,
     Json,
-    Parquet { group_rows: usize, statistics: bool, dictionaries: bool },
+    Parquet {
+        group_rows: usize,
+        statistics: bool,
+        dictionaries: bool,
+    },
     /// Changes, with `id` as their primary key. They may be read as upserts.
-    Debezium { is_normalized: bool },
+    Debezium {
+        is_normalized: bool,
+    },
 }
 
 /// The rows of `events`, and how the table is stored and declared.
@@ -128,7 +134,9 @@ impl Input {
                 Format::Json => {
                     std::fs::write(path.with_extension("jsonl"), self.json(rows)).unwrap();
                 }
-                Format::Debezium { .. } => std::fs::write(path.with_extension("jsonl"), self.debezium(rows)).unwrap(),
+                Format::Debezium { .. } => {
+                    std::fs::write(path.with_extension("jsonl"), self.debezium(rows)).unwrap()
+                }
                 Format::Parquet { group_rows, statistics, dictionaries } => {
                     let statistics =
                         if statistics { EnabledStatistics::Page } else { EnabledStatistics::None };
@@ -187,9 +195,13 @@ impl Input {
 
     fn debezium(&self, rows: &[Row]) -> String {
         let object = |row: &Row| self.json(std::slice::from_ref(row)).trim_end().to_owned();
-        let is_update = |old: &Row, new: &Row| is_retraction(old) && !is_retraction(new) && old["id"] == new["id"];
+        let is_update = |old: &Row, new: &Row| {
+            is_retraction(old) && !is_retraction(new) && old["id"] == new["id"]
+        };
         let message = |change: &[Row]| match change {
-            [old, new] => format!(r#"{{"op":"u","before":{},"after":{}}}"#, object(old), object(new)),
+            [old, new] => {
+                format!(r#"{{"op":"u","before":{},"after":{}}}"#, object(old), object(new))
+            }
             [old] if is_retraction(old) => format!(r#"{{"op":"d","before":{}}}"#, object(old)),
             _ => format!(r#"{{"op":"c","after":{}}}"#, object(&change[0])),
         };
@@ -236,7 +248,8 @@ impl fmt::Debug for Input {
         writeln!(f, "{}-- stored as {:?}", self.ddl(Path::new("events")), self.format)?;
         for (number, rows) in self.partitions.iter().enumerate() {
             let shown = &rows[..rows.len().min(SHOWN_ROWS)];
-            let text = if self.table().has_changes { self.debezium(shown) } else { self.csv(shown) };
+            let text =
+                if self.table().has_changes { self.debezium(shown) } else { self.csv(shown) };
             write!(f, "-- file {number}, {} rows\n{text}", rows.len())?;
         }
         Ok(())

@@ -8,7 +8,9 @@ use datafusion::logical_expr::LogicalPlan;
 use super::attach::attach_windows;
 use super::groups::Groups;
 use super::nodes::{WindowAssign, node_of};
-use super::properties::{TimeRole, UpsertKey, key_roles, properties, window_of};
+use super::properties::{
+    TimeRole, UpsertKey, is_regular_despite_times, key_roles, properties, window_of,
+};
 use super::tables::longest_delay;
 use crate::time::{Bound, Interval, TimeOptions, WindowKind};
 
@@ -54,7 +56,8 @@ pub fn result_shape(plan: &LogicalPlan, config: &ConfigOptions) -> Result<Result
         ..ResultShape::default()
     };
     plan.apply_with_subqueries(|plan| {
-        for warning in warning(plan)?.into_iter().chain(long_delay(plan)) {
+        let others = [long_delay(plan), growing_join(plan).filter(|_| time.state_ttl.is_none())];
+        for warning in warning(plan)?.into_iter().chain(others.into_iter().flatten()) {
             if !shape.warnings.contains(&warning) {
                 shape.warnings.push(warning);
             }
@@ -81,6 +84,15 @@ fn long_delay(plan: &LogicalPlan) -> Option<String> {
              of {size}: each result comes that long after its window ends"
         )
     })
+}
+
+/// A warning if the root of `plan` is a join whose author may think that it lets go of its rows.
+fn growing_join(plan: &LogicalPlan) -> Option<String> {
+    let message = "this JOIN compares times, but is no window or interval join, so it keeps every \
+        row of both sides. Those need rows that only append, and equal windows or a time that is \
+        bounded from both sides. Or SET 'table.exec.state.ttl'";
+    matches!(plan, LogicalPlan::Join(join) if is_regular_despite_times(join))
+        .then(|| message.to_owned())
 }
 
 fn warning(plan: &LogicalPlan) -> Result<Option<String>> {

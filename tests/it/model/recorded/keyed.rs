@@ -152,7 +152,8 @@ fn a_range_frame_forgets_a_key_after_one_and_a_half_lengths() {
             [("k", Value::Text(key.into())), ("v", Value::Int(1)), ("ts", Value::Time(time))].into()
         };
         let rows = [("a", 100), ("b", watermark), ("a", 99)].map(row).to_vec();
-        let table = Table { partitions: vec![rows], watermark: Some(Column("ts")), has_changes: false };
+        let table =
+            Table { partitions: vec![rows], watermark: Some(Column("ts")), has_changes: false };
         let output = over("k", &[("n", trailing(Sum, "v", Range, Some(-10)))]).run(&table.stream());
         let answer = output.select(&["n"]);
         (answer.rows.len(), answer.late_rows)

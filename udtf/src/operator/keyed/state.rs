@@ -43,6 +43,8 @@ pub(crate) struct KeyedState {
     spilled: Option<SpilledState>,
     /// Whether keys have left their shards since the last checkpoint, which changes their entries.
     has_moved: bool,
+    /// Whether the keys were let go, because the input has ended.
+    is_cleared: bool,
     saved_pages: SavedEntries,
     /// The number of rows that each input has had.
     pub(crate) rows_seen: Vec<i64>,
@@ -77,6 +79,7 @@ impl KeyedState {
             shard_count: ShardCount::new(threads, may_have_more),
             spilled: None,
             has_moved: false,
+            is_cleared: false,
             saved_pages: SavedEntries::default(),
             rows_seen: vec![0; factory.selectors.len()],
             merge: OutputMerge::new(order),
@@ -307,6 +310,13 @@ impl KeyedState {
     }
 
     fn save(&mut self, checkpoint_kind: CheckpointKind) -> Result<StateDelta> {
+        // No row follows the end of the input, so no key is read again. State with no key stays,
+        // since it tells that its one result has been given.
+        let has_ended = self.now.watermark == Watermark::END && !self.factory.key_types.is_empty();
+        if has_ended && !std::mem::replace(&mut self.is_cleared, true) {
+            (self.shards, self.has_moved) =
+                (Shards::new(&self.factory, self.shards.count())?, true);
+        }
         let mut delta = StateDelta::default();
         if self.spilled.is_some() {
             let budget = self.spill_budget();

@@ -5,7 +5,7 @@ use datafusion::logical_expr::{Expr, Join, LogicalPlan, Window};
 
 use super::changes::{gives_changes, must_retract, updates_and_deletes};
 use super::expressions::{expression_roles, group_key_roles, is_deterministic};
-use super::join_kind::{JoinKind, is_supported_join, sides};
+use super::join_kind::{JoinKind, compares_times, is_supported_join, sides};
 use super::node::Properties;
 use super::node_kind::NodeKind;
 use super::role::TimeRole;
@@ -51,6 +51,14 @@ pub(crate) fn properties(plan: &LogicalPlan) -> Properties {
 /// Which kind of streaming join one of DataFusion's is.
 pub(crate) fn join_kind(join: &Join) -> JoinKind {
     JoinKind::of(join, &sides(join).map(properties))
+}
+
+/// Whether `join` looks like a window or interval join, and yet keeps its rows for ever.
+pub(crate) fn is_regular_despite_times(join: &Join) -> bool {
+    let inputs = sides(join).map(properties);
+    JoinKind::of(join, &inputs) == JoinKind::Regular
+        && inputs.iter().all(|input| !input.is_bounded)
+        && compares_times(join, &inputs)
 }
 
 /// Whether `join` runs in steps. A regular join does only if it cannot wait for final rows.

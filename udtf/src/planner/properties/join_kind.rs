@@ -89,6 +89,11 @@ impl JoinKind {
     }
 }
 
+/// Whether `join` compares two time attributes or window bounds, or columns that once were such.
+pub(super) fn compares_times(join: &Join, inputs: &[Properties]) -> bool {
+    comparisons(join).iter().any(|it| !it.roles(inputs).contains(&TimeRole::Plain))
+}
+
 /// `left + shift_ms op right`, of a column of each side.
 struct Comparison {
     columns: [usize; 2],

@@ -16,7 +16,8 @@ mod upsert_keys;
 mod window_function;
 
 pub(crate) use self::derive::{
-    followed_time, is_streaming_join, join_kind, key_roles, properties, roles_of,
+    followed_time, is_regular_despite_times, is_streaming_join, join_kind, key_roles, properties,
+    roles_of,
 };
 pub(crate) use self::expressions::{
     columns_read, functions, is_deterministic, is_nondeterministic_call, is_ranking,

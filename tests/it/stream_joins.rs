@@ -1,0 +1,133 @@
+//! Regular and temporal joins of tables that never end: what they keep, and for how long.
+
+use std::sync::Arc;
+
+use windrow::{Rows, Session};
+
+use crate::clock::{HOUR_MS, SettableClock};
+use crate::live::{LiveTable, RunningInsert, next_lines, rows_of, session};
+use crate::sandbox::Sandbox;
+
+/// A query over the live tables `a` and `b`.
+struct Joining {
+    clock: Arc<SettableClock>,
+    tables: [LiveTable; 2],
+    rows: Rows,
+}
+
+impl Joining {
+    async fn start(sql: &str) -> Self {
+        let (mut session, clock) = (Session::new().unwrap(), SettableClock::new());
+        session.use_clock(clock.clone());
+        let tables = ["a", "b"].map(|name| LiveTable::register(&mut session, name));
+        let rows = session.sql(sql).await.unwrap().into_changelog().await.unwrap();
+        Self { clock, tables, rows }
+    }
+
+    /// Sends a row to the table `side`, and gives the changes that it makes.
+    async fn changes(&mut self, side: usize, key: &str, n: i64) -> String {
+        self.tables[side].send(&[(0, key, n)]);
+        next_lines(&mut self.rows).await.join(" ")
+    }
+}
+
+const FULL_JOIN: &str = "a.n, b.n AS m FROM a FULL JOIN b ON a.k = b.k";
+
+#[tokio::test]
+async fn a_padded_row_is_replaced_by_its_pairs() {
+    let mut join = Joining::start(&format!("SELECT {FULL_JOIN}")).await;
+    assert_eq!(join.changes(0, "x", 1).await, "+I,1,");
+    assert_eq!(join.changes(0, "x", 2).await, "+I,2,");
+    join.clock.pass(1000 * HOUR_MS);
+    assert_eq!(join.changes(1, "x", 3).await, "-U,1, +U,1,3 -U,2, +U,2,3");
+    assert_eq!(join.changes(1, "x", 4).await, "+I,1,4 +I,2,4");
+}
+
+#[tokio::test]
+async fn each_row_expires_by_itself() {
+    let sql = format!("SET 'table.exec.state.ttl' = '2 h'; SELECT {FULL_JOIN}");
+    let mut join = Joining::start(&sql).await;
+    join.changes(0, "x", 1).await;
+    join.clock.pass(HOUR_MS);
+    join.changes(0, "x", 2).await;
+    join.clock.pass(HOUR_MS);
+    assert_eq!(join.changes(1, "x", 3).await, "-U,2, +U,2,3");
+    join.clock.pass(2 * HOUR_MS);
+    assert_eq!(join.changes(0, "x", 4).await, "+I,4,");
+}
+
+#[tokio::test]
+async fn a_hint_gives_each_side_its_own_ttl() {
+    let sql = format!(
+        "SET 'table.exec.state.ttl' = '1 min';
+         SELECT /*+ STATE_TTL('a' = '1 h', 'b' = '3 h') */ {FULL_JOIN}"
+    );
+    let mut join = Joining::start(&sql).await;
+    join.changes(0, "left", 1).await;
+    join.changes(1, "right", 2).await;
+    join.clock.pass(2 * HOUR_MS);
+    assert_eq!(join.changes(1, "left", 3).await, "+I,,3");
+    assert_eq!(join.changes(0, "right", 4).await, "-U,,2 +U,4,2");
+}
+
+#[tokio::test]
+async fn a_row_waits_until_no_earlier_version_can_come() {
+    let sql = "CREATE TEMPORARY VIEW versions AS SELECT k, n, ts FROM (
+                 SELECT *, ROW_NUMBER() OVER (PARTITION BY k ORDER BY ts DESC) AS place FROM b)
+               WHERE place = 1;
+               SELECT a.n, v.n AS m FROM a LEFT JOIN versions FOR SYSTEM_TIME AS OF a.ts v
+               ON a.k = v.k";
+    let Joining { tables: [rows, versions], rows: mut results, .. } = Joining::start(sql).await;
+    rows.send(&[(5, "x", 1), (20, "x", 2), (100, "x", 3)]);
+    versions.send(&[(10, "x", 7)]);
+    assert_eq!(next_lines(&mut results).await, ["+I,1,"]);
+    versions.send(&[(20, "x", 8), (30, "x", 9)]);
+    assert_eq!(next_lines(&mut results).await, ["+I,2,8"]);
+}
+
+/// The left rows are on disk, in the first run's checkpoint, when their partners come.
+#[tokio::test(flavor = "multi_thread")]
+async fn rows_on_disk_meet_their_partners_after_a_restart() {
+    let (mut session, _warehouse) = session();
+    let ddl = "SET 'windrow.memory-limit' = '200 kb';
+               CREATE TABLE pairs (k STRING PRIMARY KEY NOT ENFORCED, n BIGINT)";
+    session.sql(ddl).await.unwrap();
+    let keys = Vec::from_iter((0..20_000).map(|key| format!("key {key}")));
+    for run in 0..2 {
+        let [a, b] = ["a", "b"].map(|name| LiveTable::register(&mut session, name));
+        let job = "INSERT INTO pairs SELECT a.k, b.n FROM a LEFT JOIN b ON a.k = b.k";
+        let insert = RunningInsert::start(&mut session, job).await;
+        if run == 0 {
+            a.send_step(&insert.job, &Vec::from_iter(keys.iter().map(|k| (0, &k[..], 0)))).await;
+        }
+        for key in keys.iter().skip(run).step_by(1000) {
+            b.send_step(&insert.job, &[(0, key, run as i64)]).await;
+        }
+        let summary = insert.stop().await.unwrap();
+        assert!(summary.progress.peak_state_bytes > 400_000, "{summary}");
+    }
+    let by_partner = "SELECT n, COUNT(*) FROM pairs GROUP BY n ORDER BY n";
+    assert_eq!(rows_of(&mut session, by_partner).await, ",19960 0,20 1,20");
+}
+
+#[test]
+fn a_time_that_is_bounded_from_one_side_only_is_warned_of() {
+    let warns = |setting: &str, condition: &str| {
+        let sandbox = Sandbox::new();
+        sandbox.write(
+            "job.sql",
+            format!(
+                "CREATE TABLE g (n INT, ts TIMESTAMP(3), WATERMARK FOR ts AS ts)
+                 WITH ('connector' = 'datagen');
+                 {setting} SELECT a.n FROM g a JOIN g b ON a.n = b.n {condition}"
+            ),
+        );
+        let run = sandbox.call(&["check", "job.sql"]);
+        assert_eq!(run.status, Some(0), "{run:?}");
+        (run.out + &run.err).contains("is no window or interval join")
+    };
+    assert!(warns("", "AND a.ts < b.ts"));
+    assert!(!warns("SET 'table.exec.state.ttl' = '1 h';", "AND a.ts < b.ts"));
+    assert!(!warns("", "AND a.ts < b.ts AND a.ts > b.ts - INTERVAL '1' HOUR"));
+    assert!(!warns("", ""));
+}
