@@ -213,6 +213,20 @@ fn a_window_over_upserts() {
     );
 }
 
+/// A change that is lost or repeated stays in the sums.
+#[test]
+fn retractions_into_sums_with_a_lookup_changelog() {
+    simulate(
+        Input::Followed,
+        "INSERT INTO summed SELECT FLOOR(ts TO MINUTE), k, 1, v FROM changes",
+    );
+}
+
+#[test]
+fn changes_into_deletion_vectors() {
+    simulate(Input::Followed, "INSERT INTO marked SELECT ts, k, id, v FROM changes");
+}
+
 #[test]
 fn temporal_join() {
     simulate(

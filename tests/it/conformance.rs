@@ -142,6 +142,7 @@ fn followed(script: &str) -> String {
          CREATE TEMPORARY TABLE changes
          WITH ('connector' = 'filesystem', 'path' = 'out/changes', 'format' = 'debezium-json')
          AS {query};
+         RESET 'table.exec.source.cdc-events-duplicate';
          SELECT * FROM changes;"
     )
 }

@@ -101,8 +101,11 @@ fn what_cannot_be_looked_up_is_refused() {
         ),
         ("o JOIN lands FOR SYSTEM_TIME AS OF o.pt l USING (city)", "cannot be looked up"),
         ("lands FOR SYSTEM_TIME AS OF PROCTIME()", "cannot be looked up"),
-        ("o JOIN visits FOR SYSTEM_TIME AS OF o.pt v ON o.id = v.id", "which never ends"),
-        ("visits v JOIN o FOR SYSTEM_TIME AS OF v.pt ON o.id = v.id", "the view `o`"),
+        ("o JOIN visits FOR SYSTEM_TIME AS OF o.pt v ON o.id = v.id", "`visits` never ends"),
+        (
+            "visits v JOIN o FOR SYSTEM_TIME AS OF v.pt ON o.id = v.id",
+            "with a view by processing time",
+        ),
     ] {
         sandbox.refuses(&format!("{TABLES} {VISITS} SELECT 1 FROM {from}"), words);
     }

@@ -137,7 +137,7 @@ impl World {
 
     /// The rows of all the tables that the job writes, as CSV.
     pub(super) fn rows(&self) -> String {
-        let tables = ["appended", "keyed", "files"].into_iter();
+        let tables = ["appended", "keyed", "summed", "marked", "files"].into_iter();
         let queries = tables
             .filter(|table| self.statement.contains(&format!("INTO {table}")))
             .map(|table| format!("SELECT * FROM {table} ORDER BY ts, k, a, b;"));
@@ -183,9 +183,14 @@ impl World {
         let at = |folder| in_format("csv", folder);
         let follow =
             if input == Input::Followed { ", 'source.monitor-interval' = '1 h'" } else { "" };
+        let keyed = |options| format!(", PRIMARY KEY (ts, k) NOT ENFORCED) USING paimon {options}");
+        let sums = "WITH ('merge-engine' = 'aggregation', 'changelog-producer' = 'lookup',
+            'fields.default-aggregate-function' = 'sum')";
         let sinks = [
             ("appended", ") USING paimon".to_owned()),
-            ("keyed", ", PRIMARY KEY (ts, k) NOT ENFORCED) USING paimon".to_owned()),
+            ("keyed", keyed("")),
+            ("summed", keyed(sums)),
+            ("marked", keyed("WITH ('deletion-vectors.enabled' = 'true')")),
             ("files", format!(") WITH ({})", at("disk/files"))),
         ];
         let sinks =

@@ -92,6 +92,12 @@ impl Job {
         }
     }
 
+    /// A changelog's late rows are counted before any WHERE that reads the window.
+    pub fn counts_late_rows_before_its_filter(&self) -> bool {
+        matches!(&self.select, Select::Windows { query, lateness_ms: 1.. }
+            if query.from.filter.as_ref().is_some_and(Expr::reads_window))
+    }
+
     pub fn filters_after_over(&self) -> bool {
         let is_filtered = match &self.select {
             Select::Windows { query, .. } => query.from.filter.is_some(),

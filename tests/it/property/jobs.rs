@@ -95,10 +95,7 @@ fn agrees(input: &Input, job: &Job, settings: [Settings; 2]) -> TestCaseResult {
     same_rows(&answer, &model)?;
     let changelog = files.changelog(&sql, settings[1])?;
     let mut folded = fold(&changelog)?;
-    // A changelog's late rows are counted before any WHERE that reads the window.
-    if let Select::Windows { query, lateness_ms: 1.. } = &job.select
-        && query.from.filter.as_ref().is_some_and(Expr::reads_window)
-    {
+    if job.counts_late_rows_before_its_filter() {
         prop_assert!(folded.late_rows >= model.late_rows);
         folded.late_rows = model.late_rows;
     }

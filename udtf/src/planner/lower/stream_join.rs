@@ -21,8 +21,10 @@ use crate::aggregate::GroupingSet;
 use crate::operator::{
     JoinPredicate, KeySelector, StreamJoin, StreamJoinSide, TemporalJoinOperator,
 };
-use crate::planner::nodes::TemporalJoin;
-use crate::planner::properties::{JoinKeys, columns_read, is_deterministic, properties, sides};
+use crate::planner::nodes::{TemporalJoin, WindowAssign, node_of};
+use crate::planner::properties::{
+    JoinKeys, JoinKind, columns_read, is_deterministic, is_row_wise, join_kind, properties, sides,
+};
 use crate::planner::ttl_hints;
 use crate::report::unsupported;
 use crate::state::{StateSignature, key_hashes};
@@ -73,17 +75,14 @@ impl<'a> Lowering<'a> {
         }
         // An update that changes the join's key has its halves in two shards. They must not swap.
         let may_move = |side: usize| {
-            let read = columns_read(keys.pairs.iter().map(|pair| pair[side]), sides(join)[side]);
-            let stays = inputs[side]
-                .upsert_keys
-                .iter()
-                .any(|key| read.iter().all(|at| key.fixed_columns.contains(at)));
-            inputs[side].gives_changes && !stays
+            let key = keys.pairs.iter().map(|pair| pair[side]);
+            inputs[side].gives_changes && !survive_updates(key, sides(join)[side])
         };
         let order = if may_move(0) || may_move(1) { RowOrder::Defined } else { needs.order };
         let side = |side: usize| StreamJoinSide {
             columns: Arc::clone(sides(join)[side].schema().inner()),
             kinds: streams[side].layout.kinds(),
+            has_whole_updates: has_whole_updates(sides(join)[side]),
             identity: retraction_key(sides(join)[side]),
             ttl_ms: ttls_ms[side],
         };
@@ -176,6 +175,25 @@ impl<'a> Lowering<'a> {
     fn pairing_by_keys(self, join: &Join, keys: &JoinKeys) -> Result<JoinPredicate> {
         let rest = conjunction(keys.rest.iter().copied().cloned()).unwrap_or(lit(true));
         Ok(JoinPredicate { nulls_match: keys.nulls_match.clone(), ..self.pairing_on(join, &rest)? })
+    }
+}
+
+/// Whether no update of the rows of `input` changes the values of `exprs`.
+fn survive_updates<'a>(exprs: impl IntoIterator<Item = &'a Expr>, input: &LogicalPlan) -> bool {
+    let (read, keys) = (columns_read(exprs, input), properties(input).upsert_keys);
+    keys.iter().any(|key| read.iter().all(|at| key.fixed_columns.contains(at)))
+}
+
+/// Whether `plan` gives both halves of each update, or neither.
+fn has_whole_updates(plan: &LogicalPlan) -> bool {
+    let inputs_have = || plan.inputs().into_iter().all(has_whole_updates);
+    match plan {
+        LogicalPlan::Filter(it) => survive_updates([&it.predicate], &it.input) && inputs_have(),
+        LogicalPlan::Join(join) => join_kind(join) == JoinKind::Regular,
+        LogicalPlan::Unnest(_) => false,
+        LogicalPlan::Union(_) => inputs_have(),
+        _ if is_row_wise(plan) => inputs_have(),
+        _ => node_of::<TemporalJoin>(plan).is_none() && node_of::<WindowAssign>(plan).is_none(),
     }
 }
 

@@ -55,6 +55,7 @@ struct UnjoinedRows {
     hashes: Vec<u64>,
     numbers: ScalarBuffer<i64>,
     kinds: Option<Int8Array>,
+    has_whole_updates: bool,
     can_match: BooleanBuffer,
     /// The first row that has not been joined.
     next: usize,
@@ -69,7 +70,8 @@ impl UnjoinedRows {
     #[inline]
     fn begins_update(&self, row: usize) -> bool {
         let kind = |row| Change::at(self.kinds.as_ref(), row);
-        kind(row) == Change::UpdateBefore
+        self.has_whole_updates
+            && kind(row) == Change::UpdateBefore
             && self.slots.get(row + 1) == Some(&self.slots[row])
             && self.numbers[row + 1] == self.numbers[row] + 1
             && kind(row + 1) == Change::UpdateAfter
@@ -95,6 +97,7 @@ impl StreamJoinShard {
             hashes,
             numbers,
             kinds: join.sides[side].kinds.map(|at| rows.column(at).as_primitive().clone()),
+            has_whole_updates: join.sides[side].has_whole_updates,
             can_match: BooleanBuffer::collect_bool(rows.num_rows(), join.pairing.can_match(&keys)),
             next: 0,
         })

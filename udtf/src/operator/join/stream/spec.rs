@@ -20,6 +20,8 @@ pub(crate) struct StreamJoinSide {
     pub(crate) columns: SchemaRef,
     /// The position of the column of kinds, if its rows can be retracted.
     pub(crate) kinds: Option<usize>,
+    /// Whether no update can have lost a half. Only then are a `-U` and the next `+U` one update.
+    pub(crate) has_whole_updates: bool,
     /// The columns by which a retraction finds its row.
     pub(crate) identity: Vec<usize>,
     pub(crate) ttl_ms: Option<i64>,
