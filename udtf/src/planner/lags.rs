@@ -23,7 +23,9 @@ use super::nodes::{
     GroupAggregate, RankStrategy, StateTtl, TemporalJoin, TopN, WindowAggregate, WindowAssign,
     node_of,
 };
-use super::properties::{JoinKind, followed_time, join_kind, passed_column, properties, sides};
+use super::properties::{
+    JoinKind, followed_time, join_kind, passed_column, properties, sides, without_alias,
+};
 use super::tables::stream_table;
 use crate::expr::TimeExpr;
 use crate::operator::{Membership, Output};
@@ -31,7 +33,7 @@ use crate::source::StreamTable;
 use crate::time::{Bound, MAX_TIME_MS, Watermark, WindowKind, Windows, Zone};
 
 /// The aggregates whose result is the value of one of their rows.
-const PICKS: [&str; 4] = ["min", "max", "first_value", "last_value"];
+const PICKS: [&str; 5] = ["min", "max", "first_value", "last_value", "keep_first"];
 
 /// The functions whose result is the first of their arguments that is not NULL.
 const FIRST_NOT_NULL: [&str; 2] = ["coalesce", "ifnull"];
@@ -266,6 +268,9 @@ impl Lags {
         if let Some(at) = passed_column(expr, input) {
             return self.columns[at].clone();
         }
+        if let Some((field, rows)) = field_of_picked_row(expr, input) {
+            return Self::of(rows, session).hold(None).of_expr(field, rows, session);
+        }
         if expr.column_refs().len() > 1 {
             let lags = choices(expr)?.into_iter().map(|it| self.of_expr(it, input, session));
             return ColumnLag::lowest(lags.collect::<Option<_>>()?);
@@ -336,10 +341,45 @@ fn bound_lag(bound: Bound, windows: &Windows) -> ColumnLag {
     })
 }
 
+/// If `expr` is a field of a whole row that is picked for each key: the expression of that field,
+/// and the plan that it is over. A job ends so where its table has another key than its query.
+fn field_of_picked_row<'a>(
+    expr: &'a Expr,
+    input: &'a LogicalPlan,
+) -> Option<(&'a Expr, &'a LogicalPlan)> {
+    let [row, name] = arguments_of(expr, "get_field")? else { return None };
+    let (fields, rows) = picked_row(row, input)?;
+    Some((fields.chunks(2).find(|field| field[0] == *name)?.get(1)?, rows))
+}
+
+/// The names and values, in turn, of the row that `row` is picked from, and the plan they are over.
+fn picked_row<'a>(row: &'a Expr, input: &'a LogicalPlan) -> Option<(&'a [Expr], &'a LogicalPlan)> {
+    if let Some(choices) = choices(row) {
+        let mut all = choices.into_iter().map(|row| picked_row(row, input));
+        let first = all.next()?;
+        return first.filter(|_| all.all(|other| other == first));
+    }
+    let at = passed_column(row, input)?;
+    if let LogicalPlan::Projection(projection) = input {
+        return picked_row(&projection.expr[at], &projection.input);
+    }
+    let GroupAggregate { input: rows, groups, .. } = node_of(input)?;
+    let call = groups.calls.get(at.checked_sub(groups.keys.len())?)?;
+    let Expr::AggregateFunction(pick) = without_alias(call) else { return None };
+    let row = pick.params.args.first().filter(|_| PICKS.contains(&pick.func.name()))?;
+    Some((arguments_of(row, "named_struct")?, rows))
+}
+
+fn arguments_of<'a>(expr: &'a Expr, function: &str) -> Option<&'a [Expr]> {
+    match without_alias(expr) {
+        Expr::ScalarFunction(call) if call.name() == function => Some(&call.args),
+        _ => None,
+    }
+}
+
 /// The expressions of which `expr` gives one, as the `COALESCE(a.ts, b.ts)` after a FULL join does.
 fn choices(expr: &Expr) -> Option<Vec<&Expr>> {
-    match expr {
-        Expr::Alias(alias) => choices(&alias.expr),
+    match without_alias(expr) {
         Expr::ScalarFunction(call) if FIRST_NOT_NULL.contains(&&*call.name().to_lowercase()) => {
             Some(call.args.iter().collect())
         }

@@ -61,7 +61,7 @@ pub(crate) fn columns_read<'a>(
     columns.filter_map(|column| input.schema().maybe_index_of_column(column)).collect()
 }
 
-fn without_alias(expr: &Expr) -> &Expr {
+pub(crate) fn without_alias(expr: &Expr) -> &Expr {
     if let Expr::Alias(alias) = expr { without_alias(&alias.expr) } else { expr }
 }
 

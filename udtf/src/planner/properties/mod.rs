@@ -20,7 +20,7 @@ pub(crate) use self::derive::{
     roles_of,
 };
 pub(crate) use self::expressions::{
-    columns_read, functions, is_deterministic, is_nondeterministic_call, is_ranking,
+    columns_read, functions, is_deterministic, is_nondeterministic_call, is_ranking, without_alias,
 };
 pub(crate) use self::join_keys::{JoinKeys, comparison, exact_column, is_of_side, may_be_equal};
 pub(crate) use self::join_kind::{JoinKind, is_supported_join, sides};
