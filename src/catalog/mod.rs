@@ -9,6 +9,7 @@
 
 mod alter;
 mod call;
+mod changing;
 mod create_from;
 mod databases;
 mod definition;
@@ -32,6 +33,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 #[cfg(feature = "ballista")]
+pub(crate) use self::changing::Output;
 pub(crate) use self::export::Export;
 pub(crate) use self::mode::RuntimeMode;
 use self::mount::{Database, Mount};

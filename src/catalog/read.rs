@@ -10,12 +10,13 @@ use datafusion::logical_expr::LogicalPlan;
 use futures::future::BoxFuture;
 use windrow_udtf::{StreamTable, tables_as_of_event_time};
 
+use super::changing::{self, Output};
 use super::mount::Database;
 use super::table::Table;
 use super::{Catalog, ColumnDescription, Object, Path, RuntimeMode, View};
 use crate::connector::paimon::{self, PaimonTable};
 use crate::connector::{self, OwnWriter, TableSpec};
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::options::Options;
 use crate::sql::{self, Name, ObjectKind, Query, Relation, TableName, TableUse};
 use crate::types::type_name;
@@ -41,6 +42,7 @@ pub(crate) enum Following {
 #[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct Purpose<'a> {
     pub(crate) following: Following,
+    pub(crate) output: Output,
     /// The place of the table that it writes.
     pub(crate) written: Option<&'a str>,
     /// The sinks of its whole job.
@@ -71,7 +73,7 @@ impl Catalog {
         let (mut planner, mut plans) = (Planner::new(self, state, mode), Vec::new());
         for (query, purpose) in queries {
             planner.purpose = *purpose;
-            plans.push(planner.query(query, &self.current).await?);
+            plans.push(planner.statement(query, &self.current).await?);
         }
         Ok(plans)
     }
@@ -125,11 +127,17 @@ struct Planner<'a> {
     mode: RuntimeMode,
     purpose: Purpose<'a>,
     /// Tables mentioned with no options. All their mentions see one provider, and so one snapshot.
-    opened: BTreeMap<(Path, Following), Arc<dyn TableProvider>>,
+    opened: BTreeMap<(Path, Following, bool), Arc<dyn TableProvider>>,
     /// The places of the Paimon tables that are followed, and their providers.
     followed: Vec<(String, Arc<dyn TableProvider>)>,
     /// The places of a table that is followed, and of the table that gets its rows.
     links: Vec<(String, &'a str)>,
+    /// Whether every table with a primary key is followed, unless its options say otherwise.
+    follows_keyed: bool,
+    /// The tables with a primary key that are read once only by default, and their names.
+    read_once: Vec<(Arc<dyn TableProvider>, String)>,
+    /// The name of such a table that the query has.
+    unfollowed: Option<String>,
     view_depth: usize,
     mentions: usize,
 }
@@ -137,7 +145,54 @@ struct Planner<'a> {
 impl<'a> Planner<'a> {
     fn new(catalog: &'a Catalog, state: &'a SessionState, mode: RuntimeMode) -> Self {
         let (purpose, opened, followed, links) = Default::default();
-        Self { catalog, state, mode, purpose, opened, followed, links, view_depth: 0, mentions: 0 }
+        let (follows_keyed, read_once, unfollowed, view_depth, mentions) = Default::default();
+        Self {
+            catalog,
+            state,
+            mode,
+            purpose,
+            opened,
+            followed,
+            links,
+            follows_keyed,
+            read_once,
+            unfollowed,
+            view_depth,
+            mentions,
+        }
+    }
+
+    /// A query that never ends anyway also follows its tables with a primary key, so that a join
+    /// sees their updates. If it cannot take those, it reads the tables once.
+    async fn statement(&mut self, query: &Query, database: &Database) -> Result<LogicalPlan> {
+        let (mentions, output) = (self.mentions, self.purpose.output);
+        let plan = self.query(query, database).await?;
+        let Some(name) = self.unfollowed.take().filter(|_| output != Output::Unused) else {
+            return Ok(plan);
+        };
+        if !changing::never_ends(&plan, self.state) {
+            return Ok(plan);
+        }
+        let links = self.links.len();
+        (self.follows_keyed, self.mentions) = (true, mentions);
+        let following = match self.query(query, database).await {
+            Ok(following) => {
+                changing::check(&following, self.state, output).await.map(|()| following)
+            }
+            failed => failed,
+        };
+        (self.follows_keyed, self.view_depth) = (false, 0);
+        match following {
+            Err(error) if matches!(error.kind(), ErrorKind::Script | ErrorKind::Unsupported) => {
+                tracing::warn!(
+                    "`{name}` is read once, and the job will not see its changes. If it were \
+                     followed: {error}. To see them, look it up FOR SYSTEM_TIME AS OF a time"
+                );
+                self.links.truncate(links);
+                Ok(plan)
+            }
+            following => following,
+        }
     }
 
     async fn query(&mut self, query: &Query, database: &Database) -> Result<LogicalPlan> {
@@ -172,7 +227,10 @@ impl<'a> Planner<'a> {
         database: &Database,
     ) -> Result<Arc<dyn TableProvider>> {
         let table = self.table(mention, database).await.and_then(|it| self.unless_written(it));
-        table.map_err(|error| error.at(mention.span))
+        let table = table.map_err(|error| error.at(mention.span))?;
+        let read_once = self.read_once.iter().find(|(it, _)| Arc::ptr_eq(it, &table));
+        self.unfollowed = self.unfollowed.take().or(read_once.map(|(_, name)| name.clone()));
+        Ok(table)
     }
 
     /// A table with no rows in place of one that is joined `FOR SYSTEM_TIME AS OF` and has versions.
@@ -282,7 +340,8 @@ impl<'a> Planner<'a> {
         let path = self.catalog.path_from(name, database)?;
         let is_bare = mention.as_of.is_none() && mention.options.iter().next().is_none();
         let is_plain = is_bare && !mention.is_looked_up;
-        if is_plain && let Some(opened) = self.opened.get(&(path.clone(), self.purpose.following)) {
+        let key = (path.clone(), self.purpose.following, self.follows_keyed);
+        if is_plain && let Some(opened) = self.opened.get(&key) {
             return Ok(Arc::clone(opened));
         }
         let provider: Arc<dyn TableProvider> = match self.catalog.object(&path) {
@@ -316,7 +375,7 @@ impl<'a> Planner<'a> {
             None => self.paimon_table(name, &path, mention).await?,
         };
         if is_plain {
-            self.opened.insert((path, self.purpose.following), Arc::clone(&provider));
+            self.opened.insert(key, Arc::clone(&provider));
         }
         Ok(provider)
     }
@@ -370,9 +429,13 @@ impl<'a> Planner<'a> {
                 (Table::from_stored(table.spec()?)?, table.lookup(options, self.state)?);
             return declared.unwrap_or(&stored).derive_bounded(Arc::new(rows), self.state);
         }
+        let mut may_follow = false;
         if self.mode == RuntimeMode::Streaming {
             let stored = Table::from_stored(table.spec()?)?;
             let definition = declared.unwrap_or(&stored);
+            may_follow = !stored.spec.primary_key.is_empty()
+                && paimon::is_followed(&mut options.clone(), true)?;
+            let follows = follows || (may_follow && self.follows_keyed);
             if paimon::is_followed(&mut options, follows || definition.watermark.is_some())? {
                 let stream = table.stream(options, self.own_writer(table))?;
                 let stream = definition.derive(stream, self.state, self.mode)?;
@@ -382,7 +445,10 @@ impl<'a> Planner<'a> {
         paimon::leave_stream_options(&mut options);
         let stored = Table::from_stored(table.spec_at(options.clone()).await?)?;
         let pins = self.catalog.connectors.confinement.as_ref().map(|it| &it.pins);
-        declared.unwrap_or(&stored).derive_bounded(table.rows(options, pins).await?, self.state)
+        let rows = table.rows(options, pins).await?;
+        let rows = declared.unwrap_or(&stored).derive_bounded(rows, self.state)?;
+        self.read_once.extend(may_follow.then(|| (Arc::clone(&rows), stored.spec.name.clone())));
+        Ok(rows)
     }
 
     fn own_writer(&self, table: &PaimonTable) -> Option<OwnWriter> {

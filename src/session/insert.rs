@@ -5,8 +5,8 @@ use std::collections::HashSet;
 use async_trait::async_trait;
 
 use super::{Outcome, Session, Statement};
-use crate::catalog::Purpose;
-use crate::connector::{Console, Destination, SinkMemory};
+use crate::catalog::{Output, Purpose};
+use crate::connector::{Console, Destination, SinkMemory, SinkMode};
 use crate::error::Result;
 use crate::job::{
     DROPPED_ROWS_TABLE, DroppedRows, Insert, Jobs, Planned, Replanner, UnplannedInsert,
@@ -91,7 +91,13 @@ impl Session {
         for (insert, destination) in inserts.iter().zip(&destinations) {
             let following = self.settings.following(!insert.overwrites && !insert.creates_table);
             let (written, own_writers) = (destination.sink.place(), &own_writers[..]);
-            queries.push((&insert.query, Purpose { following, written, own_writers }));
+            let output = match destination.sink.mode() {
+                SinkMode::Append
+                | SinkMode::Merge
+                | SinkMode::MergeUpdates { takes_deletes: false, .. } => Output::Inserts,
+                _ => Output::Changes,
+            };
+            queries.push((&insert.query, Purpose { following, output, written, own_writers }));
         }
         let catalog = self.catalog_of_job()?;
         let plans = catalog.plan_for(&queries, &state, self.settings.mode()).await?;

@@ -32,7 +32,7 @@ pub use self::input::Input;
 use self::memory::Memory;
 pub use self::script::{Script, Statement, Style};
 use self::settings::Settings;
-use crate::catalog::{Catalog, Purpose, RuntimeMode};
+use crate::catalog::{Catalog, Output, Purpose, RuntimeMode};
 use crate::connector::Console;
 use crate::error::Result;
 use crate::job::{ALLOW_UNSORTED_INPUT, Insert, Jobs, Plan, Remote, Rows};
@@ -334,8 +334,8 @@ impl Session {
         finish: fn(LogicalPlan) -> Result<LogicalPlan>,
     ) -> Result<Plan> {
         let (state, catalog) = (self.state(), self.catalog_of_job()?);
-        let queries =
-            [(query, Purpose { following: self.settings.following(false), ..Purpose::default() })];
+        let (following, output) = (self.settings.following(false), Output::Changes);
+        let queries = [(query, Purpose { following, output, ..Purpose::default() })];
         let logical = catalog.plan_for(&queries, &state, self.settings.mode()).await?.remove(0);
         let remote = self.remote(query, &catalog, &state)?;
         self.with_settings(finish(logical)?, state, remote)
