@@ -18,7 +18,7 @@ use uuid::Uuid;
 use windrow_udtf::{Piece, Scan, Split, SplitEnumerator, SplitPosition, Writer};
 
 use super::overwrites::PassedOverwrites;
-use super::pin::ConsumerPins;
+use super::pin::{ConsumerPins, check_handover};
 use super::records::{RecordReader, RecordSettings};
 use super::writers::Writers;
 use crate::connector::OwnWriter;
@@ -177,6 +177,8 @@ impl Shared {
         if let Some(id) = &self.settings.consumer
             && let Some(consumer) = handle.consumer(id).await?
         {
+            check_handover(handle, (id, consumer.next_snapshot), self.settings.records.on_loss)
+                .await?;
             return Ok(Place { snapshot: consumer.next_snapshot, is_whole: consumer.reads_whole });
         }
         let latest = handle.latest_id().await?;

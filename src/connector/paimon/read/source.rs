@@ -111,12 +111,14 @@ pub(crate) fn source(
     let mode = changelog_mode(schema, reads_overwrites, normalizes, consumer.is_some());
     let on_loss = OnLoss::from_options(&mut options)?;
     let reads_old_rows = mode == ChangelogMode::Complete || !replaces_rows(schema);
+    let needs_previous =
+        reads_old_rows || reads_overwrites || options::compaction_writes_changelog(schema);
     let settings = FollowSettings {
         start: start(&mut options)?,
         interval: take_interval(handle, &mut options)?,
         consumer,
         records: RecordSettings { view, mode, reads_overwrites, on_loss },
-        needs_previous: is_keyed && (reads_old_rows || reads_overwrites),
+        needs_previous: is_keyed && needs_previous,
         own_writer,
     };
     options.finish("a Paimon table that is followed")?;

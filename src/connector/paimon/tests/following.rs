@@ -9,6 +9,7 @@ use futures::TryStreamExt;
 use windrow_udtf::{Change, ChangelogMode, Scan};
 
 use super::*;
+use crate::connector::paimon::log::Consumer;
 use crate::connector::paimon::read;
 use crate::connector::paimon::rows::TableView;
 
@@ -143,12 +144,19 @@ async fn follows_random_commits(seed: u64, key: &[&str], options: &[(&str, &str)
 async fn the_changes_add_up_to_each_snapshot() {
     let (fixed, dynamic) = (("bucket", "2"), ("dynamic-bucket.target-row-num", "4"));
     let sum = [fixed, ("merge-engine", "aggregation"), ("fields.v.aggregate-function", "sum")];
+    let (lookup, vectors) =
+        (("changelog-producer", "lookup"), ("deletion-vectors.enabled", "true"));
     let tables: &[(&[_], &[_], bool)] = &[
         (&["p", "k"], &[fixed], true),
         (&["p", "k"], &[dynamic, ("changelog-producer", "input")], true),
         (&["p", "k"], &[fixed, ("sequence.field", "s")], true),
         (&["p", "k"], &[fixed, ("merge-engine", "partial-update")], false),
-        (&["p", "k"], &sum, false),
+        (&["p", "k"], &sum, true),
+        (&["p", "k"], &[&sum[..], &[lookup]].concat(), true),
+        (&["p", "k"], &[fixed, ("changelog-producer", "full-compaction")], true),
+        (&["p", "k"], &[fixed, vectors], true),
+        (&["p", "k"], &[dynamic, vectors, ("sequence.field", "s")], true),
+        (&["p", "k"], &[fixed, lookup, ("merge-engine", "first-row")], false),
         (&["k"], &[dynamic], false),
     ];
     for seed in 0..std::env::var("WINDROW_SEEDS").map_or(2, |count| count.parse().unwrap()) {
@@ -262,4 +270,23 @@ async fn an_overwrite_whose_old_rows_have_expired_is_a_loss() {
     fixture.expire().await;
     let error = failure(fixture.changes(&[FROM_FIRST[0], ("scan.snapshot-id", "2")]).await);
     assert!(error.contains("the rows that snapshot 2 has replaced have expired"), "{error}");
+}
+
+#[tokio::test]
+async fn another_engines_consumer_is_taken_over_only_after_a_compaction() {
+    let options = [("bucket", "1"), ("changelog-producer", "lookup")];
+    let fixture = Fixture::with(&pairs(&["k"], &options)).await;
+    fixture.insert("VALUES (1, 'a')").await;
+    fixture.insert("VALUES (1, 'b')").await;
+    let handle = fixture.table().await.handle;
+    let from = async |ids: &[&str], next_snapshot| {
+        for id in ids {
+            let consumer = Consumer { next_snapshot, ..Consumer::default() };
+            handle.put_consumer(id, &consumer).await.unwrap();
+        }
+        fixture.changes(&[("consumer-id", "c")]).await
+    };
+    assert!(failure(from(&["c"], 2).await).contains("another engine left the consumer `c`"));
+    assert_eq!(from(&["c"], 3).await.unwrap(), "-U 1 a, +U 1 b");
+    assert_eq!(from(&["c", "windrow-c"], 2).await.unwrap(), "-U 1 a, +U 1 b");
 }

@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Int8Array, Int64Array};
-use arrow::compute::concat_batches;
+use arrow::array::Int64Array;
 use futures::stream::TryChunksError;
 use futures::{StreamExt, TryStreamExt, future, stream};
 
@@ -52,6 +51,11 @@ impl BucketCommit {
         self.only_adds && self.touched.iter().all(|it| Some(it.meta().min_sequence_number) > newest)
     }
 
+    /// Whether one of the touched files may have a retraction.
+    pub(super) fn has_retractions(&self) -> bool {
+        self.touched.iter().any(|file| file.meta().delete_row_count != Some(0))
+    }
+
     /// The changes of the touched keys. If the commit `replaces` rows, its records are the new rows.
     /// With `Updates::Written`, each of these keys that had a row and has one gives an update.
     pub(super) fn changes(
@@ -77,7 +81,7 @@ impl BucketCommit {
         let chunks = chunks.try_chunks(if is_sparse { 1 } else { DENSE_BATCHES });
         let (reader, commit) = (reader.clone(), Arc::new(self));
         let changes = chunks.map(move |chunk| {
-            let written = concat(&chunk.map_err(|TryChunksError(_, error)| error)?)?;
+            let written = Records::concat(&chunk.map_err(|TryChunksError(_, error)| error)?)?;
             let probe = Probe::new(&written.rows, reader.table.schema())?;
             let before = probe.rows(&reader, &commit.before)?;
             let after = match replaces {
@@ -112,26 +116,8 @@ fn renumbered(after: Batches<Records>) -> Batches<Records> {
     after.map_ok(renumber).boxed()
 }
 
-/// `all` has at least one batch.
-fn concat(all: &[Records]) -> Result<Records> {
-    let changes = all.iter().flat_map(|it| it.changes.values().iter().copied());
-    let numbers = all.iter().flat_map(|it| it.sequence_numbers.values().iter().copied());
-    Ok(Records {
-        rows: concat_batches(all[0].rows.schema_ref(), all.iter().map(|it| &it.rows))?,
-        sequence_numbers: Int64Array::from_iter_values(numbers),
-        changes: Int8Array::from_iter_values(changes),
-    })
-}
-
 fn slices(records: &Records) -> Vec<Records> {
     let count = records.rows.num_rows();
-    let slice = |start: usize| {
-        let length = LISTED_KEYS.min(count - start);
-        Records {
-            rows: records.rows.slice(start, length),
-            sequence_numbers: records.sequence_numbers.slice(start, length),
-            changes: records.changes.slice(start, length),
-        }
-    };
+    let slice = |start: usize| records.slice(start..count.min(start + LISTED_KEYS));
     (0..count).step_by(LISTED_KEYS).map(slice).collect()
 }

@@ -3,8 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use arrow::array::{AsArray, BooleanArray, Int8Array, Int64Array, RecordBatch};
-use arrow::compute::FilterBuilder;
+use arrow::array::{AsArray, Int8Array, Int64Array, RecordBatch};
 use futures::{StreamExt, TryStreamExt, stream};
 use paimon::spec::{
     DataField, DataFileMeta, DataType, FileKind, IndexManifest, Predicate, ROW_KIND_FIELD_ID,
@@ -14,6 +13,7 @@ use paimon::{DataSplit, DeletionFile, Table};
 use windrow_udtf::Change;
 
 use crate::connector::paimon::handle::{Bucket, Handle};
+use crate::connector::paimon::index_file::bucket_of_index;
 use crate::connector::paimon::log::Entry;
 use crate::connector::paimon::rows::{Batches, Records, SplitReader, TableView};
 use crate::connector::paimon::{options, stats};
@@ -40,22 +40,20 @@ impl Deletions {
     pub(super) async fn of(handle: &Handle, snapshot: &Snapshot) -> Result<Self> {
         let mut all = Self::default();
         let Some(name) = snapshot.index_manifest() else { return Ok(all) };
+        // Dynamic buckets have an index manifest too, which changes with most commits.
+        let schema = handle.table.schema_manager().schema(snapshot.schema_id()).await?;
+        if !options::has_deletion_vectors(&schema) {
+            return Ok(all);
+        }
         for entry in IndexManifest::read(handle.store.files(), &handle.manifest_path(name)).await? {
-            let (index, bucket) =
-                (entry.index_file, Bucket { partition: entry.partition, number: entry.bucket });
-            let (FileKind::Add, Some(ranges)) = (entry.kind, index.deletion_vectors_ranges) else {
+            let (bucket, index) = (bucket_of_index(&entry), &entry.index_file);
+            let (FileKind::Add, Some(ranges)) = (entry.kind, &index.deletion_vectors_ranges) else {
                 continue;
             };
-            let path = match index.external_path {
-                Some(path) => path,
-                None if options::is_on(handle.schema(), "index-file-in-data-file-dir") => {
-                    format!("{}/{}", handle.folder_of(&bucket).await?, index.file_name)
-                }
-                None => handle.path(&format!("index/{}", index.file_name)),
-            };
-            all.0.entry(bucket).or_default().extend(ranges.into_iter().map(|(file, range)| {
+            let path = handle.index_path(&bucket, index).await?;
+            all.0.entry(bucket).or_default().extend(ranges.iter().map(|(file, range)| {
                 let (offset, length) = (range.offset.into(), range.length.into());
-                (file, DeletionFile::new(path.clone(), offset, length, range.cardinality))
+                (file.clone(), DeletionFile::new(path.clone(), offset, length, range.cardinality))
             }));
         }
         Ok(all)
@@ -154,11 +152,8 @@ impl SortedReader {
         let this = self.clone();
         let open = async move {
             let Some(first) = files.first() else { return Ok(stream::empty().boxed()) };
-            let bucket = this
-                .handle
-                .split(&first.entry.bucket, vec![first.meta().clone()])
-                .await?
-                .build()?;
+            let bucket = this.handle.split(&first.entry.bucket, vec![first.meta().clone()]);
+            let bucket = bucket.await?.build()?;
             let reader = SplitReader::new(&this.table, view, fields)?.with_predicate(predicate);
             let splits = this.sections(files)?.into_iter().map(move |files| split(&bucket, files));
             let splits = stream::iter(splits).map_ok(move |split| reader.clone().read(split));
@@ -168,9 +163,10 @@ impl SortedReader {
     }
 }
 
-/// A split of one section in `bucket`. As in Java, a lone file with no retractions is not merged.
+/// A split of one section in `bucket`. At level 0 even a lone file may have a key twice.
 fn split(bucket: &DataSplit, files: Vec<MaskedFile>) -> Result<DataSplit> {
-    let is_raw = matches!(&files[..], [file] if file.meta().delete_row_count == Some(0));
+    let is_raw = matches!(&files[..], [file] if file.meta().level > 0)
+        && files[0].meta().delete_row_count == Some(0);
     let mut builder = DataSplit::builder()
         .with_snapshot(bucket.snapshot_id())
         .with_partition(bucket.partition().clone())
@@ -189,10 +185,4 @@ fn split(bucket: &DataSplit, files: Vec<MaskedFile>) -> Result<DataSplit> {
 /// Records whose sequence numbers were not read.
 fn unnumbered(rows: RecordBatch, changes: Int8Array) -> Records {
     Records { sequence_numbers: Int64Array::from_value(0, rows.num_rows()), rows, changes }
-}
-
-pub(super) fn filter(records: &Records, is_kept: &BooleanArray) -> Result<Records> {
-    let filter = FilterBuilder::new(is_kept).optimize().build();
-    let changes = filter.filter(&records.changes)?.as_primitive().clone();
-    Ok(unnumbered(filter.filter_record_batch(&records.rows)?, changes))
 }

@@ -31,7 +31,7 @@ use windrow_udtf::{Change, ChangelogMode};
 use self::bucket::BucketCommit;
 use self::commit::TableFiles;
 use self::digest::keeps_rows;
-use self::files::{SortedReader, filter};
+use self::files::SortedReader;
 use super::part::{ChangeBatch, Part};
 use crate::connector::paimon::evolution::{evolve_rows, needs_cast};
 use crate::connector::paimon::handle::Handle;
@@ -122,8 +122,7 @@ impl KeyedChanges {
                     partition: Some(partition_of(&commit).to_vec()),
                     ..self.part(reader, only(self.read(&commit, reader, &updates), is_kept))
                 };
-                let may_delete = !commit.only_adds
-                    || commit.touched.iter().any(|it| it.meta().delete_row_count != Some(0));
+                let may_delete = !commit.only_adds || commit.has_retractions();
                 if moves_keys && may_delete && !keeps_deleted {
                     deletes.push(read(|change| change == Change::Delete as i8));
                 }
@@ -144,7 +143,9 @@ impl KeyedChanges {
         reader: &SortedReader,
         updates: &Updates,
     ) -> Batches<Records> {
-        let replaces = replaces_rows(reader.handle.schema()) && commit.is_newest();
+        let schema = reader.handle.schema();
+        let has_ignored = schema.core_options().ignore_delete() && commit.has_retractions();
+        let replaces = replaces_rows(schema) && commit.is_newest() && !has_ignored;
         let complete = || commit.clone().changes(reader, replaces, updates.clone());
         let as_upsert = |change| if is_retraction(change) { Change::Delete as i8 } else { change };
         match self.mode {
@@ -237,7 +238,7 @@ fn only(changes: Batches<Records>, is_kept: fn(i8) -> bool) -> Batches<Records> 
     let kept = changes.map(move |records| {
         let records = records?;
         let is_kept = BooleanArray::from_unary(&records.changes, is_kept);
-        if is_kept.false_count() == 0 { Ok(records) } else { filter(&records, &is_kept) }
+        if is_kept.false_count() == 0 { Ok(records) } else { records.filter(&is_kept) }
     });
     kept.boxed()
 }

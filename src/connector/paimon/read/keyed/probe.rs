@@ -11,11 +11,10 @@ use arrow::buffer::BooleanBuffer;
 use arrow::row::{RowConverter, Rows, SortField};
 use futures::{StreamExt, TryStreamExt, future};
 use paimon::spec::{
-    BinaryRow, DataField, DataType, Datum, Predicate, PredicateBuilder, TableSchema,
-    extract_datum_from_arrow,
+    DataField, DataType, Datum, Predicate, PredicateBuilder, TableSchema, extract_datum_from_arrow,
 };
 
-use super::files::{MaskedFile, SortedReader, filter};
+use super::files::{MaskedFile, SortedReader};
 use crate::connector::paimon::rows::{Batches, Records};
 use crate::connector::paimon::stats;
 use crate::error::{Error, Result};
@@ -52,8 +51,8 @@ impl Probe {
     pub(super) fn candidates(&self, files: &[MaskedFile]) -> Result<Vec<MaskedFile>> {
         let mut candidates = Vec::new();
         for file in files {
-            let least = BinaryRow::from_serialized_bytes(&file.meta().min_key)?;
-            let greatest = BinaryRow::from_serialized_bytes(&file.meta().max_key)?;
+            let least = stats::decode_key(&file.meta().min_key, &self.fields)?;
+            let greatest = stats::decode_key(&file.meta().max_key, &self.fields)?;
             let (mut first, mut end) = (0, self.keys.num_rows());
             while first < end {
                 let middle = first.midpoint(end);
@@ -90,7 +89,7 @@ impl Probe {
                 }
                 next_key < keys.num_rows() && keys.row(next_key) == theirs.row(row)
             });
-            filter(&records, &BooleanArray::new(is_wanted, None)).map(Some)
+            records.filter(&BooleanArray::new(is_wanted, None)).map(Some)
         });
         let found = found.try_take_while(|records| future::ready(Ok(records.is_some())));
         Ok(found.try_filter_map(future::ok).boxed())
@@ -98,18 +97,13 @@ impl Probe {
 
     fn value(&self, row: usize, column: usize) -> Result<Datum> {
         let of = self.fields[column].data_type();
-        extract_datum_from_arrow(&self.columns, row, column, of)?.ok_or_else(null_key)
+        let value = extract_datum_from_arrow(&self.columns, row, column, of)?;
+        value.ok_or_else(|| Error::unsupported("a data file has a NULL in the primary key"))
     }
 
-    fn compare(&self, row: usize, key: &BinaryRow) -> Result<Ordering> {
-        for (column, field) in self.fields.iter().enumerate() {
-            let theirs = key.get_datum(column, field.data_type())?.ok_or_else(null_key)?;
-            let order = stats::compare(&self.value(row, column)?, &theirs);
-            if order.is_ne() {
-                return Ok(order);
-            }
-        }
-        Ok(Ordering::Equal)
+    fn compare(&self, row: usize, key: &[Datum]) -> Result<Ordering> {
+        let own = (0..self.fields.len()).map(|column| self.value(row, column));
+        Ok(stats::compare_keys(&own.collect::<Result<Vec<_>>>()?, key))
     }
 
     /// A predicate that every key passes.
@@ -146,8 +140,4 @@ impl Probe {
         }
         Ok((!terms.is_empty()).then(|| Predicate::and(terms)))
     }
-}
-
-fn null_key() -> Error {
-    Error::unsupported("a data file has a NULL in the primary key")
 }
