@@ -5,6 +5,8 @@ mod catalogs;
 mod chained;
 #[cfg(unix)]
 mod following;
+#[cfg(unix)]
+mod following_keys;
 mod merge_engines;
 mod procedures;
 mod released;

@@ -7,6 +7,8 @@
 //! The jobs take turns, and each turn ends in a stop or a crash. No input row is late, so the oracle
 //! is the uncut query in batch mode. The follower must give its rows before anything is drained.
 
+mod keyed;
+
 use std::time::{Duration, Instant};
 
 use proptest::collection::vec;
@@ -143,9 +145,21 @@ struct Turn {
     enumerator: Option<Ending>,
 }
 
+/// A table with the primary key `(k, t)`.
+#[derive(Debug, Clone, Copy)]
+struct Keyed {
+    options: &'static str,
+    /// What its merge engine makes of a key's values.
+    merged: &'static str,
+    /// The primary key of the follower's table, if it has one.
+    results_key: &'static str,
+}
+
 #[derive(Debug, Clone)]
 struct Case {
     upstream: Upstream,
+    /// `None` for a table with no primary key.
+    keyed: Option<Keyed>,
     downstream: &'static str,
     /// The turns of each writer.
     writers: Vec<Vec<Turn>>,
@@ -188,6 +202,7 @@ fn case(upstream: BoxedStrategy<Upstream>) -> impl Strategy<Value = Case> {
             batch_size,
         )| Case {
             upstream,
+            keyed: None,
             downstream,
             writers,
             zone,
@@ -233,13 +248,15 @@ impl World<'_> {
 
     /// The statements that declare the query of a writer as the view `upstream{writer}`.
     fn upstream(&self, writer: usize, options: &str) -> String {
-        let Case { upstream, source_time, .. } = self.case;
+        let Case { upstream, source_time, keyed, .. } = self.case;
+        // Two writers of one key would overwrite each other.
+        let key = keyed.map_or("k".to_owned(), |_| format!("k + {} AS k", writer * 4));
         format!(
             "CREATE TABLE topic{writer} (
                id BIGINT, k INT, s INT, ts AS {source_time}, WATERMARK FOR ts AS ts - INTERVAL '3' SECOND
              ) WITH ('connector' = 'kafka', 'topic' = 'topic{writer}', 'format' = 'csv', {options}
                'properties.bootstrap.servers' = '{}', 'scan.startup.mode' = 'earliest-offset');
-             CREATE VIEW events{writer} AS SELECT id, k, ts FROM topic{writer} WHERE k >= 0;
+             CREATE VIEW events{writer} AS SELECT id, {key}, ts FROM topic{writer} WHERE k >= 0;
              CREATE VIEW upstream{writer} (k, v, t) AS {};",
             self.servers,
             upstream.sql.replace("events", &format!("events{writer}"))
@@ -267,10 +284,13 @@ impl World<'_> {
             writers.clone().map(|at| self.upstream(at, "'scan.bounded.mode' = 'latest-offset',"));
         let rows =
             writers.map(|at| format!("SELECT k, v, CAST(t AS {time}) AS t FROM upstream{at}"));
+        let mut detail = Vec::from_iter(rows).join(" UNION ALL ");
+        if let Some(Keyed { merged, .. }) = self.case.keyed {
+            detail = format!("SELECT k, {merged} AS v, t FROM ({detail}) GROUP BY k, t");
+        }
         format!(
-            "SET 'execution.runtime-mode' = 'batch'; {} CREATE VIEW detail AS {}; {}",
+            "SET 'execution.runtime-mode' = 'batch'; {} CREATE VIEW detail AS {detail}; {}",
             bounded.collect::<String>(),
-            Vec::from_iter(rows).join(" UNION ALL "),
             self.case.downstream
         )
     }
@@ -353,11 +373,18 @@ fn gives_the_uncut_rows(case: &Case) -> TestCaseResult {
     let producer = ClientConfig::new().set("bootstrap.servers", &servers).create().unwrap();
     let (folder, sent) = (tempfile::tempdir().unwrap(), vec![[0; PARTITIONS]; writers.len()]);
     let mut world = World { case, folder, servers, producer, sent };
-    let Case { detail_type, watermark, .. } = case;
+    let Case { detail_type, watermark, keyed, .. } = case;
+    let key = |columns: &str| match columns {
+        "" => String::new(),
+        _ => format!(", PRIMARY KEY ({columns}) NOT ENFORCED"),
+    };
+    let (stored_key, results_key, options) = keyed.map_or_else(Default::default, |keyed| {
+        (key("k, t"), key(keyed.results_key), format!(", {}", keyed.options))
+    });
     world.query(&format!(
-        "CREATE TABLE stored (k INT, v BIGINT, t {detail_type}, WATERMARK FOR t AS {watermark})
-         WITH ('continuous.discovery-interval' = '10 ms');
-         CREATE TABLE results (k INT, a BIGINT, b BIGINT)"
+        "CREATE TABLE stored (k INT, v BIGINT, t {detail_type}, WATERMARK FOR t AS {watermark}{stored_key})
+         WITH ('continuous.discovery-interval' = '10 ms'{options});
+         CREATE TABLE results (k INT, a BIGINT, b BIGINT{results_key})"
     ))?;
     for writer in writers.clone() {
         cluster.create_topic(&format!("topic{writer}"), PARTITIONS as i32, 1).unwrap();
