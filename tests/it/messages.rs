@@ -103,7 +103,7 @@ fn unsupported() {
         CREATE TABLE g (n INT) WITH ('connector' = 'datagen'); CREATE TABLE k (n INT); INSERT INTO k SELECT * FROM g OFFSET 1 ROWS
         SELECT * FROM orders MATCH_RECOGNIZE (ORDER BY ts MEASURES a.id AS first_id PATTERN (a) DEFINE a AS a.id > 1)
         CREATE TEMPORARY FUNCTION f AS 'com.example.F'
-        CREATE TABLE t (a INT) WITH ('connector' = 'filesystem', 'path' = 'a', 'format' = 'canal-json'); SELECT * FROM t
+        CREATE TABLE t (a INT) WITH ('connector' = 'filesystem', 'path' = 'a', 'format' = 'ogg-json'); SELECT * FROM t
         CREATE TABLE t (a INT) WITH ('connector' = 'mongo-cdc'); SELECT * FROM t
         CREATE TABLE t (a INT) WITH ('connector.type' = 'jdbc')
         SELECT /*+ LOOKUP('table' = 'd', 'retry-predicate' = 'lookup_miss') */ id FROM orders
