@@ -92,7 +92,11 @@ impl Startup {
                 if admitted.is_err() {
                     store.remove_folder().await?;
                 }
-                (admitted?, targets.iter().map(|_| None).collect())
+                let manifest = admitted?;
+                if !is_bounded {
+                    tracing::info!("starting anew, with checkpoints in {store}");
+                }
+                (manifest, targets.iter().map(|_| None).collect())
             }
         };
         let (began, (state, acknowledgement)) =

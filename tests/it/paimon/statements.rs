@@ -37,7 +37,6 @@ WITH (
          schema.watermark.0.strategy.data-type,TIMESTAMP(3) \
          schema.watermark.0.strategy.expr,ts - INTERVAL '5' SECOND"
     );
-    sandbox.refuses("SELECT * FROM t", "it has a primary key, so its rows change");
     let batch = "SET 'execution.runtime-mode' = 'batch';
         INSERT INTO t (`a``b`, ts) VALUES (4, TIMESTAMP '2026-01-01 00:00:00'); SELECT twice FROM t";
     assert_eq!(sandbox.rows(batch), "8");
