@@ -1,5 +1,6 @@
 //! Whether a query that never ends can take the changes of the key tables that it would read once.
 
+use datafusion::common::tree_node::TreeNode;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 use windrow_udtf::{StepOptions, Steps, result_shape};
@@ -16,8 +17,11 @@ pub(crate) enum Output {
     Changes,
 }
 
-pub(super) fn never_ends(plan: &LogicalPlan, state: &SessionState) -> bool {
-    result_shape(plan, state.config_options()).is_ok_and(|shape| shape.is_unbounded)
+/// Whether `plan` has a join, and never ends.
+pub(super) fn joins_for_ever(plan: &LogicalPlan, state: &SessionState) -> bool {
+    let has_join = plan.exists(|node| Ok(matches!(node, LogicalPlan::Join(_))));
+    has_join.unwrap_or(false)
+        && result_shape(plan, state.config_options()).is_ok_and(|shape| shape.is_unbounded)
 }
 
 /// Checks that `plan` can run for ever, and that `output` takes its rows.

@@ -162,15 +162,15 @@ impl<'a> Planner<'a> {
         }
     }
 
-    /// A query that never ends anyway also follows its tables with a primary key, so that a join
-    /// sees their updates. If it cannot take those, it reads the tables once.
+    /// A query with a join that never ends anyway also follows its tables with a primary key, and
+    /// so sees their updates. If it cannot take those, it reads the tables once.
     async fn statement(&mut self, query: &Query, database: &Database) -> Result<LogicalPlan> {
         let (mentions, output) = (self.mentions, self.purpose.output);
         let plan = self.query(query, database).await?;
         let Some(name) = self.unfollowed.take().filter(|_| output != Output::Unused) else {
             return Ok(plan);
         };
-        if !changing::never_ends(&plan, self.state) {
+        if !changing::joins_for_ever(&plan, self.state) {
             return Ok(plan);
         }
         let links = self.links.len();

@@ -168,6 +168,12 @@ fn a_plain_join_sees_updates_if_its_job_can_take_them() {
     sandbox.csv("INSERT INTO sales VALUES (1, 'paid', 0)");
     updated.until(|_| sandbox.rows("SELECT * FROM joined") == "1,paid").stop("TERM");
 
+    let union = "CREATE TABLE g (id INT) WITH ('connector' = 'datagen'); CREATE VIEW j AS
+        SELECT g.id FROM g JOIN sales ON g.id = sales.id; EXPLAIN SELECT id FROM g UNION ALL SELECT id FROM";
+    let is_followed =
+        |table: &str| sandbox.csv(&format!("{union} {table}")).contains("NormalizeExec");
+    assert!(is_followed("j") && !is_followed("sales"));
+
     let ends = "SELECT a.status FROM sales a JOIN sales b ON a.id = b.id";
     assert_eq!(sandbox.rows(ends), "paid");
 }
@@ -195,5 +201,44 @@ fn a_writer_stores_its_watermark_although_the_table_has_another_key_than_its_que
         };
         let job = sandbox.start(&sql, &[]);
         job.until(|_| stored().is_some_and(|ms| (60_000..=120_000).contains(&ms)));
+    }
+}
+
+#[test]
+fn old_rows_are_found_by_keys_of_every_type() {
+    let time = "TO_TIMESTAMP_LTZ(n * 100000000007 - 999999999999, 3)";
+    let keys = [
+        ("TINYINT", "n * 6 - 127"),
+        ("DECIMAL(9, 2)", "n * 1.25 - 9"),
+        ("DECIMAL(30, 2)", "n * 1.25 - 9"),
+        ("DOUBLE", "n * 1.25 - 9"),
+        ("STRING", "CONCAT(IF(MOD(n, 2) = 0, '北', 'z'), REPEAT('a', 70), CAST(n AS STRING))"),
+        ("BYTES", "CONCAT(IF(MOD(n, 2) = 0, '北', 'z'), CAST(n AS STRING))"),
+        ("DATE", time),
+        ("TIME(0)", time),
+        ("TIMESTAMP(0)", time),
+        ("TIMESTAMP(9)", time),
+        ("TIMESTAMP_LTZ(6)", time),
+    ];
+    for (of, key) in keys {
+        let sandbox = Sandbox::new();
+        let write = |v: i32, filter: &str| {
+            format!(
+                "INSERT INTO t SELECT CAST({key} AS {of}), n > 20, {v} FROM numbers WHERE {filter};"
+            )
+        };
+        sandbox.csv(&format!(
+            "CREATE TABLE t (k {of}, b BOOLEAN, v INT, PRIMARY KEY (k, b) NOT ENFORCED)
+             WITH ('bucket' = '1', 'scan.remove-normalize' = 'true'); CREATE TABLE log (kind STRING, v INT);
+             CREATE TABLE numbers (n INT) WITH ('connector' = 'datagen', 'fields.n.kind' = 'sequence',
+               'fields.n.start' = '1', 'fields.n.end' = '40'); {}",
+            [write(1, "TRUE"), write(2, "n > 10"), write(3, "n IN (1, 12, 39)")].concat()
+        ));
+        let sql = "INSERT INTO log SELECT rowkind, v FROM `t$audit_log`
+            /*+ OPTIONS('scan.mode' = 'from-snapshot', 'scan.snapshot-id' = '2') */";
+        let logged = "SELECT kind, v, COUNT(*) FROM log GROUP BY kind, v ORDER BY kind, v";
+        let job = follow(&sandbox, sql).until(|_| sandbox.rows(logged).contains(",3,"));
+        job.stop("TERM");
+        assert_eq!(sandbox.rows(logged), "+U,2,30 +U,3,3 -U,1,31 -U,2,2", "{of}");
     }
 }
