@@ -14,12 +14,15 @@ use crate::error::Result;
 /// How often a job that waits writes its consumers again, lest they expire.
 const RENEWAL: Duration = Duration::from_secs(60);
 
-/// The consumers by their ids, as they were last written, and when.
+/// Consumers, each with its id.
+type Pins = Vec<(String, Consumer)>;
+
+/// The consumers as they were last written, and when.
 #[derive(Debug, Default)]
-pub(super) struct ConsumerPins(Mutex<Option<(Vec<(String, Consumer)>, Instant)>>);
+pub(super) struct ConsumerPins(Mutex<Option<(Pins, Instant)>>);
 
 impl ConsumerPins {
-    pub(super) async fn put(&self, handle: &Handle, pins: Vec<(String, Consumer)>) -> Result<()> {
+    pub(super) async fn put(&self, handle: &Handle, pins: Pins) -> Result<()> {
         let mut written = self.0.lock().await;
         if written.as_ref().is_none_or(|(known, _)| *known != pins) {
             write(handle, &pins).await?;

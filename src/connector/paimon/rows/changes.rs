@@ -228,12 +228,13 @@ mod tests {
     use super::*;
 
     /// A key's value, its sequence number, and whether the record is a delete.
-    type Bucket = BTreeMap<i64, (Option<u8>, i64, bool)>;
+    type Record = (Option<u8>, i64, bool);
+    type Bucket = BTreeMap<i64, Record>;
     /// A change, its key, its value and its sequence number.
     type Changed = (i8, i64, Option<u8>, i64);
 
-    fn batches(records: Vec<(i64, (Option<u8>, i64, bool))>, size: usize) -> Batches<Records> {
-        let batch = |part: &[(i64, (Option<u8>, i64, bool))]| {
+    fn batches(records: Vec<(i64, Record)>, size: usize) -> Batches<Records> {
+        let batch = |part: &[(i64, Record)]| {
             let values =
                 StringArray::from_iter(part.iter().map(|it| it.1.0.map(|n| n.to_string())));
             let keys = Int64Array::from_iter_values(part.iter().map(|it| it.0));
@@ -254,7 +255,7 @@ mod tests {
         let mut changes = Vec::new();
         for key in -10..10 {
             let [old, new] = [before, after].map(|it| it.get(&key).filter(|row| !row.2));
-            let mut push = |change: Change, row: &(Option<u8>, i64, bool)| {
+            let mut push = |change: Change, row: &Record| {
                 changes.push((change as i8, key, row.0, row.1));
             };
             match (old, new, updates) {
