@@ -66,18 +66,22 @@ fn what_would_change_rows_is_refused_by_name() {
             "'debezium.database.ssl.truststore' = 'a'",
             "'debezium.database.ssl.truststore' is not supported",
         ),
-        (MYSQL, "'debezium.snapshot.mode' = 'never'", "choose the start with 'scan.startup.mode'"),
+        (MYSQL, "'debezium.snapshot.mode' = 'never'", "= 'never' is not supported"),
         (MYSQL, "'scan.startup.mode' = 'committed-offset'", "'scan.startup.mode' must be"),
         (MYSQL, "'scan.startup.mode' = 'timestamp'", "'scan.startup.timestamp-millis' is missing"),
         (MYSQL, "'scan.startup.mode' = 'specific-offset'", "needs an offset"),
         (MYSQL, "'scan.startup.specific-offset.skip-rows' = '2'", "skip-rows' is not supported"),
         (MYSQL, "'server-time-zone' = 'Mars'", "there is no time zone 'Mars'"),
         (MYSQL, "'table-name' = '(?!a).*'", "'table-name' is no regular expression"),
-        (MYSQL, "'jdbc.properties.sslMod' = 'REQUIRED'", "did you mean 'jdbc.properties.sslMode'?"),
+        (
+            MYSQL,
+            "'jdbc.properties.sslMod' = 'REQUIRED'",
+            "'jdbc.properties.sslMod' is not an option",
+        ),
         (MYSQL, "'changelog-mode' = 'upsert'", "is not an option of the mysql-cdc connector"),
         (POSTGRES, "'changelog-mode' = 'upsert'", "needs a primary key"),
         (POSTGRES, "'slot.name' = 'a''b'", "lower-case letters, digits and underscores"),
-        (POSTGRES, "'debezium.slot.drop.on.stop' = 'true'", "a job needs its slot to resume"),
+        (POSTGRES, "'debezium.slot.drop.on.stop' = 'true'", "drop.on.stop' is not supported"),
     ] {
         let declared = table(&server, "id INT", &format!("{connector}, {option}"));
         sandbox.refuses(&format!("{declared} SELECT * FROM t"), words);
@@ -85,5 +89,5 @@ fn what_would_change_rows_is_refused_by_name() {
     let declared = table(&server, "id INT", MYSQL);
     sandbox.refuses(&format!("{declared} INSERT INTO t VALUES (1)"), "only gives rows");
     let declared = table(&server, "m MAP<INT, INT>", MYSQL);
-    sandbox.refuses(&format!("{declared} SELECT * FROM t"), "declare it as STRING");
+    sandbox.refuses(&format!("{declared} SELECT * FROM t"), "cannot be MAP");
 }

@@ -167,6 +167,8 @@ class MySql(MariaDb):
             "sql-mode": "",
             "ssl-cert": self.certificate,
             "ssl-key": self.key,
+            # A commit is then in the binlog for 10 ms before any query sees it.
+            "binlog-group-commit-sync-delay": 10_000,
             "gtid-mode": "ON",
             "enforce-gtid-consistency": "ON",
         }

@@ -144,6 +144,20 @@ def test_no_row_of_the_snapshot_is_late(followed):
     prints(job, (0, 20), (20, 20), (40, 20))
 
 
+def test_a_quiet_table_can_be_idle(followed):
+    busy, quiet = (followed.logged_table("id INT PRIMARY KEY, ts DATETIME") for _ in range(2))
+    followed.run(f"INSERT INTO {busy} VALUES (1, '2026-01-01 10:00'), (2, '2026-01-01 11:00')")
+    columns = "ts TIMESTAMP(3), WATERMARK FOR ts AS ts"
+    job = Job(f"""
+        CREATE TABLE a ({columns}) {followed.cdc(busy)};
+        CREATE TABLE b ({columns}) {followed.cdc(quiet, {"scan.watermark.idle-timeout": "100 ms"})};
+        CREATE VIEW t AS SELECT * FROM a UNION ALL SELECT * FROM b;
+        SELECT HOUR(window_start), COUNT(*)
+        FROM TABLE(TUMBLE(TABLE t, DESCRIPTOR(ts), INTERVAL '1' HOUR))
+        GROUP BY window_start, window_end""")
+    prints(job, (10, 1))
+
+
 def test_a_job_names_one_table_twice_and_two_with_one_server_id(followed):
     first, second = with_row(followed), with_row(followed)
     more = {"scan.read-changelog-as-append-only.enabled": "true", "server-id": "5400-5404"}

@@ -204,8 +204,11 @@ def test_two_tables_cannot_share_a_slot(postgres):
     )
 
 
-def test_a_job_does_not_go_on_in_other_tables(followed):
+def test_a_job_goes_on_at_another_address_but_not_in_other_tables(followed):
     table, job = started(followed)
     job.stop()
+    followed.run(f"INSERT INTO {table} VALUES (2, 'b')")
+    moved = Job(archiving(followed, table, more={"hostname": "localhost"}))
+    archives(moved, FIRST, SECOND).stop()
     other = archiving(followed, table, more={"table-name": f"{table}|more"})
     Job(other).fails("--fresh")

@@ -29,6 +29,8 @@ mod overlap;
 mod position;
 mod postgres;
 mod reader;
+#[cfg(test)]
+mod resume_tests;
 mod server;
 mod settings;
 mod snapshot;

@@ -116,14 +116,11 @@ impl Reader {
     async fn follow(&mut self) -> Attempt<()> {
         let (backlog_end, mut end) = (self.server.log_end().await?, None);
         let mut log = self.server.follow(self.output.position()).await?;
+        self.end_snapshot_if_passed().await;
         let mut progress = tokio::time::interval(PROGRESS_INTERVAL);
         progress.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         loop {
-            let Position { log: position, spans, .. } = self.output.position();
-            let at = position.at;
-            if spans.last().is_some_and(|span| at >= span.view.until) {
-                self.output.end_snapshot().await;
-            }
+            let at = self.output.position().log.at;
             if end.is_some_and(|end| at >= end) {
                 return Ok(());
             }
@@ -183,11 +180,21 @@ impl Reader {
                 Some(change) => self.output.push(rows_of(change, &self.request), position),
                 None => self.output.pass(position),
             }
+            self.end_snapshot_if_passed().await;
             if self.output.is_full() {
                 self.output.flush().await;
             }
         }
         failure
+    }
+
+    /// This takes an offset, so it must come before the next record has one. Otherwise a job that
+    /// resumes within that record would take it first, and then get the whole record again.
+    async fn end_snapshot_if_passed(&mut self) {
+        let Position { log, spans, .. } = self.output.position();
+        if spans.last().is_some_and(|span| log.at >= span.view.until) {
+            self.output.end_snapshot().await;
+        }
     }
 }
 

@@ -1,6 +1,6 @@
-//! A connection that streams the binlog, and the transactions in it.
+//! A connection that streams the binlog.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,8 +13,9 @@ use mysql_common::binlog::events::{
 
 use super::cell::little_endian;
 use super::rows::{Rows, RowsType, TableMap, uncompressed};
-use super::statement::{self, Effect};
+use super::statement;
 use super::status::{self, Variables, file_name, file_number, place};
+use super::transaction::{Entry, Transactions};
 use crate::connector::cdc::settings::CdcSettings;
 use crate::connector::jdbc::client::{Attempt, JobFailure, within};
 use crate::error::Error;
@@ -56,23 +57,6 @@ const ARTIFICIAL: u16 = 0x20;
 const STANDALONE: u8 = 0x01;
 const PREPARED_XA: u8 = 0x40;
 
-#[derive(Debug)]
-pub(super) enum Entry {
-    /// A place between two transactions.
-    Boundary(u64),
-    /// The start of a transaction or a statement, which has this place.
-    Begin(u64),
-    /// A file, and when it was made.
-    File(u32, u32),
-    /// Those of an XA transaction come when it commits.
-    Rows(Rows),
-    Statement(Vec<Effect>),
-    /// The commit of an XA transaction that was prepared before this connection's start.
-    EarlierXa(String),
-    /// The log lacks changes, or has some that did not last. It says why.
-    Gap(&'static str),
-}
-
 pub(super) struct Binlog {
     stream: BinlogStream,
     settings: Arc<CdcSettings>,
@@ -83,21 +67,9 @@ pub(super) struct Binlog {
     /// The name that the server has begun with, and perhaps a checksum after it.
     pub(super) first_file: Vec<u8>,
     has_format: bool,
-    ready: VecDeque<Entry>,
     /// By table id: the event, and its map if the table is one of ours.
     maps: HashMap<u64, (Vec<u8>, Option<Arc<TableMap>>)>,
-    transaction: Option<OpenTransaction>,
-    /// The rows of the XA transactions that are prepared, by their ids.
-    pub(super) prepared: HashMap<String, Vec<Rows>>,
-}
-
-#[derive(Default)]
-struct OpenTransaction {
-    /// How many events have had rows of our tables: in all, and by each savepoint.
-    events: usize,
-    savepoints: HashMap<String, usize>,
-    /// For an XA transaction, its id once that is known, and its rows.
-    xa: Option<(String, Vec<Rows>)>,
+    pub(super) transactions: Transactions,
 }
 
 /// A request as a replica. The server ends the older of two connections that have one id, so each
@@ -135,10 +107,8 @@ impl Binlog {
             end: 0,
             first_file: Vec::new(),
             has_format: false,
-            ready: VecDeque::new(),
             maps: HashMap::new(),
-            transaction: None,
-            prepared: HashMap::new(),
+            transactions: Transactions::default(),
         })
     }
 
@@ -148,7 +118,7 @@ impl Binlog {
 
     pub(super) async fn next(&mut self) -> Attempt<Entry> {
         loop {
-            if let Some(entry) = self.ready.pop_front() {
+            if let Some(entry) = self.transactions.ready.pop_front() {
                 return Ok(entry);
             }
             let event = match self.stream.next().now_or_never() {
@@ -177,7 +147,9 @@ impl Binlog {
 
     /// Has `rows` come next.
     pub(super) fn insert(&mut self, rows: Vec<Rows>) {
-        rows.into_iter().rev().for_each(|rows| self.ready.push_front(Entry::Rows(rows)));
+        rows.into_iter()
+            .rev()
+            .for_each(|rows| self.transactions.ready.push_front(Entry::Rows(rows)));
     }
 
     /// `None` if the event is malformed.
@@ -192,20 +164,22 @@ impl Binlog {
             ROTATE => {
                 let rotate = event.read_event::<RotateEvent>().ok()?;
                 self.end = status::locate(&rotate.name(), 0).ok()?.1;
-                (self.file, self.transaction) = (file_number(self.end), None);
-                self.ready.push_back(Entry::Boundary(self.end));
+                self.file = file_number(self.end);
+                self.transactions.abandon();
+                self.transactions.ready.push_back(Entry::Boundary(self.end));
             }
             FORMAT => {
                 self.has_format = true;
-                self.ready.push_back(Entry::File(self.file, header.timestamp()));
+                self.transactions.ready.push_back(Entry::File(self.file, header.timestamp()));
             }
             GTID | ANONYMOUS_GTID | TAGGED_GTID | MARIADB_GTID => {
+                self.transactions.abandon();
                 let start = header.log_pos().saturating_sub(header.event_size());
-                self.ready.push_back(Entry::Begin(place(self.file, start)));
+                self.transactions.ready.push_back(Entry::Begin(place(self.file, start)));
                 let flags = if code == MARIADB_GTID { *event.data().get(12)? } else { STANDALONE };
-                let xa = (flags & PREPARED_XA != 0).then(Default::default);
-                self.transaction =
-                    (flags & STANDALONE == 0).then(|| OpenTransaction { xa, ..Default::default() });
+                if flags & STANDALONE == 0 {
+                    self.transactions.begin(flags & PREPARED_XA != 0);
+                }
                 return Some(());
             }
             // The events that were compressed in it come next.
@@ -227,16 +201,12 @@ impl Binlog {
                 self.take_statement(&load.query(), &load.schema());
             }
             XID | XA_PREPARE => {
-                if let Some((id, rows)) = self.transaction.take().and_then(|it| it.xa) {
-                    match code == XID || event.data().first() == Some(&1) {
-                        true => self.ready.extend(rows.into_iter().map(Entry::Rows)),
-                        false => drop(self.prepared.insert(id, rows)),
-                    }
-                }
+                // The first byte of a prepare tells whether it is a commit in one phase.
+                self.transactions.end(code == XID || event.data().first() == Some(&1));
                 self.end_if_outside();
                 return Some(());
             }
-            INCIDENT => self.ready.push_back(Entry::Gap(
+            INCIDENT => self.transactions.ready.push_back(Entry::Gap(
                 "the server has noted an incident: its binlog lacks changes",
             )),
             _ if RowsType::of(code).is_some() => self.take_rows(event)?,
@@ -249,8 +219,8 @@ impl Binlog {
     }
 
     fn end_if_outside(&mut self) {
-        if self.transaction.is_none() {
-            self.ready.push_back(Entry::Boundary(self.end));
+        if !self.transactions.is_open() {
+            self.transactions.ready.push_back(Entry::Boundary(self.end));
             if self.maps.len() > MAX_MAPS {
                 self.maps.clear();
             }
@@ -278,49 +248,16 @@ impl Binlog {
         let Some(map) = self.maps.get(&little_endian(event.data().get(..6)?))?.1.clone() else {
             return Some(());
         };
-        let (rows, transaction) = (Rows { map, event }, self.transaction.get_or_insert_default());
-        transaction.events += 1;
-        match &mut transaction.xa {
-            Some((_, held)) => held.push(rows),
-            None => self.ready.push_back(Entry::Rows(rows)),
-        }
+        self.transactions.add(Rows { map, event });
         Some(())
     }
 
-    /// The server itself writes the statements that steer transactions, and always spells them
-    /// alike.
     fn take_statement(&mut self, sql: &str, database: &str) {
-        const UNDONE: &str = "the binlog has changes that were rolled back, because their \
-                              transaction also used a table with no transactions";
-        let after = |start| sql.strip_prefix(start).map(str::to_owned);
-        if sql == "BEGIN" || sql.starts_with("XA START") {
-            let xa = (sql != "BEGIN").then(Default::default);
-            self.transaction = Some(OpenTransaction { xa, ..Default::default() });
-        } else if sql == "COMMIT" || sql == "ROLLBACK" {
-            let has_rows =
-                self.transaction.take().is_some_and(|it| it.events > 0 && it.xa.is_none());
-            self.ready.extend((has_rows && sql == "ROLLBACK").then_some(Entry::Gap(UNDONE)));
-        } else if let Some((name, open)) = after("SAVEPOINT ").zip(self.transaction.as_mut()) {
-            open.savepoints.insert(name, open.events);
-        } else if let Some((name, open)) = after("ROLLBACK TO ").zip(self.transaction.as_ref()) {
-            let has_rows = open.events > open.savepoints.get(&name).copied().unwrap_or(0);
-            self.ready.extend(has_rows.then_some(Entry::Gap(UNDONE)));
-        } else if let Some((id, xa)) =
-            after("XA END ").zip(self.transaction.as_mut().and_then(|it| it.xa.as_mut()))
-        {
-            xa.0 = id;
-        } else if let Some(id) = after("XA COMMIT ") {
-            match self.prepared.remove(&id) {
-                Some(rows) => self.ready.extend(rows.into_iter().map(Entry::Rows)),
-                None => self.ready.push_back(Entry::EarlierXa(id)),
-            }
-            self.transaction = None;
-        } else if let Some(id) = after("XA ROLLBACK ") {
-            self.prepared.remove(&id);
-            self.transaction = None;
-        } else {
+        if !self.transactions.steer(sql) {
             let effects = statement::effects(sql, database, &|name| self.variables.folded(name));
-            self.ready.extend((!effects.is_empty()).then_some(Entry::Statement(effects)));
+            self.transactions
+                .ready
+                .extend((!effects.is_empty()).then_some(Entry::Statement(effects)));
         }
     }
 }

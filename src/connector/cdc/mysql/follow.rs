@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use futures::{StreamExt, stream};
 
-use super::binlog::{Binlog, Entry};
+use super::binlog::Binlog;
 use super::history::History;
 use super::rows::{RowReader, Rows, TableMap};
 use super::statement::Name;
 use super::status::{self, file_name, place};
+use super::transaction::Entry;
 use crate::connector::cdc::position::{LogPosition, Position, Transaction};
 use crate::connector::cdc::server::{Log, LogEvent, Request, RowChange};
 use crate::connector::jdbc::client::Attempt;
@@ -151,9 +152,10 @@ impl Follower {
             while !matches!(earlier.next().await?, Entry::Boundary(at) if at >= end) {}
             if end == self.position.at {
                 // The other transactions that are open here then need no search.
-                self.binlog.prepared.extend(earlier.prepared.extract_if(|other, _| other != id));
+                let others = earlier.transactions.prepared.extract_if(|other, _| other != id);
+                self.binlog.transactions.prepared.extend(others);
             }
-            if let Some(rows) = earlier.prepared.remove(id) {
+            if let Some(rows) = earlier.transactions.prepared.remove(id) {
                 return Ok(rows);
             }
             end = place(status::file_number(start), 0);

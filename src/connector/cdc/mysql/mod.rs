@@ -20,6 +20,7 @@ mod status;
 #[cfg(test)]
 mod tests;
 mod tokens;
+mod transaction;
 mod view;
 
 pub(super) use self::server::MySql;

@@ -7,9 +7,10 @@ use mysql_async::Conn;
 use mysql_async::prelude::Queryable;
 use mysql_common::packets::Sid;
 
-use super::binlog::{self, Binlog, Entry};
+use super::binlog::{self, Binlog};
 use super::describe::{self, Description};
 use super::status::{self, LogStatus, Variables, file_name, file_number, file_start, place};
+use super::transaction::Entry;
 use super::view;
 use crate::connector::cdc::position::{Catalog, Layout};
 use crate::connector::cdc::server::{Request, no_table};

@@ -19,12 +19,13 @@ use futures::{StreamExt, TryStreamExt};
 use mysql_async::Conn;
 use mysql_async::prelude::Queryable;
 
-use super::binlog::{Binlog, Entry};
+use super::binlog::Binlog;
 use super::cell;
 use super::describe::{describe, is_comparable};
 use super::rows::{RowReader, Rows};
 use super::statement::{Effect, Name};
 use super::status::{self, LogStatus, file_start};
+use super::transaction::Entry;
 use crate::connector::cdc::keyset;
 use crate::connector::cdc::server::Request;
 use crate::connector::cdc::table::{Column, Table};

@@ -159,7 +159,7 @@ impl From<PgWireError> for JobFailure {
             PgWireError::Io(cause) if cause.kind() == std::io::ErrorKind::UnexpectedEof => {
                 Self::Passing("the server has closed the connection".to_owned())
             }
-            PgWireError::Io(cause) => Self::Passing(cause.to_string()),
+            PgWireError::Io(cause) => Self::of_lost_connection(cause.to_string()),
             _ => Self::Lasting(Error::io("the server does not answer as PostgreSQL does")),
         }
     }

@@ -81,9 +81,17 @@ impl JobFailure {
         if causes().any(|it| it.is::<std::io::Error>())
             || text.to_lowercase().contains("unexpected eof")
         {
-            Self::Passing(text)
+            Self::of_lost_connection(text)
         } else {
             Self::Lasting(Error::io(text))
+        }
+    }
+
+    /// For a connection that broke. OpenSSL's own words for its end would tell a user nothing.
+    pub(in crate::connector) fn of_lost_connection(cause: String) -> Self {
+        match cause.to_lowercase().contains("unexpected eof") {
+            true => Self::Passing("the server has closed the connection".to_owned()),
+            false => Self::Passing(cause),
         }
     }
 

@@ -241,7 +241,7 @@ impl From<mysql_async::Error> for JobFailure {
             }
             Server(answer) if REFUSAL_CODES.contains(&answer.code) => Self::Refused(answer.message),
             Server(answer) => Self::of_answer(&answer.state, answer.message),
-            Io(IoError::Io(cause)) => Self::Passing(cause.to_string()),
+            Io(IoError::Io(cause)) => Self::of_lost_connection(cause.to_string()),
             Io(IoError::Tls(cause)) => Self::of_transport(&cause),
             Driver(cause @ (DriverError::ConnectionClosed | DriverError::PacketOutOfOrder)) => {
                 Self::Passing(cause.to_string())
