@@ -52,15 +52,16 @@ def test_kills_during_the_snapshot_and_the_log(followed, kind):
 
     # Small steps let a checkpoint fall anywhere, as between the rows of an update.
     settings = f"{OFTEN} SET 'windrow.batch-size' = '3';"
-    more = {"scan.incremental.snapshot.chunk.size": 2}
+    more = {"scan.incremental.snapshot.chunk.size": 1}
     sql = archiving(followed, table, f"part INT, k {declared}, version BIGINT", more, settings)
     with Writers(followed, write) as writers:
-        for _ in range(4):
-            commits_more(Job(sql)).kill()
+        commits_more(Job(sql)).kill()
         job = commits_more(Job(sql))
         followed.restart()
-        commits_more(job).kill()
         assert {row[0] for row in archive()} == {"+I"}, "the snapshot has ended too soon"
+        commits_more(job).kill()
+        for _ in range(3):
+            commits_more(Job(sql)).kill()
         job = Job(sql)
         job.until(lambda: "+U" in {row[0] for row in archive()})
         for life in range(6):

@@ -79,7 +79,11 @@ impl Reader {
         if position.catalog.declared != self.request.columns {
             self.choose_columns(&mut position).await?;
         }
-        self.output.restate(position);
+        // A move past a loss must reach a checkpoint, so that the next run does not meet it again.
+        match position.log == self.output.position().log {
+            true => self.output.restate(position),
+            false => self.output.pass(position),
+        }
         Ok(())
     }
 
