@@ -41,7 +41,7 @@ pub(crate) use self::keyed::{
 pub(crate) use self::output::Output;
 pub(crate) use self::over::{Frame, Over, OverFunction, SortedOver, Sorting, Unit, WAITING_TABLE};
 pub(crate) use self::partial_groups::PartialGroupsExec;
-pub(crate) use self::rank::{FIRST_ROWS_TABLE, KeepFirst, TopNEmit, TopNOperator};
+pub(crate) use self::rank::{FIRST_ROWS_TABLE, KeepFirst, LocalTopN, TopNEmit, TopNOperator};
 pub(crate) use self::session::{SessionContent, Sessions};
 pub(crate) use self::slicing::{Membership, Slicing};
 pub(crate) use self::sort::{ExternalSortExec, Sort, Ties};

@@ -18,6 +18,17 @@ use crate::aggregate::{GroupingSet, copy_for_sets, evaluate};
 use crate::state::{Block, RowsByShard, concat_ranges, key_hashes, own_bytes, take_all};
 use crate::stream::{Partitioner, batch};
 
+/// Leaves out rows that cannot matter to an operator, before routing copies them.
+pub(crate) trait RowFilter: Send + Sync {
+    /// The positions of the rows to route, in order, or `None` for all.
+    fn kept(
+        &self,
+        rows: &RecordBatch,
+        keys: &[ArrayRef],
+        hashes: &[u32],
+    ) -> Result<Option<Vec<u32>>>;
+}
+
 /// Computes the keys of one input's rows.
 pub(crate) struct KeySelector {
     input: SchemaRef,
@@ -31,6 +42,7 @@ pub(crate) struct KeySelector {
     no_rows: Block,
     /// Whether routing sorts the columns of a batch by shard.
     sorts: bool,
+    filter: Option<Box<dyn RowFilter>>,
 }
 
 impl KeySelector {
@@ -56,13 +68,18 @@ impl KeySelector {
             types.push(DataType::UInt64);
         }
         let no_rows = types.iter().map(new_empty_array).collect();
-        Ok(Self { input, computed, sets, positions, no_rows, sorts: true })
+        Ok(Self { input, computed, sets, positions, no_rows, sorts: true, filter: None })
     }
 
     /// Leaves the rows where they are, for an operator whose shards copy them anyway. Such a shard
     /// reads [`ShardInput::picks`], and its rows are never deferred.
     pub(crate) fn without_sorting(self) -> Self {
         Self { sorts: false, ..self }
+    }
+
+    /// Only for a selector that sorts, and has no grouping sets.
+    pub(crate) fn with_filter(self, filter: Option<impl RowFilter + 'static>) -> Self {
+        Self { filter: filter.map(|it| Box::new(it) as _), ..self }
     }
 
     pub(crate) fn input(&self) -> &SchemaRef {
@@ -86,21 +103,42 @@ impl KeySelector {
     /// A partitioner by key hash. `None` if there are no keys, or grouping sets give a row several.
     pub(crate) fn partitioner(self: &Arc<Self>) -> Option<Partitioner> {
         let selector = Arc::clone(self);
-        let hashes = move |rows: &RecordBatch| Ok(selector.route(rows, 1)?.hashes);
+        let hashes = move |rows: &RecordBatch| {
+            let (columns, count) = selector.with_keys(rows)?;
+            key_hashes(&selector.keys_among(&columns), count)
+        };
         (!self.positions.is_empty() && self.sets.is_empty()).then(|| Arc::new(hashes) as _)
     }
 
-    pub(super) fn route(&self, rows: &RecordBatch, shards: usize) -> Result<RoutedBatch> {
+    /// The columns of the routed rows, and how many those are.
+    fn with_keys(&self, rows: &RecordBatch) -> Result<(Vec<ArrayRef>, usize)> {
         let (computed, count) = (evaluate(&self.computed, rows)?, rows.num_rows());
-        let (columns, count) = match self.sets.len() {
+        Ok(match self.sets.len() {
             0 => ([rows.columns(), &computed].concat(), count),
             sets => (copy_for_sets(&self.sets, rows.columns(), &computed, count)?, count * sets),
-        };
-        let keys = Vec::from_iter(self.positions.iter().map(|at| Arc::clone(&columns[*at])));
-        let hashes = key_hashes(&keys, count)?;
+        })
+    }
+
+    fn keys_among(&self, columns: &[ArrayRef]) -> Vec<ArrayRef> {
+        self.positions.iter().map(|at| Arc::clone(&columns[*at])).collect()
+    }
+
+    pub(super) fn route(&self, rows: &RecordBatch, shards: usize) -> Result<RoutedBatch> {
+        let (columns, count) = self.with_keys(rows)?;
+        let keys = self.keys_among(&columns);
+        let mut hashes = key_hashes(&keys, count)?;
+        let kept = self.filter.as_ref().map_or(Ok(None), |it| it.kept(rows, &keys, &hashes))?;
+        let pick =
+            |from: &[u32], at: &[u32]| Vec::from_iter(at.iter().map(|at| from[*at as usize]));
+        if let Some(kept) = &kept {
+            hashes = pick(&hashes, kept);
+        }
         let by_shard = RowsByShard::new(&hashes, shards);
-        let columns =
-            if self.sorts && shards > 1 { take_all(&columns, by_shard.rows())? } else { columns };
+        let columns = match kept {
+            Some(kept) => take_all(&columns, &pick(&kept, by_shard.rows()))?,
+            None if self.sorts && shards > 1 => take_all(&columns, by_shard.rows())?,
+            None => columns,
+        };
         Ok(RoutedBatch {
             by_shard,
             size_bytes: own_bytes(&columns),
@@ -210,7 +248,7 @@ impl ShardInput {
 
     /// Copies its rows together.
     pub(crate) fn gather(self) -> Result<ShardRows> {
-        let KeySelector { input, positions, no_rows, .. } = self.selector.as_ref();
+        let KeySelector { input, no_rows, .. } = self.selector.as_ref();
         let column = |at: usize| match self.parts.is_empty() {
             true => Ok(Arc::clone(&no_rows[at])),
             false => concat_ranges(&Vec::from_iter(
@@ -218,7 +256,7 @@ impl ShardInput {
             )),
         };
         let mut columns = (0..no_rows.len()).map(column).collect::<Result<Vec<_>>>()?;
-        let keys = positions.iter().map(|at| Arc::clone(&columns[*at])).collect();
+        let keys = self.selector.keys_among(&columns);
         columns.truncate(input.fields().len());
         let rows = batch(input, columns, self.numbers.len())?;
         Ok(ShardRows { rows, keys, numbers: self.numbers.into() })

@@ -37,7 +37,7 @@ mod spill_pass;
 mod spilled;
 mod state;
 
-pub(crate) use self::exchange::{KeySelector, ShardInput, ShardRows};
+pub(crate) use self::exchange::{KeySelector, RowFilter, ShardInput, ShardRows};
 pub(crate) use self::exec::{KeyedExec, KeyedPlan};
 pub(crate) use self::factory::{RESULTS_TABLE, ShardFactory, input_table};
 pub(crate) use self::operator::{

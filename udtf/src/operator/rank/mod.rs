@@ -4,9 +4,11 @@
 
 mod changes;
 mod first;
+mod local;
 mod shard;
 mod spec;
 mod top_rows;
 
 pub(crate) use self::first::{FIRST_ROWS_TABLE, KeepFirst};
+pub(crate) use self::local::LocalTopN;
 pub(crate) use self::spec::{TopNEmit, TopNOperator};

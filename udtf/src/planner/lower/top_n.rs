@@ -9,7 +9,7 @@ use super::kept_rows::retraction_key;
 use super::lowering::{KeyedNode, Lowering};
 use super::needs::{LateRows, Needs};
 use super::signature::{input_kind, typed, typed_columns, window_signature};
-use crate::operator::{KeepFirst, TopNEmit, TopNOperator};
+use crate::operator::{KeepFirst, LocalTopN, TopNEmit, TopNOperator};
 use crate::planner::nodes::{RankStrategy, Ranking, TopN};
 use crate::planner::properties::{TimeRole, columns_read, passed_column, properties, roles_of};
 use crate::report::{TAKES_CHANGES, refusal, sql_name, unsupported};
@@ -88,10 +88,9 @@ impl<'a> Lowering<'a> {
             monitor: self.settings.monitor.clone(),
         };
         let has_arrivals = operator.time.is_some();
-        let (about, inputs) = (
-            (describe(ranking, operator.ttl_ms), signature),
-            vec![self.keyed_input(input, beneath, keys)?],
-        );
+        let (_, beneath, selector) = self.keyed_input(input, beneath, keys)?;
+        let inputs = vec![(input, beneath, selector.with_filter(LocalTopN::of(&operator)))];
+        let about = (describe(ranking, operator.ttl_ms), signature);
         let node = KeyedNode::new(operator, about, inputs, plan, needs.order)
             .with_key_names(typed(keys, input));
         self.keyed(KeyedNode { has_kinds: ranking.gives_changes, has_arrivals, ..node })
