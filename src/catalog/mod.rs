@@ -32,8 +32,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-#[cfg(feature = "ballista")]
 pub(crate) use self::changing::Output;
+#[cfg(feature = "ballista")]
 pub(crate) use self::export::Export;
 pub(crate) use self::mode::RuntimeMode;
 use self::mount::{Database, Mount};
