@@ -51,6 +51,11 @@ impl Options {
         self.spans.extend(span.map(|span| (key.to_owned(), span)));
     }
 
+    /// Sets all the options of `other`, such as a hint's.
+    pub(crate) fn overlay(&mut self, other: &Self) {
+        other.iter().for_each(|(key, value)| self.insert(key, value, other.span(key)));
+    }
+
     pub(crate) fn get(&self, key: &str) -> Option<&str> {
         self.values.get(&self.full(key)).map(String::as_str)
     }

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use datafusion::execution::SessionState;
 
-use super::read::overlay;
 use super::stored::check_not_derived;
 use super::table::Table;
 use super::{Catalog, Object};
@@ -44,7 +43,7 @@ impl Catalog {
                 create.watermark = create.watermark.or(watermark.clone());
             }
             Alter::Set(options) => {
-                overlay(&mut create.options, options);
+                create.options.overlay(options);
                 alteration.set = options.clone();
             }
             Alter::Reset(keys) => {
@@ -62,7 +61,7 @@ impl Catalog {
         let (table, stored) =
             (self.existing_paimon_table(name, &path).await?, new.to_stored(state)?);
         alteration.columns = stored.columns[old.spec.columns.len()..].to_vec();
-        overlay(&mut alteration.set, &new_options(&table.spec()?.options, &stored.options));
+        alteration.set.overlay(&new_options(&table.spec()?.options, &stored.options));
         table.alter(&alteration).await
     }
 

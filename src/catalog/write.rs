@@ -1,6 +1,5 @@
 //! Finding the table that an INSERT writes.
 
-use super::read::overlay;
 use super::suggest::did_you_mean;
 use super::table::check_distinct;
 use super::{Catalog, Object};
@@ -28,7 +27,7 @@ impl Catalog {
             }
             Some(Object::Table(table)) => {
                 let mut spec = table.written_spec();
-                overlay(&mut spec.options, &insert.options);
+                spec.options.overlay(&insert.options);
                 check_columns(insert, &spec)?;
                 if table.is_located() {
                     self.located(spec, true).await?.table
