@@ -53,7 +53,7 @@ def measure(bench: Bench) -> None:
     # With their updates, half as many orders make about as many messages.
     first_half = f"""CREATE TEMPORARY VIEW orders AS
         SELECT order_id, user_id, product_id, city, amount, order_time
-        FROM read_parquet({literal(whole.path)}) LIMIT {whole.orders.rows // 2}"""
+        FROM read_parquet({literal(whole.path)}) WHERE order_id < {whole.orders.rows // 2}"""
     with (
         TemporaryDirectory() as scratch,
         bench.duckdb(whole) as connection,

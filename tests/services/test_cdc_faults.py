@@ -133,6 +133,44 @@ def test_a_cascade_that_the_binlog_lacks_is_refused(mysql):
     watch(mysql, table).fails("foreign key that acts ON DELETE", "'windrow.on-data-loss'")
 
 
+def test_a_cascade_of_updates_is_refused_if_its_column_is_read(mysql):
+    parent = mysql.table("id INT PRIMARY KEY")
+    key = f"REFERENCES {parent} (id) ON UPDATE CASCADE"
+    table = mysql.table(f"id INT PRIMARY KEY, v TEXT, FOREIGN KEY (id) {key}")
+    watch(mysql, table).fails("foreign key that acts ON UPDATE")
+    table = mysql.table(f"id INT PRIMARY KEY, v TEXT, unread INT, FOREIGN KEY (unread) {key}")
+    mysql.run(f"INSERT INTO {table} VALUES (1, 'a', NULL)")
+    prints(watch(mysql, table), ("+I", 1, "a"))
+
+
+@pytest.mark.parametrize("is_one_transaction", [False, True])
+def test_a_partition_that_is_attached_with_rows_stops_the_job(postgres, is_one_transaction):
+    table = f"{postgres.table('id INT')}_p"
+    postgres.run(f"CREATE TABLE {table} (id INT PRIMARY KEY, v TEXT) PARTITION BY LIST (id)")
+    postgres.run(f"ALTER TABLE {table} REPLICA IDENTITY FULL")
+
+    def attach(key, is_filled_first):
+        part = f"{table}_{key}"
+        last = [
+            f"ALTER TABLE {table} ATTACH PARTITION {part} FOR VALUES IN ({key})",
+            f"INSERT INTO {part} VALUES ({key}, 'a')",
+        ]
+        statements = [
+            f"CREATE TABLE {part} (LIKE {table})",
+            f"ALTER TABLE {part} REPLICA IDENTITY FULL",
+            *(reversed(last) if is_filled_first else last),
+        ]
+        for statement in [";".join(statements)] if is_one_transaction else statements:
+            postgres.run(statement)
+
+    attach(1, True)
+    job = prints(watch(postgres, table), ("+I", 1, "a"))
+    attach(2, False)
+    prints(job, ("+I", 1, "a"), ("+I", 2, "a"))
+    attach(3, True)
+    job.fails("a partition was attached", "rows that it came with")
+
+
 def test_a_replica_identity_that_is_not_full_stops_the_job(postgres):
     table, job = started(postgres)
     mend = f'ALTER TABLE "public"."{table}" REPLICA IDENTITY FULL'

@@ -56,8 +56,7 @@ pub(super) async fn tables(
     Ok(tables)
 }
 
-/// InnoDB carries out the actions of foreign keys itself, beneath the binlog. Rows are often
-/// deleted so, and keys seldom updated.
+/// InnoDB carries out the actions of foreign keys itself, beneath the binlog.
 pub(super) async fn check_cascades(
     connection: &mut Conn,
     request: &Request,
@@ -68,24 +67,25 @@ pub(super) async fn check_cascades(
     let definition =
         connection.query_first(sql).await?.map(|row| field(&row, 1)).unwrap_or_default();
     let words = Vec::from_iter(tokens(&definition));
-    let acts_on = |event| {
-        words.windows(3).any(|it| it[..2] == ["ON", event] && ["CASCADE", "SET"].contains(&it[2]))
-    };
-    let loss = |event| {
-        format!(
+    let is_in_use = |word: &&str| table.row_columns().any(|it| it.name == unquoted(word));
+    for key in words.split(|word| *word == "FOREIGN").skip(1) {
+        let acts_on = |event: &&str| {
+            key.windows(3).any(|it| it[..2] == ["ON", event] && ["CASCADE", "SET"].contains(&it[2]))
+        };
+        // An update changes only the key's own columns, which are in its first brackets.
+        let matters = key.iter().skip(2).take_while(|word| **word != ")").any(is_in_use);
+        let events = if matters { &["DELETE", "UPDATE"][..] } else { &["DELETE"] };
+        let Some(event) = events.iter().copied().find(acts_on) else { continue };
+        let loss = format!(
             "`{}` has a foreign key that acts ON {event}, and the binlog lacks the changes that it makes",
             table.path()
-        )
-    };
-    if acts_on("DELETE") {
-        let mend = "have the application delete those rows itself, and drop the action";
-        request.meet(loss("DELETE"), "miss those changes").map_err(|it| {
+        );
+        let mend = "have the application change those rows itself, and drop the action";
+        request.meet(loss, "miss those changes").map_err(|it| {
             it.without_help().with_help(mend).with_help(
                 "to start anyway, give the table 'windrow.on-data-loss' = 'continue' for one run",
             )
         })?;
-    } else if acts_on("UPDATE") {
-        tracing::warn!("{}", loss("UPDATE"));
     }
     Ok(())
 }

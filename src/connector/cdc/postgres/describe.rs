@@ -34,6 +34,16 @@ const KEYS: &str = "\
       AND indrelid = $table \
     ORDER BY indisreplident DESC, indisprimary DESC, indexrelid";
 
+/// Of a partition that is not empty: its name, the transaction and command that attached it,
+/// whether that transaction also made it, and whether the user may read it.
+const ATTACHMENT: &str = "\
+    SELECT attrelid::regclass, i.xmin, i.cmin, a.xmin = i.xmin, \
+      has_table_privilege(attrelid, 'SELECT') \
+    FROM pg_attribute a, pg_inherits i \
+    WHERE attrelid = $table AND attnum = -1 AND pg_relation_size(attrelid) > 0 \
+      AND inhrelid IN (SELECT pg_partition_ancestors(attrelid)) \
+    ORDER BY age(i.xmin) LIMIT 1";
+
 const FULL_IDENTITY: &str = "f";
 
 /// A table that the request names, with no columns yet.
@@ -72,6 +82,24 @@ pub(super) async fn list(client: &Client, request: &Request) -> Attempt<Vec<List
         it.table.partitions.sort_unstable();
     }
     Ok(listed)
+}
+
+/// Whether the partition `id` may have rows from before it was attached. The log has none of those.
+pub(super) async fn came_with_rows(client: &Client, id: u32) -> Attempt<bool> {
+    let Some(found) = client.ask(&ATTACHMENT.replace("$table", &id.to_string())).await?.pop()
+    else {
+        return Ok(false);
+    };
+    let (name, is_older) = (found.text(0), !found.is_true(3));
+    if !found.is_true(4) {
+        return Ok(is_older);
+    }
+    let (transaction, command) = (found.number::<u32>(1), found.number::<u32>(2));
+    let earlier_row = format!(
+        "SELECT FROM {name} WHERE ({is_older} AND age(xmin) > age('{transaction}'::xid)) \
+         OR (xmin = '{transaction}'::xid AND cmin::text::bigint < {command}) LIMIT 1"
+    );
+    Ok(!client.ask(&earlier_row).await?.is_empty())
 }
 
 /// `table` with its columns as they are now. `None` if it is gone.

@@ -63,7 +63,7 @@ impl History {
         };
         if find(&self.catalog).is_none() && self.catalog.tables.iter().any(|it| it.is_partitioned) {
             for now in describe::list(&self.client, &self.request).await? {
-                self.take_partitions(&now.table)?;
+                self.take_partitions(&now.table).await?;
             }
         }
         Ok(find(&self.catalog))
@@ -130,7 +130,7 @@ impl History {
                 self.remove(table)?;
                 continue;
             };
-            self.take_partitions(now)?;
+            self.take_partitions(now).await?;
             let now = match describe(&self.client, &request, table).await {
                 Err(JobFailure::Lasting(error)) => {
                     return Err(self.explain(table, error).await?.into());
@@ -156,7 +156,7 @@ impl History {
     }
 
     /// Notes the partitions that a table in use has `now`.
-    fn take_partitions(&mut self, now: &Table) -> Result<()> {
+    async fn take_partitions(&mut self, now: &Table) -> Attempt<()> {
         let is_outdated = |it: &Arc<Table>| it.id == now.id && it.partitions != now.partitions;
         let Some(at) = self.catalog.tables.iter().position(is_outdated) else { return Ok(()) };
         let has_lost =
@@ -168,6 +168,18 @@ impl History {
                 now.path()
             );
             self.request.meet(loss, "keep those rows")?;
+        }
+        for id in
+            now.partitions.iter().filter(|it| !self.catalog.tables[at].partitions.contains(it))
+        {
+            if describe::came_with_rows(&self.client, *id).await? {
+                let loss = format!(
+                    "a partition was attached to `{}`, and the log does not have the rows that it \
+                     came with",
+                    now.path()
+                );
+                self.request.meet(loss, "go on without those rows")?;
+            }
         }
         let table = Arc::make_mut(&mut self.catalog_mut().tables[at]);
         let gone: Vec<_> =
