@@ -196,7 +196,7 @@ impl<'a> Column<'a> {
     }
 }
 
-impl Block<'_> {
+impl<'a> Block<'a> {
     /// Where the text of the scalar at `at` lies, and where the scalar ends.
     #[inline(always)]
     fn scalar(&mut self, at: usize) -> Option<(Span, usize)> {
@@ -223,15 +223,20 @@ impl Block<'_> {
         Some((Span::new(self.text.len() + before, self.unescaped.len() - before), end + 1))
     }
 
-    /// The end of the value at `at`, which is not wanted.
+    /// The end of the value at `at`, which is not wanted. `last` is the member's last object or array.
     #[inline(always)]
-    fn skip(&mut self, at: usize) -> Option<usize> {
+    fn skip(&mut self, at: usize, last: &mut &'a [u8]) -> Option<usize> {
         let bytes = self.text.as_bytes();
         match &bytes[at..] {
             [b'"', body @ ..] => {
                 Some(at + plain_string(body).or_else(|| escaped_string(body))? + 2)
             }
-            [b'{' | b'[', ..] => skip_nested(bytes, at),
+            rest @ [b'{' | b'[', ..] => {
+                if last.is_empty() || !rest.starts_with(last) {
+                    *last = &bytes[at..skip_nested(bytes, at)?];
+                }
+                Some(at + last.len())
+            }
             _ => Some(self.scalar(at)?.1),
         }
     }
@@ -253,6 +258,8 @@ struct Member<'a> {
     head: u128,
     mask: u128,
     column: Option<usize>,
+    /// The object or array that it last had, if it is not wanted. A message's schema is the same in each.
+    skipped: &'a [u8],
     /// The member that followed it last time.
     next: usize,
 }
@@ -270,7 +277,8 @@ impl Member<'_> {
 
 impl<'a> Objects<'a> {
     pub(super) fn new(fields: &'a Fields) -> Self {
-        let no_member = Member { opening: &[], head: 1, mask: 0, column: None, next: 0 };
+        let no_member =
+            Member { opening: &[], head: 1, mask: 0, column: None, skipped: &[], next: 0 };
         let columns = fields.iter().map(|field| Column::new(field.data_type())).collect();
         Self { fields, columns, members: vec![no_member], known: HashMap::default() }
     }
@@ -299,14 +307,14 @@ impl<'a> Objects<'a> {
                 }
                 self.members[last].next = next;
             }
-            let member = &self.members[next];
+            let member = &mut self.members[next];
             at += member.opening.len();
             if bytes.get(at).is_some_and(|byte| *byte <= b' ') {
                 at = after_spaces(bytes, at);
             }
             at = match member.column {
                 Some(column) => self.columns[column].read(block, at, row)?,
-                None => block.skip(at)?,
+                None => block.skip(at, &mut member.skipped)?,
             };
             last = next;
         }
@@ -339,6 +347,7 @@ impl<'a> Objects<'a> {
             head: word(|it| it),
             mask: word(|_| u8::MAX),
             column,
+            skipped: &[],
             next: 0,
         });
         self.known.insert(opening, self.members.len() - 1);

@@ -104,6 +104,11 @@ impl BucketWriter {
         if self.is_open { self.data.end_row_group().await } else { self.data.end_file().await }
     }
 
+    /// Whether its next rows are likely to begin another sorted run, since its last were in no order.
+    pub(super) fn is_unordered(&self) -> bool {
+        self.is_open && self.format.order.is_some() && self.unsettled.is_none()
+    }
+
     /// Puts the unsettled rows first.
     fn after_unsettled(&mut self, mut rows: BucketRows) -> Result<BucketRows> {
         if let Some(unsettled) = self.unsettled.take() {

@@ -50,6 +50,11 @@ impl BucketWriters {
         !self.touched.is_empty()
     }
 
+    /// See [`BucketWriter::is_unordered`].
+    pub(super) fn is_unordered(&self) -> bool {
+        self.open.iter().filter_map(|it| self.writers.get(it)).any(BucketWriter::is_unordered)
+    }
+
     /// Takes rows of the table, which may have their kinds of change in a last column.
     pub(super) async fn write(
         &mut self,

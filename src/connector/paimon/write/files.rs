@@ -69,6 +69,11 @@ impl TableFiles {
             || matches!(&self.inner, Some(PortionWriter::Own(own)) if own.has_files())
     }
 
+    /// See [`BucketWriters::is_unordered`].
+    pub(super) fn is_unordered(&self) -> bool {
+        matches!(&self.inner, Some(PortionWriter::Own(own)) if own.is_unordered())
+    }
+
     /// Frees the memory of `rows`, by writing their files or, unless it must close those, by spilling.
     pub(super) async fn write(&mut self, rows: Vec<RecordBatch>, then: Then) -> Result<()> {
         for portion in self.buffer.portions(rows, then == Then::KeepOpen)? {

@@ -24,6 +24,7 @@ pub(super) struct Writer {
     rows: Vec<RecordBatch>,
     size_bytes: usize,
     max_bytes: usize,
+    handle: Handle,
     /// Whether it has had a row since it last prepared.
     has_rows: bool,
     files: Background<TableFiles>,
@@ -46,6 +47,7 @@ impl Writer {
             rows: Vec::new(),
             size_bytes: 0,
             max_bytes: options::write_buffer_bytes(handle.schema()),
+            handle: handle.clone(),
             has_rows: false,
             files: Background::new(TableFiles::new(handle, user, overwrites, buffer)),
         })
@@ -77,9 +79,13 @@ impl Writer {
 
     /// Begins to write the rows that it holds, once those before them are written.
     pub(super) async fn flush(&mut self) -> Result<()> {
-        let Self { rows, size_bytes, memory, files, .. } = self;
+        let Self { rows, size_bytes, max_bytes, handle, memory, files, .. } = self;
         let write = files.start(|mut files| {
             files.buffer.keep_within(memory.clone());
+            if files.is_unordered() {
+                *max_bytes =
+                    options::unordered_write_buffer_bytes(handle.schema(), memory.share_bytes());
+            }
             let rows = std::mem::take(rows);
             *size_bytes = 0;
             async move { files.write(rows, Then::KeepOpen).await }

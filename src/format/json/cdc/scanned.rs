@@ -27,8 +27,11 @@ impl Scanner {
             images = DataType::new_list(images, true);
         }
         let texts = plan.format.includes.iter().map(|it| it.0).chain([envelope.operation]);
+        // Half of a Debezium message. As a ROW, its keys are foreseen and need not be scanned.
+        let source = (plan.path(&["source"]), DataType::Struct(Fields::empty()));
         let all = Vec::from_iter(
-            (texts.map(|name| (plan.path(&[name]), DataType::Utf8)))
+            std::iter::once(source)
+                .chain(texts.map(|name| (plan.path(&[name]), DataType::Utf8)))
                 .chain([envelope.old, envelope.new].map(|it| (plan.path(&[it]), images.clone())))
                 .chain(
                     plan.metadata.iter().map(|it| (plan.metadata_path(it), it.kind.stored_type())),
