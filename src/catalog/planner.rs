@@ -16,7 +16,6 @@ use super::table::Table;
 use super::{Catalog, Object, Path, RuntimeMode, View};
 use crate::connector::{self, OwnWriter, TableSpec};
 use crate::error::{Error, ErrorKind, Result};
-use crate::options::Options;
 use crate::sql::{self, Query, Relation, TableUse};
 
 /// How deep views may stand on views. It also ends a view that has come to name itself.
