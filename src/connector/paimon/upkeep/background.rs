@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use datafusion::common::runtime::SpawnedTask;
 use parking_lot::Mutex;
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 
-use super::compact::Compactor;
+use super::compact::{Compactor, buckets_at_once};
 use super::expire::expire;
 use super::plan::{Effort, sorted_runs};
 use crate::connector::paimon::handle::{Bucket, Handle};
@@ -28,6 +28,8 @@ pub(crate) struct Upkeep {
     touched: Arc<Mutex<BTreeSet<Bucket>>>,
     /// The commits so far.
     commits: watch::Sender<u64>,
+    /// The compactor's. It has one beside a running job, and more while the job waits to end.
+    permits: Arc<Semaphore>,
     /// From the first commit on: the task, and how many commits it has dealt with.
     worker: Option<(SpawnedTask<()>, watch::Receiver<u64>)>,
 }
@@ -38,6 +40,7 @@ impl Upkeep {
             handle: handle.clone(),
             touched: Arc::default(),
             commits: watch::Sender::new(0),
+            permits: Arc::new(Semaphore::new(1)),
             worker: None,
         }
     }
@@ -51,8 +54,10 @@ impl Upkeep {
         self.commits.send_modify(|commits| *commits += 1);
         self.worker.get_or_insert_with(|| {
             let (done, progress) = watch::channel(0);
-            let work =
-                work(self.handle.clone(), self.touched.clone(), self.commits.subscribe(), done);
+            let mut compactor = Compactor::new();
+            compactor.permits = Arc::clone(&self.permits);
+            let (handle, touched) = (self.handle.clone(), self.touched.clone());
+            let work = work(handle, compactor, touched, self.commits.subscribe(), done);
             (SpawnedTask::spawn(work), progress)
         });
         self.wait(if is_crowded { 0 } else { MAX_LEAD }).await;
@@ -60,7 +65,10 @@ impl Upkeep {
 
     /// Waits until every commit so far is dealt with.
     pub(crate) async fn settle(&mut self) {
+        let more = buckets_at_once() - 1;
+        self.permits.add_permits(more);
         self.wait(0).await;
+        self.permits.forget_permits(more);
     }
 
     async fn wait(&mut self, lead: u64) {
@@ -74,11 +82,12 @@ impl Upkeep {
 
 async fn work(
     mut handle: Handle,
+    mut compactor: Compactor,
     touched: Arc<Mutex<BTreeSet<Bucket>>>,
     mut commits: watch::Receiver<u64>,
     done: watch::Sender<u64>,
 ) {
-    let (mut compactor, mut last_failure, mut is_first) = (Compactor::new(), None, true);
+    let (mut last_failure, mut is_first) = (None, true);
     loop {
         let count = *commits.borrow_and_update();
         let mut buckets = std::mem::take(&mut *touched.lock());

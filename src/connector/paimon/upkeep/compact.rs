@@ -5,6 +5,7 @@ use std::sync::Arc;
 use futures::{FutureExt, StreamExt, stream};
 use paimon::CommitMessage;
 use paimon::spec::{CommitKind, FileKind};
+use tokio::sync::Semaphore;
 use uuid::Uuid;
 
 use super::deletion_vectors::VectorFiles;
@@ -23,6 +24,11 @@ const BUCKETS_PER_SNAPSHOT: usize = 32;
 /// The most buckets that are compacted at the same time while a writer waits.
 const MAX_BUCKETS_AT_ONCE: usize = 8;
 
+/// How many buckets are compacted at the same time while a writer waits.
+pub(super) fn buckets_at_once() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from).min(MAX_BUCKETS_AT_ONCE)
+}
+
 pub(super) struct Compactor {
     /// Not that of any job, whose last snapshot tells its recovery how far it has come.
     pub(super) user: String,
@@ -30,7 +36,8 @@ pub(super) struct Compactor {
     vectors: VectorFiles,
     lookup_files: LookupFiles,
     buckets_per_snapshot: usize,
-    buckets_at_once: usize,
+    /// Each bucket takes one while it is compacted.
+    pub(super) permits: Arc<Semaphore>,
 }
 
 impl Compactor {
@@ -41,15 +48,14 @@ impl Compactor {
             vectors: VectorFiles::default(),
             lookup_files: LookupFiles::default(),
             buckets_per_snapshot: BUCKETS_PER_SNAPSHOT,
-            buckets_at_once: 1,
+            permits: Arc::new(Semaphore::new(1)),
         }
     }
 
     /// One that a writer waits for. The rows of a commit then show in one snapshot.
     pub(super) fn for_commits() -> Self {
-        let threads = std::thread::available_parallelism().map_or(1, usize::from);
-        let buckets_at_once = threads.min(MAX_BUCKETS_AT_ONCE);
-        Self { buckets_per_snapshot: usize::MAX, buckets_at_once, ..Self::new() }
+        let permits = Arc::new(Semaphore::new(buckets_at_once()));
+        Self { buckets_per_snapshot: usize::MAX, permits, ..Self::new() }
     }
 
     pub(super) fn keep_within(&mut self, memory: SinkMemory) {
@@ -149,13 +155,17 @@ impl Compactor {
         buckets: Vec<Bucket>,
         effort: Effort,
     ) -> Result<(Vec<Work>, Vec<Bucket>)> {
-        let task = &self.task(handle, effort).await?;
+        let (task, permits) = (&self.task(handle, effort).await?, &self.permits);
         let writes = Vec::from_iter(buckets.into_iter().map(|bucket| {
             let (files, vectors) = (self.ledger.files_in(&bucket), self.vectors.of(&bucket));
             let mut work = Work::on(bucket, files, vectors);
-            async move { (work.write(task).await, work) }.boxed()
+            async move {
+                let _permit = permits.acquire().await;
+                (work.write(task).await, work)
+            }
+            .boxed()
         }));
-        let outcomes: Vec<_> = stream::iter(writes).buffered(self.buckets_at_once).collect().await;
+        let outcomes: Vec<_> = stream::iter(writes).buffered(buckets_at_once()).collect().await;
         let (mut works, mut failures) = (Vec::new(), Vec::new());
         for (outcome, work) in outcomes {
             match outcome {
