@@ -121,7 +121,12 @@ impl<'a> Planner<'a> {
                 self.links.truncate(links);
                 Ok(plan)
             }
-            following => following,
+            following => following.inspect(|_| {
+                tracing::info!(
+                    "`{name}` is followed, so the join sees its changes and keeps all its rows. To \
+                     read it once, give it the hint /*+ OPTIONS('scan.bounded' = 'true') */"
+                );
+            }),
         }
     }
 

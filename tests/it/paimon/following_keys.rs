@@ -242,3 +242,25 @@ fn old_rows_are_found_by_keys_of_every_type() {
         assert_eq!(sandbox.rows(logged), "+U,2,30 +U,3,3 -U,1,31 -U,2,2", "{of}");
     }
 }
+
+#[test]
+fn a_job_that_read_its_table_once_goes_on_with_the_hint() {
+    const HINT: &str = "/*+ OPTIONS('scan.bounded' = 'true') */";
+    let sandbox = with_sales(BOTH_WAYS[0]);
+    sandbox.csv(
+        "CREATE TABLE joined (id INT PRIMARY KEY NOT ENFORCED, status STRING);
+         INSERT INTO sales VALUES (1, 'new', 0), (2, 'paid', 0)",
+    );
+    let sql = format!(
+        "{OFTEN} CREATE TABLE visits (id INT) WITH ('connector' = 'filesystem', 'path' = 'in',
+           'format' = 'csv', 'source.monitor-interval' = '20 ms');
+         INSERT INTO joined SELECT v.id, status FROM visits v JOIN sales {HINT} o ON v.id = o.id"
+    );
+    for (id, rows) in [(1, "1,new"), (2, "1,new 2,paid")] {
+        sandbox.deliver(&format!("{id}.csv"), &format!("{id}\n"));
+        let job = sandbox.start(&sql, &[]);
+        job.until(|_| sandbox.rows("SELECT * FROM joined ORDER BY id") == rows).stop("TERM");
+        let refused = sandbox.run(&sql.replace(HINT, ""), &[]).err;
+        assert!(refused.contains("no longer fits") && refused.contains(HINT), "{refused}");
+    }
+}
