@@ -50,6 +50,10 @@ impl Call {
         }
     }
 
+    pub fn looks_ahead(&self) -> bool {
+        matches!(self, Self::Lead { .. } | Self::Aggregate(_, Frame { end: None | Some(1..), .. }))
+    }
+
     /// The unit and the reach of a frame that is bounded and ends by the current row.
     fn bounded_reach(&self) -> Option<(Unit, i64)> {
         match self {
