@@ -4,6 +4,7 @@ use arrow::array::{Int8Array, RecordBatch};
 use arrow::datatypes::SchemaRef;
 use paimon::arrow::build_target_arrow_schema;
 use tokio::sync::MutexGuard;
+use windrow_udtf::Change;
 
 use super::bucket::Then;
 use super::buffer::{WriteBuffer, with_kinds};
@@ -66,11 +67,19 @@ impl Writer {
                 return Err(Error::unsupported(message).with_help("add it to the primary key"));
             }
         } else if let Some(changes) = changes {
+            // An update goes back to an earlier key.
+            if changes.values().iter().any(|change| *change != Change::Insert as i8) {
+                self.max_bytes = self.unordered_bytes();
+            }
             rows = with_kinds(&rows, changes)?;
         }
         (self.size_bytes, self.has_rows) = (self.size_bytes + held_bytes(rows.columns())?, true);
         self.rows.push(rows);
         Ok(self.size_bytes >= self.max_bytes)
+    }
+
+    fn unordered_bytes(&self) -> usize {
+        options::unordered_write_buffer_bytes(self.handle.schema(), self.memory.share_bytes())
     }
 
     pub(super) fn has_rows(&self) -> bool {
@@ -79,12 +88,12 @@ impl Writer {
 
     /// Begins to write the rows that it holds, once those before them are written.
     pub(super) async fn flush(&mut self) -> Result<()> {
-        let Self { rows, size_bytes, max_bytes, handle, memory, files, .. } = self;
+        let unordered_bytes = self.unordered_bytes();
+        let Self { rows, size_bytes, max_bytes, memory, files, .. } = self;
         let write = files.start(|mut files| {
             files.buffer.keep_within(memory.clone());
             if files.is_unordered() {
-                *max_bytes =
-                    options::unordered_write_buffer_bytes(handle.schema(), memory.share_bytes());
+                *max_bytes = unordered_bytes;
             }
             let rows = std::mem::take(rows);
             *size_bytes = 0;
