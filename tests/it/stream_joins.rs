@@ -44,6 +44,16 @@ async fn a_padded_row_is_replaced_by_its_pairs() {
 }
 
 #[tokio::test]
+async fn a_subquery_with_no_rows_yet_has_the_value_of_none() {
+    let sql = "SELECT n, (SELECT COUNT(*) FROM b) AS c FROM a";
+    let mut join = Joining::start(sql).await;
+    assert_eq!(join.changes(0, "x", 1).await, "+I,1,0");
+    assert_eq!(join.changes(1, "x", 2).await, "-U,1,0 +U,1,1");
+    let mut join = Joining::start(&sql.replace("COUNT(*)", "MAX(n)")).await;
+    assert_eq!(join.changes(0, "x", 1).await, "+I,1,");
+}
+
+#[tokio::test]
 async fn each_row_expires_by_itself() {
     let sql = format!("SET 'table.exec.state.ttl' = '2 h'; SELECT {FULL_JOIN}");
     let mut join = Joining::start(&sql).await;

@@ -7,6 +7,7 @@ use arrow::array::AsArray;
 use arrow::datatypes::{DataType, Int64Type};
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Column, JoinType, Result, ScalarValue};
+use datafusion::config::ConfigOptions;
 use datafusion::functions_aggregate::count::count;
 use datafusion::functions_aggregate::first_last::first_value;
 use datafusion::logical_expr::expr::{Exists, InSubquery};
@@ -15,6 +16,7 @@ use datafusion::logical_expr::{
     Operator, ScalarFunctionImplementation, SkipType, SubqueryAlias, Volatility, create_udf, lit,
     when,
 };
+use windrow_udtf::result_shape;
 
 use super::domain::over_domain;
 use super::outer::{
@@ -221,18 +223,21 @@ impl<'a> Joiner<'a> {
             None => over_domain(&input, &outer, &self.rows, self.names)?,
         };
         let mut groups = rows.grouped(&[], &calls)?;
-        let is_correlated = !groups.conditions.is_empty();
+        // Over rows that never end, an aggregate with no keys has a row only while they have one.
+        let is_endless =
+            || result_shape(&groups.plan, &ConfigOptions::new()).is_ok_and(|it| it.is_unbounded);
+        let may_be_missing = !groups.conditions.is_empty() || is_endless();
         let mut marked = columns(&groups.plan);
         marked.push(lit(true).alias(self.names.next()));
         groups.plan = project(groups.plan, marked)?;
         groups.outputs.extend(columns(&groups.plan).pop());
 
         let Decorrelated { plan, outputs, conditions } = self.set_apart(groups, &outer)?;
-        let kind = if is_correlated { JoinType::Left } else { JoinType::Inner };
+        let kind = if may_be_missing { JoinType::Left } else { JoinType::Inner };
         self.joined = join([self.joined.clone(), plan], kind, conditions)?;
         let mut results = HashMap::new();
         for ((column, call), result) in schema.columns().into_iter().zip(&calls).zip(&outputs) {
-            let result = match is_correlated {
+            let result = match may_be_missing {
                 true => or_of_no_rows(call, &input, result.clone(), &outputs[calls.len()])?,
                 false => result.clone(),
             };
