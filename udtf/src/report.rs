@@ -11,8 +11,7 @@ pub(crate) const KEEPS_TIME: &str = "event time passes through UNION ALL, Top-N,
     window, interval, temporal and lookup joins; a bounded input can also run in batch mode: \
     SET 'execution.runtime-mode' = 'batch'";
 
-pub(crate) const TAKES_CHANGES: &str =
-    "changes can be selected, filtered, grouped, ranked, joined, united, or put in windows";
+pub(crate) const TAKES_CHANGES: &str = "changes can be selected, filtered, grouped, ranked by ROW_NUMBER, joined, united, or put in windows";
 
 pub(crate) const TIME_ATTRIBUTE: &str = "the column that the WATERMARK is for, unchanged";
 
