@@ -101,7 +101,13 @@ class MariaDb(Database):
         libraries = ["env", f"LD_LIBRARY_PATH={base}/lib/{platform.machine()}-linux-gnu"]
         shared = ["--no-defaults", f"--basedir={base}", f"--datadir={self.data}"]
         shared += [f"--user={getpass.getuser()}", "--innodb-log-file-size=16M"]
-        settings = {
+        flags = self.flags(folder, {"log-bin": "binlog", "binlog-format": "ROW"})
+        install = [f"{base}/bin/mariadb-install-db", *shared, "--skip-test-db"]
+        serve = [f"{base}/sbin/mariadbd", *shared, *flags]
+        return [*libraries, *install, "--skip-name-resolve"], [*libraries, *serve]
+
+    def flags(self, folder, more):
+        usual = {
             "bind-address": HOST,
             "port": self.port,
             "socket": folder / "socket",
@@ -111,13 +117,8 @@ class MariaDb(Database):
             "sql-mode": "",
             "ssl-cert": self.certificate,
             "ssl-key": self.key,
-            "log-bin": "binlog",
-            "binlog-format": "ROW",
         }
-        flags = [f"--{key}={value}" for key, value in settings.items()]
-        install = [f"{base}/bin/mariadb-install-db", *shared, "--skip-test-db"]
-        serve = [f"{base}/sbin/mariadbd", *shared, *flags]
-        return [*libraries, *install, "--skip-name-resolve"], [*libraries, *serve]
+        return [f"--{key}={value}" for key, value in (usual | more).items()]
 
     def connect(self):
         return pymysql.connect(
@@ -158,22 +159,13 @@ class MySql(MariaDb):
         program = [f"{os.environ['MYSQL_ROOT']}/bin/mysqld", "--no-defaults"]
         program += [f"--datadir={self.data}", f"--user={getpass.getuser()}"]
         settings = {
-            "bind-address": HOST,
-            "port": self.port,
             "mysqlx": "OFF",
-            "socket": folder / "socket",
-            "init-file": folder / "start.sql",
-            "skip-name-resolve": 1,
-            "sql-mode": "",
-            "ssl-cert": self.certificate,
-            "ssl-key": self.key,
             # A commit is then in the binlog for 10 ms before any query sees it.
             "binlog-group-commit-sync-delay": 10_000,
             "gtid-mode": "ON",
             "enforce-gtid-consistency": "ON",
         }
-        flags = [f"--{key}={value}" for key, value in settings.items()]
-        return [*program, "--initialize-insecure"], [*program, *flags]
+        return [*program, "--initialize-insecure"], [*program, *self.flags(folder, settings)]
 
     def log_end(self):
         return self.run("SHOW BINARY LOG STATUS")[0][:2]

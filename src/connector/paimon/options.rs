@@ -269,23 +269,26 @@ pub(super) fn effective<'a>(schema: &'a TableSchema, key: &str) -> Option<&'a st
 }
 
 /// How many bytes of rows a sink holds before it writes them out.
-pub(super) fn write_buffer_bytes(schema: &TableSchema) -> usize {
-    write_buffer_bytes_or(schema, DEFAULT_WRITE_BUFFER_BYTES)
+pub(super) struct BufferLimits {
+    pub(super) usual_bytes: usize,
+    greatest_bytes: usize,
 }
 
-/// The same where keys come in no order, if a buffer may take `share_bytes`. Each buffer is then a
-/// sorted run, and fewer of those spare compactions.
-pub(super) fn unordered_write_buffer_bytes(schema: &TableSchema, share_bytes: usize) -> usize {
-    let usual = DEFAULT_WRITE_BUFFER_BYTES;
-    write_buffer_bytes_or(schema, (share_bytes / 4).clamp(usual, 4 * usual))
-}
+impl BufferLimits {
+    pub(super) fn of(schema: &TableSchema) -> Self {
+        let size = |key| schema.options().get(key).and_then(|text| parse_size(text));
+        // The crate's writer rolls only an append table's files by size.
+        let file = size("target-file-size").filter(|_| !schema.primary_keys().is_empty());
+        let or = |bytes| size("write-buffer-size").unwrap_or(bytes).min(file.unwrap_or(usize::MAX));
+        let usual = DEFAULT_WRITE_BUFFER_BYTES;
+        Self { usual_bytes: or(usual), greatest_bytes: or(4 * usual) }
+    }
 
-fn write_buffer_bytes_or(schema: &TableSchema, default_bytes: usize) -> usize {
-    let size = |key| schema.options().get(key).and_then(|text| parse_size(text));
-    let buffer = size("write-buffer-size").unwrap_or(default_bytes);
-    // The crate's writer rolls only an append table's files by size.
-    let file = size("target-file-size").filter(|_| !schema.primary_keys().is_empty());
-    file.map_or(buffer, |file| file.min(buffer))
+    /// Where keys come in no order, if a buffer may take `share_bytes`. Each buffer is then a
+    /// sorted run, and fewer of those spare compactions.
+    pub(super) fn unordered_bytes(&self, share_bytes: usize) -> usize {
+        (share_bytes / 4).clamp(self.usual_bytes, self.greatest_bytes)
+    }
 }
 
 impl Value {

@@ -50,7 +50,7 @@ impl Call {
         }
     }
 
-    pub fn looks_ahead(&self) -> bool {
+    fn looks_ahead(&self) -> bool {
         matches!(self, Self::Lead { .. } | Self::Aggregate(_, Frame { end: None | Some(1..), .. }))
     }
 
@@ -81,6 +81,10 @@ struct Memory {
 }
 
 impl Over {
+    pub fn looks_ahead(&self) -> bool {
+        self.calls.iter().any(|(_, call)| call.looks_ahead())
+    }
+
     /// The rows that are kept, with a column more for each call.
     ///
     /// A row leaves just before the watermark that reaches it. A frame that looks ahead needs

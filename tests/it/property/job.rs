@@ -92,6 +92,12 @@ impl Job {
         }
     }
 
+    /// Whether `select` gets rows as their frames are complete. The model has them by time.
+    pub fn groups_rows_as_completed(&self) -> bool {
+        let looks_ahead = |stage: &Stage| matches!(stage, Stage::Over(over) if over.looks_ahead());
+        matches!(self.select, Select::Groups(_)) && self.stages.iter().any(looks_ahead)
+    }
+
     /// A changelog's late rows are counted before any WHERE that reads the window.
     pub fn counts_late_rows_before_its_filter(&self) -> bool {
         matches!(&self.select, Select::Windows { query, lateness_ms: 1.. }

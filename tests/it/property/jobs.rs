@@ -111,7 +111,7 @@ fn agrees(input: &Input, job: &Job, settings: [Settings; 2]) -> TestCaseResult {
     let other = files.changelog(&sql, settings[0])?;
     prop_assert_eq!(&other, &changelog, "the changelog depends on the settings");
 
-    if job.regrouping.is_none() && !input.batch_mode {
+    if job.regrouping.is_none() && !input.batch_mode && !job.groups_rows_as_completed() {
         let key_width = job.select.key_columns().len();
         let mut by_key: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for change in changelog.rows {

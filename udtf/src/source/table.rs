@@ -38,6 +38,8 @@ pub struct StreamTable {
     pub(crate) changelog_mode: ChangelogMode,
     /// False for the rows of a DataFusion plan, which may not come in the same order again.
     pub(crate) recovery: SourceRecovery,
+    /// Whether its rows are made from other tables of the job, which count what they read.
+    pub(crate) is_derived: bool,
 }
 
 impl StreamTable {
@@ -62,6 +64,7 @@ impl StreamTable {
             idle_timeout,
             checks,
             recovery: SourceRecovery::FromPosition,
+            is_derived: false,
         }
     }
 

@@ -209,6 +209,7 @@ impl StreamTable {
             lateness: ArrivalNeed::Ignored,
             read_order: ReadOrder::Ready,
             is_aligned: false,
+            is_derived: self.is_derived,
             idle_timeout_ms: idle_timeout.map(duration_millis).filter(|ms| *ms > 0),
             settings: settings.for_reader(),
         })

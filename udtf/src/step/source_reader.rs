@@ -71,6 +71,8 @@ pub(crate) struct SourcePlan {
     pub(crate) read_order: ReadOrder,
     /// Whether other tables wait for its watermark.
     pub(crate) is_aligned: bool,
+    /// Whether its rows were counted already, as rows of the tables that they are made from.
+    pub(crate) is_derived: bool,
     pub(crate) idle_timeout_ms: Option<i64>,
     pub(crate) settings: Arc<ReaderSettings>,
 }
@@ -108,6 +110,7 @@ pub(crate) struct SourceReader {
     pub(crate) watermark: Watermark,
     pub(crate) clock: StepClock,
     pub(crate) is_aligned: bool,
+    is_derived: bool,
     /// Whether the whole table was idle at its last chunk. Only an aligned table can be.
     pub(crate) is_idle: bool,
     /// By the monotonic clock, when it last had a row.
@@ -143,6 +146,7 @@ impl SourceReader {
             watermark: Watermark::START,
             clock: StepClock::new(Arc::clone(&settings.time.clock)),
             is_aligned: plan.is_aligned,
+            is_derived: plan.is_derived,
             is_idle: false,
             silent_since_ms: settings.time.clock.monotonic_ms(),
             settings,
@@ -302,7 +306,9 @@ impl SourceReader {
                 self.splits.finish(index);
             }
         }
-        self.context.monitor.update(|progress| progress.rows_read += rows as u64);
+        if !self.is_derived {
+            self.context.monitor.update(|progress| progress.rows_read += rows as u64);
+        }
         touched.sort_unstable();
         touched.dedup();
         touched.into_iter().for_each(|index| self.splits.publish(index));

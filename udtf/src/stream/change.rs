@@ -33,6 +33,9 @@ pub enum ChangelogMode {
 }
 
 impl Change {
+    /// Every kind, in the order of their numbers.
+    pub const ALL: [Self; 4] = [Self::Insert, Self::UpdateBefore, Self::UpdateAfter, Self::Delete];
+
     /// The kind of change at `row`. With no column of kinds, every row is an insert.
     pub fn at(changes: Option<&Int8Array>, row: usize) -> Self {
         match changes.map(|changes| changes.value(row)) {

@@ -9,8 +9,9 @@ use paimon::arrow::ReadBudget;
 use paimon::resource::ResourceContext;
 use paimon::spec::{DataField, DataFileMeta, Predicate, TableSchema};
 use paimon::{DataSplit, Table};
+use windrow_udtf::Change;
 
-use super::records::{Batches, ROW_KINDS, Records};
+use super::records::{Batches, Records};
 use crate::connector::paimon::evolution::{evolve_rows, needs_cast};
 use crate::connector::paimon::layout;
 use crate::error::{Error, Result};
@@ -178,7 +179,7 @@ fn batch_size() -> HashMap<String, String> {
 
 fn records(rows: RecordBatch) -> Result<Records> {
     let changes: &Int8Array = rows.column(1).as_primitive();
-    if changes.values().iter().any(|it| *it as usize >= ROW_KINDS.len()) {
+    if changes.values().iter().any(|it| *it as usize >= Change::ALL.len()) {
         return Err(Error::data("a data file has a row of no known kind"));
     }
     Ok(Records::from_columns(rows))

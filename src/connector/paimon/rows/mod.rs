@@ -25,7 +25,7 @@ use self::file::FileReader;
 pub(super) use self::fold::Fold;
 pub(super) use self::functions::Function;
 pub(super) use self::merge::{Merger, Slice, comparable};
-pub(super) use self::records::{Batches, ROW_KINDS, Records, is_retraction};
+pub(super) use self::records::{Batches, Records, is_retraction};
 pub(super) use self::split::{SplitReader, TableView};
 use super::handle::{Bucket, Handle};
 use crate::error::Result;

@@ -11,9 +11,6 @@ use windrow_udtf::Change;
 
 use crate::error::Result;
 
-/// How an audit log spells each [`Change`], in the order of their numbers.
-pub(crate) const ROW_KINDS: [&str; 4] = ["+I", "-U", "+U", "-D"];
-
 pub(crate) type Batches<T> = BoxStream<'static, Result<T>>;
 
 /// Rows of a table with a primary key, as its files have them.

@@ -6,7 +6,6 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int8Array, Int64Array, RecordBatch, RecordBatchOptions, StringArray};
-use arrow::compute::filter_record_batch;
 use arrow::datatypes::SchemaRef;
 use futures::{StreamExt, TryStreamExt, stream};
 use paimon::arrow::build_target_arrow_schema;
@@ -18,7 +17,7 @@ use windrow_udtf::Change;
 use super::engine::MergeEngine;
 use super::file::FileReader;
 use super::merge::Merger;
-use super::records::{Batches, ROW_KINDS, Records};
+use super::records::{Batches, Records};
 use super::runs;
 use crate::connector::paimon::options;
 use crate::error::{Error, Result};
@@ -60,37 +59,60 @@ impl SplitReader {
 
     /// The rows of `split`, in Paimon's Arrow types.
     pub(crate) fn read(self, split: DataSplit) -> Batches<RecordBatch> {
+        let open = async move {
+            let is_unchanged = self.view == TableView::Rows
+                && !self.needs_merge(&split)
+                && !self.needs_cast(&split).await?;
+            match is_unchanged {
+                true => self.files.unchanged(split, self.fields),
+                false => Ok(self.records(split).map_ok(|records| records.rows).boxed()),
+            }
+        };
+        stream::once(open).try_flatten().boxed()
+    }
+
+    /// The same rows, each with its kind of change.
+    pub(crate) fn records(self, split: DataSplit) -> Batches<Records> {
         stream::once(self.open(split)).try_flatten().boxed()
     }
 
-    async fn open(self, split: DataSplit) -> Result<Batches<RecordBatch>> {
-        let table = self.files.table.schema();
-        let (is_keyed, mut stored) = (!table.primary_keys().is_empty(), self.fields.clone());
-        stored.retain(|field| table.fields().contains(field));
-        let has_retractions = split.data_files().iter().any(|it| it.delete_row_count != Some(0));
-        let records = if is_keyed && (has_retractions || !split.raw_convertible()) {
+    async fn open(self, split: DataSplit) -> Result<Batches<Records>> {
+        let (table, stored) = (self.files.table.schema(), self.stored_fields());
+        let is_keyed = !table.primary_keys().is_empty();
+        let records = if self.needs_merge(&split) {
             let merger = Merger::new(MergeEngine::for_columns(table, &stored)?)?;
             runs::merged(self.files.clone(), split, merger)?
-        } else if self.needs_cast(&split, &stored).await? {
+        } else if self.needs_cast(&split).await? {
             if options::is_on(table, "data-evolution.enabled") {
                 let message = "with 'data-evolution.enabled', a column's type must not change";
                 return Err(Error::unsupported(message));
             }
             self.file_by_file(split, stored, is_keyed)
-        } else if self.view == TableView::Rows {
-            return self.files.unchanged(split, self.fields);
         } else if is_keyed {
             self.file_by_file(split, stored, is_keyed)
         } else {
             self.files.unchanged(split, stored)?.map_ok(as_inserts).boxed()
         };
         let schema = build_target_arrow_schema(&self.fields)?;
-        Ok(records.map(move |records| self.project(&records?, &schema)).boxed())
+        Ok(records.map(move |records| self.project(records?, &schema)).boxed())
     }
 
-    async fn needs_cast(&self, split: &DataSplit, fields: &[DataField]) -> Result<bool> {
+    /// Those of its fields that are columns of the table.
+    fn stored_fields(&self) -> Vec<DataField> {
+        let columns = self.files.table.schema().fields();
+        self.fields.iter().filter(|field| columns.contains(field)).cloned().collect()
+    }
+
+    fn needs_merge(&self, split: &DataSplit) -> bool {
+        let has_retractions = split.data_files().iter().any(|it| it.delete_row_count != Some(0));
+        !self.files.table.schema().primary_keys().is_empty()
+            && (has_retractions || !split.raw_convertible())
+    }
+
+    async fn needs_cast(&self, split: &DataSplit) -> Result<bool> {
+        let fields = self.stored_fields();
         for file in split.data_files() {
-            if self.files.needs_cast(file, fields).await? {
+            if self.files.needs_cast(file, &fields).await? {
                 return Ok(true);
             }
         }
@@ -118,12 +140,12 @@ impl SplitReader {
     }
 
     /// What the view shows of `records`. `schema` is the Arrow schema of the reader's fields.
-    fn project(&self, records: &Records, schema: &SchemaRef) -> Result<RecordBatch> {
+    fn project(&self, records: Records, schema: &SchemaRef) -> Result<Records> {
         let column = |field: &DataField| -> Result<ArrayRef> {
             Ok(match field.id() {
                 ROW_KIND_FIELD_ID => {
-                    let kinds = records.changes.values().iter().map(|it| ROW_KINDS[*it as usize]);
-                    Arc::new(StringArray::from_iter_values(kinds))
+                    let kinds = records.changes.values().iter().map(|it| Change::ALL[*it as usize]);
+                    Arc::new(StringArray::from_iter_values(kinds.map(Change::sign)))
                 }
                 SEQUENCE_NUMBER_FIELD_ID => Arc::new(records.sequence_numbers.clone()),
                 _ => records.rows.column(records.rows.schema().index_of(field.name())?).clone(),
@@ -132,10 +154,11 @@ impl SplitReader {
         let columns = self.fields.iter().map(column).collect::<Result<_>>()?;
         let options = RecordBatchOptions::new().with_row_count(Some(records.rows.num_rows()));
         let rows = RecordBatch::try_new_with_options(schema.clone(), columns, &options)?;
-        Ok(match self.view {
-            TableView::Rows => filter_record_batch(&rows, &records.additions())?,
-            TableView::AuditLog => rows,
-        })
+        let records = Records { rows, ..records };
+        match self.view {
+            TableView::Rows => records.filter(&records.additions()),
+            TableView::AuditLog => Ok(records),
+        }
     }
 }
 

@@ -75,7 +75,7 @@ impl WriteBuffer {
             handle: handle.clone(),
             schema,
             memory,
-            max_bytes: options::write_buffer_bytes(handle.schema()),
+            max_bytes: options::BufferLimits::of(handle.schema()).usual_bytes,
             sorted: PartitionBuffer::default(),
             last_groups: HashMap::new(),
         }

@@ -7,7 +7,7 @@ use paimon::spec::TableSchema;
 use windrow_udtf::Change;
 
 use crate::connector::SinkMode;
-use crate::connector::paimon::rows::{EngineKind, MergeEngine, ROW_KINDS};
+use crate::connector::paimon::rows::{EngineKind, MergeEngine};
 use crate::connector::paimon::{layout, options};
 use crate::error::{Error, Result};
 
@@ -19,7 +19,7 @@ pub(super) struct RowKinds {
     column: Option<(usize, String)>,
     ignored: Vec<i8>,
     /// The retractions that the merge engine would fail on, each with the reason.
-    refused: Vec<(i8, String)>,
+    refused: Vec<(Change, String)>,
 }
 
 impl RowKinds {
@@ -33,7 +33,7 @@ impl RowKinds {
         let retractions = [Change::Delete, Change::UpdateBefore].into_iter();
         let retractions = retractions.filter(|it| !ignored.contains(&(*it as i8)));
         let refused =
-            Vec::from_iter(retractions.filter_map(|it| Some((it as i8, engine.objection_to(it)?))));
+            Vec::from_iter(retractions.filter_map(|it| Some((it, engine.objection_to(it)?))));
         let name = options::effective(table, "rowkind.field").map(str::to_owned);
         let column = layout::positions(table, name.as_slice()).pop().zip(name);
         let objection = match &column {
@@ -64,10 +64,9 @@ impl RowKinds {
             (None, Some(changes)) => changes,
             (None, None) => return Ok((rows, None)),
         };
-        let is_there = |(kind, _): &&(i8, String)| changes.values().contains(kind);
+        let is_there = |(kind, _): &&(Change, String)| changes.values().contains(&(*kind as i8));
         if let Some((kind, objection)) = self.refused.iter().find(is_there) {
-            let kind = ROW_KINDS[*kind as usize];
-            return Err(Error::data(format!("a row is a {kind}, but {objection}")));
+            return Err(Error::data(format!("a row is a {}, but {objection}", kind.sign())));
         }
         if self.ignored.is_empty() {
             return Ok((rows, Some(changes)));
@@ -80,8 +79,8 @@ impl RowKinds {
 
 fn stated_kinds(rows: &RecordBatch, at: usize, name: &str) -> Result<Int8Array> {
     let kind = |text: Option<&str>| {
-        let is_it = |kind: &&str| text.is_some_and(|text| text.eq_ignore_ascii_case(kind));
-        ROW_KINDS.iter().position(is_it).map(|it| it as i8).ok_or_else(|| {
+        let is_it = |kind: &Change| text.is_some_and(|it| it.eq_ignore_ascii_case(kind.sign()));
+        Change::ALL.into_iter().find(is_it).map(|it| it as i8).ok_or_else(|| {
             let value = text.map_or("NULL".into(), |text| format!("'{text:.40}'"));
             Error::data(format!("the 'rowkind.field' `{name}` is {value} in a row"))
                 .with_help("it must be '+I', '-U', '+U' or '-D'")

@@ -13,6 +13,7 @@ use crate::connector::SinkMemory;
 use crate::connector::background::Background;
 use crate::connector::buffer::held_bytes;
 use crate::connector::paimon::handle::Handle;
+use crate::connector::paimon::options::BufferLimits;
 use crate::connector::paimon::rows::is_retraction;
 use crate::connector::paimon::{options, types};
 use crate::error::{Error, Result};
@@ -24,8 +25,9 @@ pub(super) struct Writer {
     memory: SinkMemory,
     rows: Vec<RecordBatch>,
     size_bytes: usize,
-    max_bytes: usize,
-    handle: Handle,
+    limits: BufferLimits,
+    /// Whether keys have been seen to go back: in an update, or in the rows of a file.
+    is_unordered: bool,
     /// Whether it has had a row since it last prepared.
     has_rows: bool,
     files: Background<TableFiles>,
@@ -47,8 +49,8 @@ impl Writer {
             memory: memory.clone(),
             rows: Vec::new(),
             size_bytes: 0,
-            max_bytes: options::write_buffer_bytes(handle.schema()),
-            handle: handle.clone(),
+            limits: BufferLimits::of(handle.schema()),
+            is_unordered: false,
             has_rows: false,
             files: Background::new(TableFiles::new(handle, user, overwrites, buffer)),
         })
@@ -67,19 +69,16 @@ impl Writer {
                 return Err(Error::unsupported(message).with_help("add it to the primary key"));
             }
         } else if let Some(changes) = changes {
-            // An update goes back to an earlier key.
-            if changes.values().iter().any(|change| *change != Change::Insert as i8) {
-                self.max_bytes = self.unordered_bytes();
-            }
+            self.is_unordered |= changes.values().iter().any(|it| *it != Change::Insert as i8);
             rows = with_kinds(&rows, changes)?;
         }
         (self.size_bytes, self.has_rows) = (self.size_bytes + held_bytes(rows.columns())?, true);
         self.rows.push(rows);
-        Ok(self.size_bytes >= self.max_bytes)
-    }
-
-    fn unordered_bytes(&self) -> usize {
-        options::unordered_write_buffer_bytes(self.handle.schema(), self.memory.share_bytes())
+        let max_bytes = match self.is_unordered {
+            true => self.limits.unordered_bytes(self.memory.share_bytes()),
+            false => self.limits.usual_bytes,
+        };
+        Ok(self.size_bytes >= max_bytes)
     }
 
     pub(super) fn has_rows(&self) -> bool {
@@ -88,13 +87,10 @@ impl Writer {
 
     /// Begins to write the rows that it holds, once those before them are written.
     pub(super) async fn flush(&mut self) -> Result<()> {
-        let unordered_bytes = self.unordered_bytes();
-        let Self { rows, size_bytes, max_bytes, memory, files, .. } = self;
+        let Self { rows, size_bytes, is_unordered, memory, files, .. } = self;
         let write = files.start(|mut files| {
             files.buffer.keep_within(memory.clone());
-            if files.is_unordered() {
-                *max_bytes = unordered_bytes;
-            }
+            *is_unordered |= files.is_unordered();
             let rows = std::mem::take(rows);
             *size_bytes = 0;
             async move { files.write(rows, Then::KeepOpen).await }

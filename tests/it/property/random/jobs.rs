@@ -173,12 +173,7 @@ impl Clock {
             1 => self.late_firing_job().boxed(),
             1 => self.plain_job().boxed(),
         ];
-        // A plain GROUP BY gets rows as their frames are complete, and the model has them by time.
-        let is_modelled = |(lower, job): &(Over, Job)| {
-            !matches!(job.select, Select::Groups(_))
-                || !lower.calls.iter().any(|(_, call)| call.looks_ahead())
-        };
-        (lower, upper).prop_filter("in another order", is_modelled).prop_map(|(lower, mut job)| {
+        (lower, upper).prop_map(|(lower, mut job)| {
             for (name, _) in &lower.calls {
                 if let Select::Columns(columns) = &mut job.select {
                     columns.push(name);

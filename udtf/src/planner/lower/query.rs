@@ -243,6 +243,7 @@ impl<'a> Lowering<'a> {
             return Err(unsupported(message, None, KEEPS_TIME));
         }
         let rows = self.whole(plan).await?;
+        let is_derived = rows.exists(|plan| Ok(plan.is::<StepsExec>()))?;
         let is_scan = matches!(first_to_run_once(plan), LogicalPlan::TableScan(_));
         let source = PlanSource::Plan(match self.settings.tasks {
             2.. if is_scan && rows.output_partitioning().partition_count() == 1 => {
@@ -260,7 +261,9 @@ impl<'a> Lowering<'a> {
             Ok(TreeNodeRecursion::Continue)
         })?;
         let name = if tables.is_empty() { "(values)".to_owned() } else { tables.join(" and ") };
-        self.scan(&StreamTable::from_plan(&name, source), columns, &[], needs).await
+        let mut table = StreamTable::from_plan(&name, source);
+        table.is_derived = is_derived;
+        self.scan(&table, columns, &[], needs).await
     }
 
     /// A plan with no stage boundaries, which runs within whichever task reads it.

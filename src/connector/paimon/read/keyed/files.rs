@@ -3,12 +3,9 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use arrow::array::{AsArray, Int8Array, Int64Array, RecordBatch};
+use arrow::array::{Int8Array, Int64Array};
 use futures::{StreamExt, TryStreamExt, stream};
-use paimon::spec::{
-    DataField, DataFileMeta, DataType, FileKind, IndexManifest, Predicate, ROW_KIND_FIELD_ID,
-    ROW_KIND_FIELD_NAME, Snapshot, VarCharType,
-};
+use paimon::spec::{DataField, DataFileMeta, FileKind, IndexManifest, Predicate, Snapshot};
 use paimon::{DataSplit, DeletionFile, Table};
 use windrow_udtf::Change;
 
@@ -17,7 +14,7 @@ use crate::connector::paimon::index_file::bucket_of_index;
 use crate::connector::paimon::log::Entry;
 use crate::connector::paimon::rows::{Batches, Records, SplitReader, TableView};
 use crate::connector::paimon::{options, stats};
-use crate::error::{Error, Result};
+use crate::error::Result;
 
 /// A data file, less the rows that its deletion vector masks.
 #[derive(Debug, Clone)]
@@ -93,37 +90,25 @@ pub(super) struct SortedReader {
 }
 
 impl SortedReader {
-    /// The rows that `files` make together, as inserts. Some that fail `predicate` are left out.
+    /// The rows that `files` make together, as inserts with no sequence numbers. Some that
+    /// fail `predicate` are left out.
     pub(super) fn rows(
         &self,
         files: Vec<MaskedFile>,
         predicate: Option<Predicate>,
     ) -> Batches<Records> {
-        let rows = self.read(files, TableView::Rows, self.fields.clone(), predicate);
-        rows.map_ok(|rows| {
-            let inserts = Int8Array::from_value(Change::Insert as i8, rows.num_rows());
-            unnumbered(rows, inserts)
+        let rows = self.read(files, TableView::Rows, SplitReader::read, predicate);
+        rows.map_ok(|rows| Records {
+            sequence_numbers: Int64Array::from_value(0, rows.num_rows()),
+            changes: Int8Array::from_value(Change::Insert as i8, rows.num_rows()),
+            rows,
         })
         .boxed()
     }
 
     /// A record for every key in `files`, also if it is a retraction.
     pub(super) fn records(&self, files: Vec<MaskedFile>) -> Batches<Records> {
-        let text = DataType::VarChar(VarCharType::string_type());
-        let kind = DataField::new(ROW_KIND_FIELD_ID, ROW_KIND_FIELD_NAME.to_owned(), text);
-        let fields = [&[kind], &self.fields[..]].concat();
-        let records = self.read(files, TableView::AuditLog, fields, None).map(|rows| {
-            let mut rows = rows?;
-            let all = [Change::Insert, Change::UpdateAfter, Change::Delete, Change::UpdateBefore];
-            let change = |sign| all.into_iter().find(|it| Some(it.sign()) == sign);
-            let signs = rows.remove_column(0);
-            let changes = signs.as_string::<i32>().iter().map(|it| Some(change(it)? as i8));
-            let changes = changes.collect::<Option<Vec<_>>>();
-            let changes =
-                changes.ok_or_else(|| Error::data("a data file has a row of no known kind"))?;
-            Ok(unnumbered(rows, changes.into()))
-        });
-        records.boxed()
+        self.read(files, TableView::AuditLog, SplitReader::records, None)
     }
 
     /// Groups the files whose keys overlap. The groups are in the order of their keys.
@@ -142,22 +127,23 @@ impl SortedReader {
         Ok(sections)
     }
 
-    fn read(
+    fn read<T: Send + 'static>(
         &self,
         files: Vec<MaskedFile>,
         view: TableView,
-        fields: Vec<DataField>,
+        read: fn(SplitReader, DataSplit) -> Batches<T>,
         predicate: Option<Predicate>,
-    ) -> Batches<RecordBatch> {
+    ) -> Batches<T> {
         let this = self.clone();
         let open = async move {
             let Some(first) = files.first() else { return Ok(stream::empty().boxed()) };
             let bucket = this.handle.split(&first.entry.bucket, vec![first.meta().clone()]);
             let bucket = bucket.await?.build()?;
-            let reader = SplitReader::new(&this.table, view, fields)?.with_predicate(predicate);
+            let reader = SplitReader::new(&this.table, view, this.fields.clone())?;
+            let reader = reader.with_predicate(predicate);
             let splits = this.sections(files)?.into_iter().map(move |files| split(&bucket, files));
-            let splits = stream::iter(splits).map_ok(move |split| reader.clone().read(split));
-            Result::<Batches<RecordBatch>>::Ok(splits.try_flatten().boxed())
+            let splits = stream::iter(splits).map_ok(move |split| read(reader.clone(), split));
+            Result::<Batches<T>>::Ok(splits.try_flatten().boxed())
         };
         stream::once(open).try_flatten().boxed()
     }
@@ -180,9 +166,4 @@ fn split(bucket: &DataSplit, files: Vec<MaskedFile>) -> Result<DataSplit> {
             builder.with_data_deletion_files(files.into_iter().map(|it| it.deletions).collect());
     }
     Ok(builder.build()?)
-}
-
-/// Records whose sequence numbers were not read.
-fn unnumbered(rows: RecordBatch, changes: Int8Array) -> Records {
-    Records { sequence_numbers: Int64Array::from_value(0, rows.num_rows()), rows, changes }
 }
