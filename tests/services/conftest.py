@@ -1,14 +1,12 @@
 """The servers, which all tests share, and an empty folder for each test."""
 
 import os
-import tempfile
 import time
-from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 from broker import Broker
-from databases import MariaDb, MySql, Postgres
+from databases import MariaDb, MySql, Postgres, running
 from seaweed import Seaweed
 from topic import Topic
 
@@ -44,17 +42,6 @@ def s3(tmp_path_factory):
         yield server
     finally:
         server.kill()
-
-
-@contextmanager
-def running(kind):
-    with tempfile.TemporaryDirectory() as folder:
-        server = kind(Path(folder))
-        try:
-            server.start()
-            yield server
-        finally:
-            server.kill()
 
 
 @pytest.fixture(scope="session", params=[MariaDb, Postgres])

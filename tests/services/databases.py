@@ -7,8 +7,10 @@ import re
 import shutil
 import signal
 import subprocess
+import tempfile
 import uuid
 from contextlib import closing, contextmanager
+from pathlib import Path
 
 import psycopg
 import pymysql
@@ -91,6 +93,7 @@ class MariaDb(Database):
     scheme, wall_time, bytes = "mysql", "DATETIME", "BLOB"
     requires_tls, checks_tls = "sslMode=REQUIRED", "sslMode=VERIFY_IDENTITY"
     trusts, with_password = "serverSslCert", "IDENTIFIED BY"
+    primary, replication = "MASTER", "MASTER"
 
     def commands(self, folder):
         (folder / "start.sql").write_text(
@@ -131,6 +134,16 @@ class MariaDb(Database):
     def log_end(self):
         return self.run("SHOW MASTER STATUS")[0][:2]
 
+    def replicate(self, primary):
+        """Takes the changes that `primary` makes from now on."""
+        file, position = primary.log_end()
+        source = {"HOST": HOST, "PORT": primary.port, "USER": USER, "PASSWORD": PASSWORD}
+        source |= {"LOG_FILE": file, "LOG_POS": position}
+        settings = ", ".join(f"{self.primary}_{key} = {value!r}" for key, value in source.items())
+        self.run(f"CHANGE {self.replication} TO {settings}")
+        self.run("START REPLICA")
+        wait_for(lambda: "Yes" in self.run("SHOW REPLICA STATUS")[0], self._last_words)
+
     @contextmanager
     def without_tls(self):
         def restart(command):
@@ -148,6 +161,8 @@ class MariaDb(Database):
 
 class MySql(MariaDb):
     """Only `--mysql` asks for it."""
+
+    primary, replication = "SOURCE", "REPLICATION SOURCE"
 
     def commands(self, folder):
         account = f"'{USER}'@'{HOST}'"
@@ -237,3 +252,14 @@ class Postgres(Database):
         if self.process:
             self.process.send_signal(signal.SIGQUIT)
             self.process.wait()
+
+
+@contextmanager
+def running(kind):
+    with tempfile.TemporaryDirectory() as folder:
+        server = kind(Path(folder))
+        try:
+            server.start()
+            yield server
+        finally:
+            server.kill()

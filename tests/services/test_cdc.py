@@ -64,6 +64,24 @@ def test_patterns_and_metadata(followed):
         followed.run(f"DROP PUBLICATION windrow_{first}_d")
 
 
+def test_a_pattern_of_tables_stays_within_its_database(followed):
+    table = with_row(followed)
+    followed.run(f"CREATE SCHEMA {table}_too")
+    followed.run(f"CREATE TABLE {table}_too.other AS SELECT * FROM {table}")
+    prints(watch(followed, f"none|{table}.*"), ("+I", 1, "a"))
+
+
+@pytest.mark.parametrize("key", ["v", "id, v"])
+def test_a_key_sorts_by_the_operators_of_its_extension(postgres, key):
+    postgres.run("CREATE EXTENSION IF NOT EXISTS citext")
+    table = postgres.logged_table(f"id INT, v CITEXT, PRIMARY KEY ({key})")
+    rows = [(1, "alice"), (1, "Bob"), (1, "carol"), (1, "Dan"), (2, "eve"), (2, "Zed")]
+    for row in rows:
+        postgres.run(f"INSERT INTO {table} VALUES (%s, %s)", *row)
+    job = watch(postgres, table, "id INT, v STRING", {"scan.incremental.snapshot.chunk.size": 1})
+    prints(job, *[("+I", *row) for row in rows])
+
+
 def test_a_snapshot_alone_ends(followed):
     table = followed.table("a INT, b VARCHAR(9), PRIMARY KEY (b, a)")
     rows = ", ".join(f"({n % 7}, 'k''{n // 7}')" for n in range(100))
@@ -121,6 +139,9 @@ def test_committed_offset_starts_where_the_slot_is(postgres):
 def test_a_table_with_no_key_keeps_its_equal_rows(followed):
     table = followed.logged_table("id INT, v VARCHAR(9)")
     followed.run(f"INSERT INTO {table} VALUES (1, 'a'), (1, 'a')")
+    if followed.scheme == "mysql":
+        followed.run(f"INSERT INTO {table} VALUES (1, 'a')")
+        followed.run(f"DELETE FROM {table} LIMIT 1")
     job = prints(watch(followed, table, "id INT, v STRING"), *[("+I", 1, "a")] * 2)
     followed.run(f"DELETE FROM {table}")
     prints(job, *[("+I", 1, "a")] * 2, *[("-D", 1, "a")] * 2)

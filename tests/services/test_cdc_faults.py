@@ -1,9 +1,12 @@
 """What stops a job that follows a database, what does not, and what it leaves in the server."""
 
+import shutil
+import subprocess
 from contextlib import closing
 
 import pytest
-from changes import CONTINUE, OFTEN, archives, archiving, catches_up, prints, watch
+from changes import CONTINUE, ID_AND_V, OFTEN, archives, archiving, catches_up, prints, watch
+from databases import running
 from server import wait_for
 
 from job import Job
@@ -41,6 +44,85 @@ def test_a_change_to_a_column_in_use_stops_the_job(followed):
     followed.run(f"ALTER TABLE {table} {change} VARCHAR(20)")
     job.fails("column `v`", "changed", "'windrow.on-data-loss' = 'continue'")
     goes_on_if_told(followed, table)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "ALTER TABLE {0} ALTER id TYPE INT USING id * 100",
+        "ALTER TYPE {0}_v RENAME VALUE 'a' TO 'z'",
+    ],
+)
+def test_values_that_change_within_their_type_stop_the_job(postgres, change):
+    table = postgres.logged_table("id INT PRIMARY KEY")
+    postgres.run(f"CREATE TYPE {table}_v AS ENUM ('a'); ALTER TABLE {table} ADD v {table}_v")
+    postgres.run(f"INSERT INTO {table} VALUES (1, 'a')")
+    archives(Job(archiving(postgres, table)), FIRST).stop()
+    postgres.run(f"ALTER TYPE {table}_v ADD VALUE 'b'")
+    postgres.run(f"INSERT INTO {table} VALUES (2, 'b')")
+    postgres.run(f"VACUUM FULL {table}")
+    archives(Job(archiving(postgres, table)), FIRST, SECOND).stop()
+    postgres.run(f"ALTER TABLE {table} ALTER v SET NOT NULL")
+    postgres.run(f"DELETE FROM {table} WHERE id = 2")
+    archives(Job(archiving(postgres, table)), FIRST, SECOND, ("-D", 2, "b")).stop()
+    postgres.run(change.format(table))
+    Job(archiving(postgres, table)).fails("the column `", "changed, since")
+
+
+def test_a_table_that_is_renamed_into_the_pattern_stops_the_job(followed):
+    table, other = (followed.logged_table("id INT PRIMARY KEY, v TEXT") for _ in range(2))
+    followed.run(f"INSERT INTO {table} VALUES (1, 'a')")
+    followed.run(f"INSERT INTO {other} VALUES (9, 'lost')")
+    more = {"table-name": f"{table}(_2)?", "debezium.publication.autocreate.mode": "all_tables"}
+    job = archives(Job(archiving(followed, table, more=more)), FIRST)
+    try:
+        followed.run(f"ALTER TABLE {other} RENAME TO {table}_2")
+        job.fails("renamed", f"{table}_2`")
+        followed.run(f"INSERT INTO {table}_2 VALUES (2, 'b')")
+        archives(Job(archiving(followed, table, more=more | CONTINUE)), FIRST, SECOND).stop()
+        followed.run(f"DELETE FROM {table}_2 WHERE id = 2")
+        archives(Job(archiving(followed, table, more=more)), FIRST, SECOND, ("-D", 2, "b"))
+    finally:
+        if followed.scheme == "postgresql":
+            followed.run(f"DROP PUBLICATION windrow_{table}")
+
+
+def test_an_update_whose_large_value_is_gone_is_not_taken_for_a_delete(postgres):
+    table, large = postgres.table("id INT PRIMARY KEY, n INT, v TEXT"), "large " * 5000
+    postgres.run(f"ALTER TABLE {table} ALTER v SET STORAGE EXTERNAL")
+    postgres.run(f"INSERT INTO {table} VALUES (1, 0, '{large}')")
+    sql = archiving(postgres, table, ID_AND_V, {"changelog-mode": "upsert"})
+    sql = sql.replace(f"(op STRING, {ID_AND_V})", "(op STRING, id INT, v STRING)")
+    archives(Job(sql), ("+I", 1, large)).stop()
+    postgres.run(f"UPDATE {table} SET n = 1; DELETE FROM {table}")
+    Job(sql).fails("lacks a large value of an update", "REPLICA IDENTITY FULL")
+
+
+def test_a_server_that_was_restored_stops_the_job(postgres):
+    table, job = started(postgres)
+    job.stop()
+    backup = postgres.data.with_name("backup")
+    postgres.shut_down()
+    subprocess.run(["cp", "--archive", postgres.data, backup], check=True)
+    postgres.start()
+    postgres.run(f"CREATE TABLE {table}_n AS SELECT generate_series(1, 100000)")
+    catches_up(Job(archiving(postgres, table)), postgres).stop()
+    postgres.shut_down()
+    shutil.rmtree(postgres.data)
+    backup.rename(postgres.data)
+    postgres.start()
+    Job(archiving(postgres, table)).fails("log ends before the job's position", "--fresh")
+
+
+def test_a_replica_that_logs_nothing_is_refused(mysql):
+    with running(type(mysql)) as replica:
+        replica.command = [*replica.command, "--server-id=2", "--log-slave-updates=OFF"]
+        replica.restart()
+        table = replica.table("id INT PRIMARY KEY, v TEXT")
+        replica.run(f"INSERT INTO {table} VALUES (1, 'a')")
+        prints(watch(replica, table), FIRST).kill()
+        replica.replicate(mysql)
+        watch(replica, table).fails("the server is a replica", "--log-slave-updates")
 
 
 def test_a_dropped_column_must_leave_the_query(followed):

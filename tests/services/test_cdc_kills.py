@@ -74,6 +74,26 @@ def test_kills_during_the_snapshot_and_the_log(followed, kind):
     assert replayed() == set(followed.run(f"SELECT * FROM {table}"))
 
 
+@pytest.mark.parametrize("key", ["", "PRIMARY KEY"])
+def test_a_commit_that_is_logged_but_not_yet_seen_is_read_once(mysql, key):
+    """MySQL's view is opened in that moment, and the rows that it looks up give no sign of it."""
+    table = mysql.table(f"id INT {key}, v TEXT, unread INT")
+    rows = [(1, "a")] + [(n, "b") for n in range(10, 3000) if key]
+    values = ", ".join(f"({n}, '{v}', 0)" for n, v in rows)
+    mysql.run(f"INSERT INTO {table} VALUES {values}")
+
+    def write(cursor, _, serials):
+        cursor.execute(f"INSERT INTO {table} VALUES ({next(serials) if key else 1}, 'a', 0)")
+        cursor.execute(f"UPDATE {table} SET unread = unread + 1 WHERE v = 'b'")
+
+    with Writers(mysql, write, threads=1, pause_s=0) as writers:
+        job = Job(archiving(mysql, table, more={"connect.max-retries": 100}))
+        writers.commit_more(job, 100)
+    catches_up(job, mysql).stop()
+    added = [row[1:] for row in archive() if row[0] == "+I"]
+    assert sorted(added) == sorted(mysql.run(f"SELECT id, v FROM {table}"))
+
+
 def test_a_snapshot_with_no_key_goes_on_only_if_its_rows_are_the_same(followed):
     table = followed.logged_table("id INT, v VARCHAR(9)")
     rows = [(n, "broken" if n == 550 else str(n)) for n in range(600)]

@@ -11,17 +11,21 @@ pub(super) type Key = [Option<Vec<u8>>];
 
 /// Up to `limit` rows in key order, from `after` a key. A table with no key is read whole.
 pub(super) fn chunk(flavor: Flavor, table: &Table, after: Option<&Key>, limit: usize) -> String {
-    let mut sql = select(flavor, table);
-    let names =
-        Vec::from_iter(table.key.iter().map(|it| format!("t.{}", quoted(flavor, &it.name))));
-    if let Some(after) = after {
-        sql +=
-            &format!(" WHERE {}", is_after(flavor, &names, &literals(flavor, &table.key, after)));
+    let (select, key) = (select(flavor, table), &table.key);
+    if key.is_empty() {
+        return select;
     }
-    if !names.is_empty() {
-        sql += &format!(" ORDER BY {} LIMIT {limit}", names.join(", "));
+    let names = Vec::from_iter(key.iter().map(|it| format!("t.{}", quoted(flavor, &it.name))));
+    let order = format!("ORDER BY {} LIMIT {limit}", names.join(", "));
+    let Some(after) = after else { return format!("{select} {order}") };
+    let ways = ways_to_be_after(flavor, key, &names, &literals(flavor, key, after));
+    if flavor == Flavor::MySql || ways.len() == 1 {
+        return format!("{select} WHERE {} {order}", ways.join(" OR "));
     }
-    sql
+    // PostgreSQL would not read an OR in the order of the index.
+    let parts = list(ways, " UNION ALL ", |way| format!("({select} WHERE {way} {order})"));
+    let places = list(1..=key.len(), ", ", |at| (table.columns.len() + at).to_string());
+    format!("{parts} ORDER BY {places} LIMIT {limit}")
 }
 
 /// The rows that have one of `keys`.
@@ -30,7 +34,9 @@ pub(super) fn find(flavor: Flavor, table: &Table, keys: &[&Key]) -> String {
         list(table.key.iter().zip(*key), " AND ", |(column, value)| {
             let name = quoted(flavor, &column.name);
             match value {
-                Some(value) => format!("{name} = {}", literal(flavor, column, value)),
+                Some(value) => {
+                    format!("{name} {} {}", operator(column, "="), literal(flavor, column, value))
+                }
                 None => format!("{name} IS NULL"),
             }
         })
@@ -42,7 +48,8 @@ pub(super) fn find(flavor: Flavor, table: &Table, keys: &[&Key]) -> String {
 pub(super) fn compare(flavor: Flavor, pairs: &[(&[Column], &Key, &Key)]) -> String {
     let test = |(columns, left, right): &(&[Column], &Key, &Key)| {
         let [left, right] = [left, right].map(|key| literals(flavor, columns, key));
-        format!("CASE WHEN {} THEN 1 ELSE 0 END", is_after(flavor, &left, &right))
+        let is_after = ways_to_be_after(flavor, columns, &left, &right).join(" OR ");
+        format!("CASE WHEN {is_after} THEN 1 ELSE 0 END")
     };
     format!("SELECT {}", list(pairs, ", ", test))
 }
@@ -61,15 +68,24 @@ fn select(flavor: Flavor, table: &Table) -> String {
     format!("SELECT {values} FROM {only}{} AS t", table.quoted(flavor))
 }
 
-/// Each server uses an index for only one way of writing this.
-fn is_after(flavor: Flavor, left: &[String], right: &[String]) -> String {
-    match flavor {
-        Flavor::Postgres => format!("({}) > ({})", left.join(", "), right.join(", ")),
-        Flavor::MySql => list(0..left.len(), " OR ", |last| {
-            let equal = list(0..last, "", |at| format!("{} = {} AND ", left[at], right[at]));
-            format!("{equal}{} > {}", left[last], right[last])
-        }),
+/// Conditions of which one holds if `left` sorts after `right`, written so that an index serves.
+fn ways_to_be_after(
+    flavor: Flavor,
+    key: &[Column],
+    left: &[String],
+    right: &[String],
+) -> Vec<String> {
+    if flavor == Flavor::Postgres && key.iter().all(|it| it.operators.is_none()) {
+        return vec![format!("({}) > ({})", left.join(", "), right.join(", "))];
     }
+    let test = |at: usize, sign| format!("{} {} {}", left[at], operator(&key[at], sign), right[at]);
+    let way = |last| list(0..=last, " AND ", |at| test(at, if at < last { "=" } else { ">" }));
+    (0..key.len()).map(way).collect()
+}
+
+/// The session searches only the built-in operators, and would compare a `citext` as text.
+fn operator(column: &Column, sign: &str) -> String {
+    column.operators.as_ref().map_or_else(|| sign.to_owned(), |it| format!("OPERATOR({it}.{sign})"))
 }
 
 fn literals(flavor: Flavor, columns: &[Column], key: &Key) -> Vec<String> {

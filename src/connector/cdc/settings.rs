@@ -190,8 +190,9 @@ impl Pattern {
 
     pub(super) fn matches(&self, schema: &str, table: &str) -> bool {
         let [in_schema, is_table] = &self.schema_and_table;
-        (in_schema.is_match(schema) && is_table.is_match(table))
-            || self.joined.as_ref().is_some_and(|it| it.is_match(&format!("{schema}.{table}")))
+        let is_joined = |joined: &Regex| joined.is_match(&format!("{schema}.{table}"));
+        in_schema.is_match(schema)
+            && (is_table.is_match(table) || self.joined.as_ref().is_some_and(is_joined))
     }
 }
 

@@ -37,6 +37,13 @@ pub(super) struct Column {
     pub(super) collation: Option<String>,
     /// PostgreSQL's number of the column, and the OID and the modifier of its type.
     pub(super) ids: (i16, u32, i32),
+    /// PostgreSQL: the quoted schema of the operators that its index has, if they are not built in.
+    pub(super) operators: Option<String>,
+    /// PostgreSQL: a checksum of the OID and the text of each label of its enum.
+    pub(super) labels: Vec<i32>,
+    /// PostgreSQL: the last transaction that altered it, and the sum of its table's file numbers.
+    /// `ALTER … TYPE … USING` changes both, and may change every value even if the type stays.
+    pub(super) version: (u32, u64),
 }
 
 /// How a row holds a column's value. That form is the same from the snapshot as from the log.
@@ -116,9 +123,12 @@ impl Table {
 
     /// Says how a column in use differs in `now`, which describes the same table.
     pub(super) fn change_in(&self, now: &Self) -> Option<String> {
-        self.row_columns().find_map(|before| {
+        self.row_columns().enumerate().find_map(|(at, before)| {
             let (name, path) = (&before.name, self.path());
             match now.row_columns().find(|it| it.name == *name) {
+                Some(now) if now.has_type_of(before) && at < self.columns.len() => {
+                    Some(format!("the column `{name}` of `{path}` {}", now.rewrite_since(before)?))
+                }
                 Some(now) if now.has_type_of(before) => None,
                 Some(now) if now.type_name != before.type_name => Some(format!(
                     "the column `{name}` of `{path}` has changed from {} to {}",
@@ -134,6 +144,15 @@ impl Column {
     fn has_type_of(&self, other: &Self) -> bool {
         (&self.type_name, &self.collation, self.ids)
             == (&other.type_name, &other.collation, other.ids)
+    }
+
+    /// Says what may have changed its values with no row in the log.
+    fn rewrite_since(&self, before: &Self) -> Option<&'static str> {
+        if before.labels.iter().any(|label| !self.labels.contains(label)) {
+            return Some("has changed, since a label of its enum was renamed");
+        }
+        let is_rewritten = self.version.0 != before.version.0 && self.version.1 != before.version.1;
+        is_rewritten.then_some("may have changed, since it was altered and its table rewritten")
     }
 }
 

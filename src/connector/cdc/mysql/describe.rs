@@ -113,8 +113,9 @@ pub(super) async fn describe(
     let mut indexes = answers[1].chunk_by(|a, b| field(a, "Key_name") == field(b, "Key_name"));
     let key_column = |part: &mysql_async::Row| {
         let is_unique = field(part, "Non_unique") == "0" && field(part, "Null").is_empty();
+        let is_sorted = field(part, "Sub_part").is_empty() && field(part, "Index_type") != "HASH";
         let column = table.columns.iter().find(|it| it.name == field(part, "Column_name"));
-        column.filter(|it| is_unique && is_comparable(it)).cloned()
+        column.filter(|it| is_unique && is_sorted && is_comparable(it)).cloned()
     };
     table.key =
         indexes.find_map(|parts| parts.iter().map(key_column).collect()).unwrap_or_default();
@@ -190,5 +191,5 @@ fn column(row: &mysql_async::Row) -> Column {
         _ => Kind::Text { charset: collation.split('_').next().unwrap_or_default().to_owned() },
     };
     let collation = matches!(kind, Kind::Text { .. }).then_some(collation);
-    Column { name: field(row, "Field"), type_name, kind, collation, ids: Default::default() }
+    Column { name: field(row, "Field"), type_name, kind, collation, ..Column::default() }
 }

@@ -39,6 +39,11 @@ pub(super) async fn begin(connection: &mut Conn, request: &Request) -> Attempt<(
         return Ok((0, Catalog { tables, ..catalog }));
     }
     variables.check_binlog()?;
+    if variables.is_silent_replica(connection).await? {
+        let loss = "the server is a replica, and its binlog lacks the changes that it replicates";
+        let mend = "start it with --log-slave-updates, or read from its primary";
+        request.meet(loss, "miss those changes").map_err(|it| it.with_help(mend))?;
+    }
     let status = LogStatus::of(connection).await?;
     for table in &tables {
         status.check_logs(&table.schema)?;

@@ -15,7 +15,8 @@ const SESSION: &str = "SET character_set_results = NULL, time_zone = '+00:00', s
 
 const VARIABLES: &str = "SHOW GLOBAL VARIABLES WHERE Variable_name IN ('log_bin', 'binlog_format', \
                          'binlog_row_image', 'binlog_row_value_options', 'server_id', \
-                         'server_uuid', 'version', 'lower_case_table_names')";
+                         'server_uuid', 'version', 'lower_case_table_names', \
+                         'log_slave_updates', 'log_replica_updates')";
 
 /// What the server's variables must be for the binlog to have whole rows.
 const NEEDED: [(&str, &str); 3] =
@@ -76,6 +77,20 @@ impl Variables {
         } else {
             name.to_lowercase()
         }
+    }
+
+    /// Whether the server takes changes from another, and leaves them out of its binlog.
+    pub(super) async fn is_silent_replica(&self, connection: &mut Conn) -> Attempt<bool> {
+        let sql = match (self.get("log_replica_updates"), self.get("log_slave_updates")) {
+            ("OFF", _) => "SHOW REPLICA STATUS",
+            // MariaDB's SHOW SLAVE STATUS needs another right.
+            ("", "OFF") if self.is_mariadb() => {
+                "SHOW GLOBAL STATUS WHERE Variable_name = 'Slaves_running' AND Value > 0"
+            }
+            ("", "OFF") => "SHOW SLAVE STATUS",
+            _ => return Ok(false),
+        };
+        Ok(connection.query_first::<mysql_async::Row, _>(sql).await?.is_some())
     }
 
     pub(super) fn check_binlog(&self) -> Result<()> {

@@ -32,11 +32,13 @@ use crate::connector::cdc::table::{Column, Table};
 use crate::connector::jdbc::address::Flavor;
 use crate::connector::jdbc::cell::Row;
 use crate::connector::jdbc::client::{Attempt, JobFailure};
+use crate::connector::loss::OnLoss;
 
 const BEGIN: &str = "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY";
 
 /// The most events and changes that are looked up, and the most keys in one query.
 const LAST_EVENTS: usize = 1024;
+const LAST_BYTES: usize = 32 << 20;
 const LAST_CHANGES: usize = 2048;
 const FOUND_KEYS: usize = 512;
 
@@ -48,10 +50,18 @@ const PAUSE: Duration = Duration::from_millis(100);
 const TABLE_HAS_CHANGED: u16 = 1412;
 
 /// The last events of some tables, each with the place of its transaction.
+#[derive(Default)]
 struct Tail {
     events: VecDeque<(u64, Rows)>,
-    /// The earliest place that has none of the events that were left out after it.
+    size_bytes: usize,
+    /// How far the binlog was read.
+    end: u64,
+    /// The view's place cannot be told if it is before this one.
     floor: u64,
+    /// The last transaction of which an event was left out for want of room.
+    cut: Option<u64>,
+    /// The transactions before this place were in the binlog a pause before the view began.
+    settled: u64,
 }
 
 /// Begins a view for `tables`, and gives its place. An earlier view has seen all before `seen`.
@@ -64,7 +74,8 @@ pub(super) async fn open(
     if !request.settings.startup.has_log() {
         return Ok(connection.query_drop(BEGIN).await.map(|()| 0)?);
     }
-    for _ in 0..TRIES {
+    let (mut tail, mut first_end) = (Tail { end: seen, floor: seen, ..Tail::default() }, None);
+    for tries_left in (0..TRIES).rev() {
         let before = LogStatus::of(connection).await?;
         connection.query_drop(BEGIN).await?;
         let told: Vec<(String, String)> =
@@ -77,17 +88,32 @@ pub(super) async fn open(
             return Ok(status::locate(file, position)?.1);
         }
         let end = LogStatus::of(connection).await?.end;
-        // The server begins a new file only when all that is in the old one can be seen.
-        let start = seen.max(file_start(before.end));
-        if let Some(tail) = Tail::read(request, tables, &before, start..end).await?
-            && let Some(at) = tail.place_of_view(connection, tables, before.end..end).await?
+        let first_end = *first_end.get_or_insert(end);
+        if tries_left == 0 {
+            // A difference that lasts may be one of two equal rows, or a change that was not logged.
+            let accepts_loss = request.settings.on_loss == OnLoss::Continue;
+            tail.retain(|at, name| {
+                at >= first_end || (!accepts_loss && keyed(tables, name).is_some())
+            });
+        }
+        if tail.read_on(request, tables, &before, end).await?
+            && let Some(at) = tail.place_of_view(connection, tables).await?
         {
             return Ok(at);
         }
         connection.query_drop("COMMIT").await?;
         tokio::time::sleep(PAUSE).await;
     }
-    Err(JobFailure::Passing("the snapshot's place in the binlog cannot be told yet".to_owned()))
+    let mut message = "the snapshot's place in the binlog cannot be told yet".to_owned();
+    if let Some(table) = tables.iter().find(|it| it.key.is_empty()) {
+        message +=
+            &format!(": `{}` has no key, so its changes must pause for a moment", table.path());
+    }
+    Err(JobFailure::Passing(message))
+}
+
+fn keyed<'a>(tables: &'a [Arc<Table>], (schema, name): &Name) -> Option<&'a Arc<Table>> {
+    tables.iter().find(|it| it.is(schema, name) && !it.key.is_empty())
 }
 
 /// As [`Server::query`](crate::connector::cdc::server::Server::query).
@@ -117,76 +143,91 @@ pub(super) async fn query<'a>(
 }
 
 impl Tail {
-    /// `None` if what has happened since `before` cannot be looked up.
-    async fn read(
+    /// Reads up to `end`. False if what has happened since `before` cannot be looked up.
+    async fn read_on(
+        &mut self,
         request: &Request,
         tables: &[Arc<Table>],
         before: &LogStatus,
-        range: std::ops::Range<u64>,
-    ) -> Attempt<Option<Self>> {
-        let (mut tail, mut at) =
-            (Self { events: VecDeque::new(), floor: range.start }, range.start);
-        if range.is_empty() {
-            return Ok(Some(tail));
+        end: u64,
+    ) -> Attempt<bool> {
+        // The server begins a new file only when all that is in the old one can be seen.
+        let file_start = file_start(before.end);
+        self.retain(|at, _| at >= file_start);
+        let mut at = self.end.max(file_start);
+        (self.settled, self.end, self.floor) = (at, end, self.floor.max(file_start));
+        if at >= end {
+            return Ok(true);
         }
         let names: HashSet<Name> =
             tables.iter().map(|it| (it.schema.clone(), it.name.clone())).collect();
         let mut binlog = Binlog::open(&request.settings, &before.name, at).await?;
-        while at < range.end {
+        let mut can_look_up = true;
+        while at < end {
             match binlog.next().await? {
                 Entry::Boundary(next) => at = at.max(next),
-                Entry::Rows(rows) if names.contains(&rows.map.name) => {
-                    tail.events.push_back((at, rows));
-                    if tail.events.len() > LAST_EVENTS {
-                        tail.floor = tail.events.pop_front().map_or(tail.floor, |(at, _)| at + 1);
-                    }
-                }
+                Entry::Rows(rows) if names.contains(&rows.map.name) => self.push(at, rows),
                 // Such a statement waits for the table's earlier transactions.
                 Entry::Statement(effects) => {
                     for name in
                         effects.iter().filter_map(changed_table).filter(|it| names.contains(it))
                     {
-                        if at >= before.end {
-                            return Ok(None);
-                        }
-                        tail.events.retain(|(_, rows)| rows.map.name != *name);
-                        tail.floor = at + 1;
+                        self.retain(|_, other| other != name);
+                        self.floor = at + 1;
+                        can_look_up &= at < before.end;
                     }
                 }
-                Entry::EarlierXa(_) if at >= before.end => return Ok(None),
+                Entry::EarlierXa(_) => can_look_up &= at < before.end,
                 _ => {}
             }
         }
-        Ok(Some(tail))
+        Ok(can_look_up)
     }
 
-    /// The view was opened within `opened`.
+    fn push(&mut self, at: u64, rows: Rows) {
+        while (self.events.len() >= LAST_EVENTS || self.size_bytes >= LAST_BYTES)
+            && let Some((at, oldest)) = self.events.pop_front()
+        {
+            (self.cut, self.size_bytes) = (Some(at), self.size_bytes - oldest.event.data().len());
+        }
+        self.size_bytes += rows.event.data().len();
+        self.events.push_back((at, rows));
+    }
+
+    /// Keeps the events for whose place and table `keeps` holds.
+    fn retain(&mut self, keeps: impl Fn(u64, &Name) -> bool) {
+        self.events.retain(|(at, rows)| keeps(*at, &rows.map.name));
+        self.size_bytes = self.events.iter().map(|(_, rows)| rows.event.data().len()).sum();
+    }
+
     async fn place_of_view(
-        mut self,
+        &self,
         connection: &mut Conn,
         tables: &[Arc<Table>],
-        opened: std::ops::Range<u64>,
     ) -> Attempt<Option<u64>> {
         // Each row that was changed, newest first: where, its number, and whether it was there
         // before.
         let mut steps: Vec<(u64, usize, bool)> = Vec::new();
         let mut numbers = HashMap::<&Name, (Arc<Table>, Vec<String>, HashMap<Row, usize>)>::new();
-        let mut in_log = Vec::new();
+        let (mut in_log, mut floor, mut cut) = (Vec::new(), self.floor, self.cut);
         for (at, rows) in self.events.iter().rev() {
             if steps.len() >= LAST_CHANGES {
-                self.floor = self.floor.max(at + 1);
+                cut = Some(*at);
                 break;
             }
             let name = &rows.map.name;
+            // Equal rows cannot be told apart, so a table with no key needs a quiet moment.
+            if keyed(tables, name).is_none() {
+                if *at >= self.settled {
+                    return Ok(None);
+                }
+                floor = floor.max(at + 1);
+            }
             if !numbers.contains_key(name) {
                 let Some(now) = describe(connection, &name.0, &name.1).await? else {
                     return Ok(None);
                 };
-                let keyed =
-                    tables.iter().find(|it| it.is(&name.0, &name.1) && !it.key.is_empty()).cloned();
-                let table = keyed.unwrap_or_else(|| {
-                    // Equal rows cannot be told apart, so a table with no key needs a quiet moment.
-                    self.floor = self.floor.max(opened.start);
+                let table = keyed(tables, name).cloned().unwrap_or_else(|| {
                     let key =
                         now.0.columns.iter().find(|it| is_comparable(it)).or(now.0.columns.first());
                     Arc::new(Table { key: key.cloned().into_iter().collect(), ..now.0.clone() })
@@ -200,10 +241,10 @@ impl Tail {
             // Rows that are not whole are from before the server was set up for this.
             let Ok(changes) = RowReader::new(Arc::clone(table), &rows.map, names)?.0.read(rows)
             else {
-                self.floor = self.floor.max(at + 1);
+                floor = floor.max(at + 1);
                 break;
             };
-            for [before, after] in changes.into_iter().rev() {
+            for [before, after] in changes.into_iter().rev().filter(|[old, new]| old != new) {
                 for (row, was_there) in [(after, false), (before, true)] {
                     let Some(row) = row else { continue };
                     let number = *numbers.entry(row).or_insert_with(|| {
@@ -226,7 +267,15 @@ impl Tail {
                 }
             }
         }
-        Ok(latest_agreement(&steps, in_log, &in_view, opened.end).filter(|at| *at >= self.floor))
+        // A view that has none of the steps may lack what was left out before them too.
+        let at_first: HashMap<_, _> =
+            steps.iter().map(|(_, row, was_there)| (row, was_there)).collect();
+        let has_a_step = at_first.into_iter().any(|(row, was_there)| in_view[*row] != *was_there);
+        if !has_a_step && cut >= Some(self.settled) {
+            return Ok(None);
+        }
+        let at = latest_agreement(&steps, in_log, &in_view, self.end);
+        Ok(at.filter(|at| *at >= floor && Some(*at) > cut))
     }
 }
 

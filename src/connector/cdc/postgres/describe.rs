@@ -22,8 +22,17 @@ const COLUMNS: &str = "\
       (SELECT e.typoutput FROM pg_type e WHERE e.oid = COALESCE(b.typelem, t.typelem)), \
       (SELECT format('%I.%I', nspname, collname) FROM pg_collation o \
         JOIN pg_namespace n ON n.oid = collnamespace WHERE o.oid = attcollation), \
-      attnotnull, attgenerated <> '' \
-    FROM pg_attribute JOIN pg_type t ON t.oid = atttypid \
+      attnotnull, attgenerated <> '', \
+      (SELECT opcnamespace::regnamespace \
+        FROM pg_index, unnest(indkey::int2[], indclass::oid[]) AS u(number, class), pg_opclass c \
+        WHERE indrelid = attrelid AND indisunique AND number = attnum AND c.oid = class \
+          AND opcnamespace <> 'pg_catalog'::regnamespace LIMIT 1), \
+      (SELECT string_agg(hashtext(format('%s %s', n.oid, enumlabel))::text, ' ') FROM pg_enum n \
+        WHERE enumtypid IN (t.oid, t.typelem, b.oid, b.typelem)), \
+      a.xmin, \
+      (SELECT sum(relfilenode::bigint) FROM pg_class \
+        WHERE oid IN (SELECT relid FROM pg_partition_tree($table) UNION SELECT $table::regclass)) \
+    FROM pg_attribute a JOIN pg_type t ON t.oid = atttypid \
       LEFT JOIN pg_type b ON b.oid = t.typbasetype \
     WHERE attnum > 0 AND NOT attisdropped AND attrelid = $table ORDER BY attnum";
 
@@ -43,6 +52,14 @@ const ATTACHMENT: &str = "\
     WHERE attrelid = $table AND attnum = -1 AND pg_relation_size(attrelid) > 0 \
       AND inhrelid IN (SELECT pg_partition_ancestors(attrelid)) \
     ORDER BY age(i.xmin) LIMIT 1";
+
+/// The same of a table that was renamed or moved to its schema, since that alters its row type.
+const NAMING: &str = "\
+    SELECT attrelid::regclass, t.xmin, t.cmin, a.xmin = t.xmin, \
+      has_table_privilege(attrelid, 'SELECT') \
+    FROM pg_attribute a, pg_type t \
+    WHERE attrelid = $table AND attnum = -1 AND typrelid = attrelid \
+      AND NOT (a.xmin = t.xmin AND a.cmin = t.cmin)";
 
 const FULL_IDENTITY: &str = "f";
 
@@ -85,9 +102,17 @@ pub(super) async fn list(client: &Client, request: &Request) -> Attempt<Vec<List
 }
 
 /// Whether the partition `id` may have rows from before it was attached. The log has none of those.
-pub(super) async fn came_with_rows(client: &Client, id: u32) -> Attempt<bool> {
-    let Some(found) = client.ask(&ATTACHMENT.replace("$table", &id.to_string())).await?.pop()
-    else {
+pub(super) async fn was_attached_with_rows(client: &Client, id: u32) -> Attempt<bool> {
+    has_rows_before(client, ATTACHMENT, id).await
+}
+
+/// Whether the table `id` may have rows from before it got its name.
+pub(super) async fn was_renamed_with_rows(client: &Client, id: u32) -> Attempt<bool> {
+    has_rows_before(client, NAMING, id).await
+}
+
+async fn has_rows_before(client: &Client, event: &str, id: u32) -> Attempt<bool> {
+    let Some(found) = client.ask(&event.replace("$table", &id.to_string())).await?.pop() else {
         return Ok(false);
     };
     let (name, is_older) = (found.text(0), !found.is_true(3));
@@ -188,6 +213,9 @@ fn column(fields: &Fields) -> Column {
         },
         collation: Some(fields.text(7).to_owned()).filter(|it| !it.is_empty()),
         ids: (fields.number(2), fields.number(3), fields.number(4)),
+        operators: Some(fields.text(10).to_owned()).filter(|it| !it.is_empty()),
+        labels: fields.text(11).split(' ').filter_map(|it| it.parse().ok()).collect(),
+        version: (fields.number(12), fields.number(13)),
     }
 }
 

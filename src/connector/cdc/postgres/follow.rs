@@ -180,6 +180,21 @@ impl Follower {
         }
         if !missing.is_empty() {
             after = self.fill_in(&table, after.unwrap_or_default(), &missing, transaction).await?;
+            // A later delete makes up for it, unless the job is to have each change as it was.
+            if after.is_none() && (settings.skipped.deletes || settings.is_append_only) {
+                let loss = format!(
+                    "the log lacks a large value of an update to `{}`, and the row is gone",
+                    table.path()
+                );
+                let mend = format!(
+                    "run ALTER TABLE {} REPLICA IDENTITY FULL",
+                    table.quoted(Flavor::Postgres)
+                );
+                self.request
+                    .meet(loss, "leave out that update")
+                    .map_err(|it| it.with_help(mend))?;
+                return Ok(None);
+            }
         }
         Ok(Some(RowChange { table, before, after, transaction, time_ms }))
     }

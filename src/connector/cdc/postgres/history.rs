@@ -105,18 +105,37 @@ impl History {
             Some(table) => describe(&self.client, &request, table).await?,
             None => None,
         };
-        let Some(mut table) = described else {
+        let Some(table) = described else {
             self.meet_once(
                 format!("the log has rows of `{path}`, which is gone"),
                 "leave them out",
             )?;
             return Ok(None);
         };
+        self.meet_renamed(&table).await?;
+        Ok(Some(self.adopt(table)?))
+    }
+
+    fn adopt(&mut self, mut table: Table) -> Result<Arc<Table>> {
         if let Some(replaced) = self.catalog.table(&table.schema, &table.name).cloned() {
             self.remove(&replaced)?;
         }
-        table.key.retain(|_| request.settings.is_upsert);
-        Ok(Some(self.catalog_mut().put(table)))
+        table.key.retain(|_| self.request.settings.is_upsert);
+        Ok(self.catalog_mut().put(table))
+    }
+
+    /// Meets a new table that had rows before the request named it, and tells whether it is one.
+    async fn meet_renamed(&self, table: &Table) -> Attempt<bool> {
+        let has_rows = self.request.settings.startup.has_snapshot()
+            && describe::was_renamed_with_rows(&self.client, table.id).await?;
+        if has_rows {
+            let loss = format!(
+                "a table was renamed to `{}`, and the job has not read the rows that it came with",
+                table.path()
+            );
+            self.request.meet(loss, "go on without those rows")?;
+        }
+        Ok(has_rows)
     }
 
     /// Compares the tables as they are now with those that the job knows.
@@ -137,9 +156,20 @@ impl History {
                 }
                 now => now?,
             };
-            if let Some((change, now)) = now.and_then(|now| Some((table.change_in(&now)?, now))) {
+            let Some(now) = now else { continue };
+            if let Some(change) = table.change_in(&now) {
                 request.meet_column_change(&change)?;
+            }
+            if now.columns != table.columns {
                 self.catalog_mut().put(now);
+            }
+        }
+        let known: HashSet<_> = catalog.tables.iter().map(|it| it.id).collect();
+        for table in tables.iter().filter(|it| !known.contains(&it.id)) {
+            if self.meet_renamed(table).await?
+                && let Some(table) = describe(&self.client, &request, table).await?
+            {
+                self.adopt(table)?;
             }
         }
         let name = &catalog.log_name;
@@ -172,7 +202,7 @@ impl History {
         for id in
             now.partitions.iter().filter(|it| !self.catalog.tables[at].partitions.contains(it))
         {
-            if describe::came_with_rows(&self.client, *id).await? {
+            if describe::was_attached_with_rows(&self.client, *id).await? {
                 let loss = format!(
                     "a partition was attached to `{}`, and the log does not have the rows that it \
                      came with",

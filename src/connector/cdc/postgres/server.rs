@@ -214,6 +214,10 @@ impl Server for Postgres {
                 &position.catalog.server_id,
                 client.ask_one(IDENTITY).await?.text(0),
             )?;
+            if client.ask_one(LOG_END).await?.lsn(0)? < position.log.at {
+                let message = "the server's log ends before the job's position, as after a restore";
+                return Err(Error::data(message).with_start_over().into());
+            }
             self.check_slot(&client, position).await?;
         }
         self.client = Some(client);
