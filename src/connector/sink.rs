@@ -85,6 +85,11 @@ pub trait Sink: Send {
         false
     }
 
+    /// Whether it has work that waits for later commits, so that they must come even with no rows.
+    fn needs_commits(&self) -> bool {
+        false
+    }
+
     /// Whether its destination shows commits that may be those of an earlier run, such as ones under
     /// its transactional id. A job with no checkpoint asks, so that it repeats no rows. It
     /// gives its [`Owner::pipeline_name`].

@@ -4,12 +4,12 @@ use std::fmt::{self, LowerExp, Write};
 use std::sync::Arc;
 
 use arrow::array::timezone::Tz;
-use arrow::array::{Array, ArrayRef, AsArray, StringArray, StringBuilder};
+use arrow::array::{Array, ArrayRef, AsArray, Decimal128Array, StringArray, StringBuilder};
 use arrow::buffer::OffsetBuffer;
 use arrow::compute::cast;
 use arrow::datatypes::{
-    ArrowNativeType, DataType, Decimal128Type, Float32Type, Float64Type, Int64Type,
-    Time32MillisecondType, TimeUnit,
+    ArrowNativeType, DECIMAL128_MAX_PRECISION, DataType, Decimal128Type, Float32Type, Float64Type,
+    Int64Type, Time32MillisecondType, TimeUnit,
 };
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use base64::display::Base64Display;
@@ -103,6 +103,7 @@ pub(crate) fn scalars(array: &dyn Array, style: Style) -> Result<StringArray> {
                 [sign, whole, ".", zeros, fraction].into_iter().try_for_each(|it| out.write_str(it))
             })
         }
+        DataType::Decimal128(..) => formatted(&with_all_digits(array)?, &FormatOptions::new()),
         DataType::Binary => {
             let values = array.as_binary::<i32>();
             each(array, |row, out| {
@@ -120,6 +121,12 @@ pub(crate) fn scalars(array: &dyn Array, style: Style) -> Result<StringArray> {
         }
         _ => formatted(array, &FormatOptions::new()),
     }
+}
+
+/// Arrow cuts the text of a decimal to its precision, which a sum in a Paimon table may exceed.
+pub(crate) fn with_all_digits(decimals: &dyn Array) -> Result<Decimal128Array> {
+    let decimals = decimals.as_primitive::<Decimal128Type>();
+    Ok(decimals.clone().with_precision_and_scale(DECIMAL128_MAX_PRECISION, decimals.scale())?)
 }
 
 fn formatted(array: &dyn Array, options: &FormatOptions) -> Result<StringArray> {

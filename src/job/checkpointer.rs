@@ -124,7 +124,9 @@ impl Checkpointer {
             if cause == Cause::EndOfInput { CheckpointKind::Full } else { chain.next_kind() };
         let saved = job.steps.save(checkpoint_kind)?;
         chain.discount(saved.obsolete_bytes());
-        let is_needed = cause != Cause::Interval || checkpoint_kind == CheckpointKind::Full;
+        let is_needed = cause != Cause::Interval
+            || checkpoint_kind == CheckpointKind::Full
+            || job.targets.iter().any(|it| it.sink.needs_commits());
         if !is_needed && !saved.has_changes() && !self.is_outdated {
             self.report_losses(job);
             let check = async move { chain.check_ownership().await.map(|()| Written(chain, None)) };

@@ -3,6 +3,7 @@
 use paimon::spec::{DataType, TableSchema};
 
 use super::options::{self, is, is_on};
+use super::rows::MergeEngine;
 use super::support;
 use crate::error::{Error, Result};
 use crate::options::Options;
@@ -55,6 +56,10 @@ fn key_fault(schema: &TableSchema) -> Option<Fault> {
     } else if keys_move && schema.core_options().ignore_delete() {
         let message = "with 'ignore-delete', the primary key must include the partition keys";
         fault("ignore-delete", message)
+    } else if keys_move && options::has_deletion_vectors(schema) {
+        let message =
+            "with 'deletion-vectors.enabled', the primary key must include the partition keys";
+        fault("deletion-vectors.enabled", message)
     } else {
         None
     }
@@ -105,6 +110,9 @@ fn column_fault(schema: &TableSchema) -> Option<Fault> {
         if column.is_some() && is_on(schema, key) && is_on(schema, removes) {
             return fault(key, format!("'{key}' cannot go with '{removes}'"));
         }
+    }
+    if let Some(misfit) = MergeEngine::of(schema).ok().and_then(|engine| engine.misfit()) {
+        return fault("fields.default-aggregate-function", misfit);
     }
     let field = type_of(options::effective(schema, "rowkind.field")?)?;
     let is_text = matches!(field.data_type(), DataType::Char(_) | DataType::VarChar(_));

@@ -125,6 +125,10 @@ impl Sink for FaultySink {
         self.0.mode()
     }
 
+    fn needs_commits(&self) -> bool {
+        self.0.needs_commits()
+    }
+
     /// So a job that never ends takes a checkpoint after every step.
     fn is_full(&self) -> bool {
         true

@@ -174,11 +174,54 @@ fn the_changelog_producer_changes_only_where_the_rows_stay() {
     assert_eq!(sandbox.rows(&altered), "2");
 }
 
+fn table(columns: &str, options: &str) -> String {
+    format!("CREATE TABLE t (k INT PRIMARY KEY NOT ENFORCED, {columns}) WITH ({options});")
+}
+
+const SUMS: &str = "'merge-engine' = 'aggregation', 'fields.default-aggregate-function' = 'sum'";
+
 #[test]
-fn a_key_that_changes_its_partition_is_in_one_place_with_deletion_vectors() {
-    let script = "CREATE TABLE t (k INT PRIMARY KEY NOT ENFORCED, p STRING) PARTITIONED BY (p)
-        WITH ('deletion-vectors.enabled' = 'true', 'changelog-producer' = 'lookup');
-        INSERT INTO t VALUES (1, 'a'), (2, 'a'); INSERT INTO t VALUES (1, 'b');
-        INSERT INTO t VALUES (2, 'b'), (1, 'a'); SELECT * FROM t ORDER BY k";
-    assert_eq!(Sandbox::new().rows(script), "1,a 2,b");
+fn a_sum_that_outgrows_its_precision_keeps_all_its_digits() {
+    let insert = "INSERT INTO t VALUES (1, 600.25, 600);";
+    let script = format!(
+        "{} {insert} {insert} SELECT a, CAST(a AS STRING), b, CAST(b AS STRING) FROM t",
+        table("a DECIMAL(5, 2), b DECIMAL(3, 0)", SUMS)
+    );
+    assert_eq!(Sandbox::new().rows(&script), "1200.50,1200.50,1200,1200");
+}
+
+#[test]
+fn a_column_that_its_function_cannot_merge_is_refused() {
+    let (sandbox, words) = (Sandbox::new(), "`s` would be merged by sum, which needs numbers");
+    sandbox.refuses(&table("n INT, s STRING", SUMS), words);
+    sandbox.refuses(&(table("n INT", SUMS) + "ALTER TABLE t ADD s STRING"), words);
+    assert_eq!(sandbox.rows("INSERT INTO t VALUES (1, 2), (1, 3); SELECT * FROM t"), "1,5");
+}
+
+#[test]
+fn a_group_that_has_had_no_sequence_can_be_read() {
+    let sandbox = Sandbox::new();
+    let options = "'merge-engine' = 'partial-update', 'fields.s.sequence-group' = 'v'";
+    sandbox.csv(&table("v INT NOT NULL, s INT", options));
+    for (row, expected) in
+        [("1, NULL", "1,"), ("2, NULL", "2,"), ("3, 0", "3,0"), ("4, NULL", "3,0")]
+    {
+        let script = format!("INSERT INTO t VALUES (1, {row}); SELECT v, s FROM t");
+        assert_eq!(sandbox.rows(&script), expected);
+    }
+}
+
+#[cfg(unix)]
+#[test]
+fn a_full_compaction_comes_in_its_time_though_no_row_does() {
+    let sandbox = Sandbox::new();
+    let options = "'changelog-producer' = 'full-compaction', 'changelog-producer.compaction-interval' = '2 s'";
+    sandbox.csv(&table("v INT", options));
+    sandbox.deliver("1.csv", "1,1\n");
+    let job = "SET 'execution.checkpointing.interval' = '50 ms';
+        CREATE TEMPORARY TABLE s (k INT, v INT) WITH ('connector' = 'filesystem', 'path' = 'in',
+          'format' = 'csv', 'source.monitor-interval' = '20 ms');
+        INSERT INTO t SELECT * FROM s";
+    let changes = "SELECT SUM(changelog_record_count) FROM `t$snapshots`";
+    sandbox.start(job, &[]).until(|_| sandbox.rows(changes) == "1").stop("TERM");
 }

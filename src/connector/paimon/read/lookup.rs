@@ -88,6 +88,10 @@ struct SnapshotReader {
 impl VersionReader for SnapshotReader {
     async fn refresh(&mut self) -> Result<Refresh> {
         let latest = self.handle.latest().await?;
+        if self.given.as_ref().is_some_and(|given| *given != latest) {
+            // A table that was dropped would pass for an empty one.
+            self.handle.refreshed().await?;
+        }
         let changes = match (self.given.clone(), &latest) {
             (Some(given), _) if given == latest => Some(Vec::new()),
             (Some(Some(given)), Some(latest)) => self.changes(&given, latest).await?,

@@ -1,7 +1,7 @@
 //! What a table's options say about merging the records of a key, column by column.
 
 use arrow::compute::SortOptions;
-use paimon::spec::{DataField, TableSchema};
+use paimon::spec::{DataField, DataType, TableSchema};
 use windrow_udtf::Change;
 
 use super::functions::{Aggregate, Function};
@@ -123,6 +123,45 @@ impl MergeEngine {
         matches!(self.kind, EngineKind::PartialUpdate | EngineKind::Aggregation)
     }
 
+    /// Whether inserts give one row, however they are grouped when they are merged.
+    pub(crate) fn is_associative(&self) -> bool {
+        let is_associative = |column: &Column| match &column.rule {
+            Rule::Aggregate(_) if column.group.is_some() => false,
+            Rule::Aggregate(it) => match it.function {
+                Function::Sum { .. } => is_integer(column.field.data_type()),
+                Function::Listagg { .. } | Function::Other => false,
+                _ => true,
+            },
+            _ => true,
+        };
+        !self.merges_columns()
+            || (self.sequence.is_empty() && self.columns.iter().all(is_associative))
+    }
+
+    /// Says which column has a function that cannot merge values of its type.
+    pub(crate) fn misfit(&self) -> Option<String> {
+        self.columns.iter().find_map(|Column { field, rule, .. }| {
+            let Rule::Aggregate(Aggregate { name, function, .. }) = rule else { return None };
+            let needed = match (function, field.data_type()) {
+                (
+                    Function::Sum { .. },
+                    DataType::Float(_) | DataType::Double(_) | DataType::Decimal(_),
+                )
+                | (Function::Listagg { .. }, DataType::VarChar(_)) => return None,
+                (Function::Sum { .. }, of) if !is_integer(of) => "numbers",
+                (Function::Listagg { .. }, _) => "strings",
+                (_, DataType::Boolean(_)) => return None,
+                _ if name.starts_with("bool_") => "booleans",
+                (
+                    Function::Extreme(_),
+                    DataType::Array(_) | DataType::Map(_) | DataType::Row(_),
+                ) => "single values",
+                _ => return None,
+            };
+            Some(format!("`{}` would be merged by {name}, which needs {needed}", field.name()))
+        })
+    }
+
     /// The columns that a retraction reaches.
     pub(crate) fn retracted_columns(&self) -> impl Iterator<Item = (usize, &Column)> {
         let is_reached = |it: &Column| self.kind == EngineKind::Aggregation || it.group.is_some();
@@ -217,6 +256,11 @@ impl Column {
         (is_cleared && !self.field.data_type().is_nullable())
             .then(|| format!("a retraction would make `{name}` NULL, and it is NOT NULL"))
     }
+}
+
+fn is_integer(of: &DataType) -> bool {
+    use DataType::{BigInt, Int, SmallInt, TinyInt};
+    matches!(of, TinyInt(_) | SmallInt(_) | Int(_) | BigInt(_))
 }
 
 fn kind_of(table: &TableSchema) -> Result<EngineKind> {

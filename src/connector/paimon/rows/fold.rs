@@ -197,10 +197,13 @@ impl<'a> Fold<'a> {
         if of.field.data_type().is_nullable() || folded.null_count() == 0 {
             return Ok(folded);
         }
-        if (0..folded.len()).any(|row| folded.is_null(row) && !is_retraction(self.changes[row])) {
+        let counts = |row: usize| {
+            !is_retraction(self.changes[row]) && group.is_none_or(|it| it.results[row].is_some())
+        };
+        if (0..folded.len()).any(|row| folded.is_null(row) && counts(row)) {
             return Err(Error::data("it is NOT NULL, but merging a key's rows makes it NULL"));
         }
-        // A retraction needs some value there.
+        // A retraction needs some value there, and so does a group that has had no sequence.
         Ok(zip(&is_null(&folded)?, &take(values, last_rows, None)?, &folded)?)
     }
 }

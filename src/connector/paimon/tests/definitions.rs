@@ -177,6 +177,10 @@ async fn what_would_not_work_is_refused_before_anything_is_written() {
         (keyed("bucket-key", "k"), "needs a fixed number of buckets"),
         (pairs(&[], &[("bucket", "2")]), "needs a 'bucket-key'"),
         (pairs(&[], &[("sequence.field", "k")]), "needs a primary key"),
+        (
+            partitioned(&["k"], &[("deletion-vectors.enabled", "true")]),
+            "must include the partition",
+        ),
         (partitioned(&["k"], &[("bucket", "2")]), "must include the partition keys"),
         (float, "`f` cannot be a partition key, because it is FLOAT"),
         (spec(&[("c", SqlType::Char(256))], &[], &[]), "column `c`: "),

@@ -167,6 +167,16 @@ async fn the_changes_add_up_to_each_snapshot() {
 }
 
 #[tokio::test]
+async fn a_snapshot_gives_the_same_changes_after_an_option_is_altered() {
+    let fixture = Fixture::with(&pairs(&["k"], &[("changelog-producer", "lookup")])).await;
+    fixture.insert("VALUES (1, 'a')").await;
+    fixture.insert("VALUES (1, 'a')").await;
+    fixture.alter("changelog-producer.row-deduplicate", "true");
+    fixture.insert("VALUES (1, 'a')").await;
+    assert_eq!(fixture.changes(&FROM_FIRST).await.unwrap(), "+I 1 a, -U 1 a, +U 1 a");
+}
+
+#[tokio::test]
 async fn a_job_keeps_rows_only_where_flink_does() {
     use ChangelogMode::{Complete, Upsert};
     let input = ("changelog-producer", "input");

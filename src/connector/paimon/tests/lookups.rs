@@ -107,3 +107,15 @@ async fn a_refresh_gives_the_rows_that_the_merge_engine_makes() {
     join.finds("b", &["1 b"]).await;
     join.finds("c", &["2 c"]).await;
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_table_that_is_dropped_keeps_its_rows_in_the_join() {
+    let fixture = Fixture::with(&pairs(&["k"], &[])).await;
+    fixture.insert("VALUES (1, 'a')").await;
+    let (handle, state) = (fixture.table().await.handle, SessionContext::new().state());
+    let table = read::dimension(&handle, to_options(&[]), &state).unwrap();
+    let mut reader = table.versions.reader(vec![0, 1], state);
+    reader.refresh().await.unwrap();
+    std::fs::remove_dir_all(fixture.table_path()).unwrap();
+    assert!(failure(reader.refresh().await).contains("dropped"));
+}

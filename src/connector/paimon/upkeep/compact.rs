@@ -1,4 +1,4 @@
-//! Compacting buckets, as COMPACT snapshots that change no row.
+//! Compacting buckets, as COMPACT snapshots.
 
 use std::sync::Arc;
 

@@ -90,6 +90,11 @@ impl ForcedCompactions {
         Ok(written)
     }
 
+    /// Whether rows wait for a full compaction, without which they do not show.
+    pub(crate) fn has_unshown_rows(&self, handle: &Handle) -> bool {
+        !self.since_full.is_empty() && matches!(Visibility::of(handle.schema()), Visibility::At(_))
+    }
+
     /// Leaves no row to a later full compaction, because the job ends or stops.
     pub(crate) async fn finish(&mut self, handle: &Handle) -> Result<()> {
         match Visibility::of(handle.schema()) {

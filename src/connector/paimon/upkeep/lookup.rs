@@ -4,14 +4,14 @@
 //! That record is the key's row so far. It is merged with the new ones, it is the old row in the
 //! changelog, and a deletion vector marks it as replaced.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use arrow::array::BooleanArray;
 use paimon::spec::{BinaryRow, DataField, DataFileMeta, Datum};
 
 use super::deletion_vectors::DeletionVectors;
-use super::lookup_files::LookupFiles;
+use super::lookup_files::{LookupFile, LookupFiles};
 use crate::connector::background::blocking;
 use crate::connector::paimon::handle::{Bucket, Handle};
 use crate::connector::paimon::rows::{Merger, Slice};
@@ -22,6 +22,9 @@ pub(super) struct OlderLevels<'a> {
     handle: &'a Handle,
     bucket: &'a Bucket,
     copies: &'a LookupFiles,
+    /// The copy that was last searched at each level. The next keys likely need it again, even if
+    /// `copies` has no room for it.
+    current: HashMap<i32, (String, Arc<LookupFile>)>,
     key_fields: Vec<DataField>,
     /// From the newest level to the oldest, each with its least and its greatest key.
     files: Vec<(DataFileMeta, [Vec<Datum>; 2])>,
@@ -48,13 +51,13 @@ impl<'a> OlderLevels<'a> {
             Ok((file, [least, greatest]))
         };
         let files = files.into_iter().map(with_bounds).collect::<Result<_>>()?;
-        Ok(Self { handle, bucket, copies, key_fields, files })
+        Ok(Self { handle, bucket, copies, current: HashMap::new(), key_fields, files })
     }
 
     /// The newest record of each key that `chunk` has only at level 0. With `vectors`, those records
     /// are marked as deleted, and any that were so already do not count.
     pub(super) async fn find(
-        &self,
+        &mut self,
         chunk: &[Slice],
         merger: &Arc<Merger>,
         mut vectors: Option<&mut DeletionVectors>,
@@ -69,7 +72,11 @@ impl<'a> OlderLevels<'a> {
             if start >= end {
                 continue;
             }
-            let copy = self.copies.get(self.handle, self.bucket, file, merger).await?;
+            let copy = match self.current.get(&file.level) {
+                Some((name, copy)) if *name == file.file_name => Arc::clone(copy),
+                _ => self.copies.get(self.handle, self.bucket, file, merger).await?,
+            };
+            self.current.insert(file.level, (file.file_name.clone(), Arc::clone(&copy)));
             let keys = Vec::from_iter(wanted[start..end].iter().map(|it| Box::from(it.key)));
             let for_search = Arc::clone(merger);
             let mut hits = blocking(move || copy.find(&keys, &for_search)).await?;

@@ -67,9 +67,8 @@ impl LookupFiles {
         while files.len() > MAX_FILES
             || files.values().map(|it| it.0.bytes).sum::<u64>() > max_bytes
         {
-            // The smallest is the cheapest to copy again.
-            let smallest = files.iter().min_by_key(|(_, (copy, _))| copy.bytes);
-            let Some(name) = smallest.map(|(name, _)| name.clone()) else { break };
+            let idlest = files.iter().min_by_key(|(_, (_, searched))| *searched);
+            let Some(name) = idlest.map(|(name, _)| name.clone()) else { break };
             files.remove(&name);
         }
         Ok(copy)

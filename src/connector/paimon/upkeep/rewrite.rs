@@ -87,7 +87,7 @@ impl Rewrite<'_> {
             if self.may_lack_records && self.merger.needs_older_records(&chunk)? {
                 return Ok(false);
             }
-            let found = match &self.older {
+            let found = match &mut self.older {
                 Some(older) => {
                     older.find(&chunk, &self.merger, self.vectors.as_deref_mut()).await?
                 }

@@ -265,6 +265,10 @@ impl Sink for PaimonSink {
         self.memory = memory;
     }
 
+    fn needs_commits(&self) -> bool {
+        self.forced.has_unshown_rows(&self.latest)
+    }
+
     fn place(&self) -> Option<&str> {
         Some(self.handle.table.location())
     }

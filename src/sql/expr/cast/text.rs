@@ -9,6 +9,7 @@ use arrow::datatypes::{DataType, Float32Type};
 use chrono::{Datelike, Timelike};
 
 use crate::error::Result;
+use crate::format::text::with_all_digits;
 use crate::sql::expr::rows::ArgumentRows;
 use crate::sql::expr::time::Zone;
 use crate::types::{MAX_LENGTH, SqlType, precision_of};
@@ -79,6 +80,7 @@ pub(in crate::sql::expr) fn render(values: &ArrayRef, zone: Zone) -> Result<Arra
                 Ok(write_all(out, '(', fields.iter().map(|field| shown(field, index)), ')')?)
             })
         }
+        DataType::Decimal128(..) => Ok(arrow_cast(&with_all_digits(values)?, &DataType::Utf8)?),
         _ => Ok(arrow_cast(values, &DataType::Utf8)?),
     }
 }

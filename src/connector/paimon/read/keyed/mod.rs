@@ -36,7 +36,7 @@ use super::part::{ChangeBatch, Part};
 use crate::connector::paimon::evolution::{evolve_rows, needs_cast};
 use crate::connector::paimon::handle::Handle;
 use crate::connector::paimon::log::Entry;
-use crate::connector::paimon::rows::{Batches, Records, Updates, is_retraction};
+use crate::connector::paimon::rows::{Batches, MergeEngine, Records, Updates, is_retraction};
 use crate::connector::paimon::{options, stats};
 use crate::error::{Error, Result};
 
@@ -93,14 +93,17 @@ impl KeyedChanges {
         let (schema, delta) =
             (handle.schema(), handle.entries_of(snapshot.delta_manifest_list()).await?);
         let of_all = self.reader_of_all(snapshot, &delta).await?;
-        if *kind == CommitKind::COMPACT && !may_change_rows(schema, &delta) {
+        if *kind == CommitKind::COMPACT && !may_change_rows(of_all.table.schema(), &delta)? {
             return Ok(Some(Vec::new()));
         }
         let Some(partitions) = self.partitions(snapshot, &delta).await? else { return Ok(None) };
         let is_write = *kind == CommitKind::APPEND;
+        // As the option was then, since it may be altered while a job is within the snapshot.
+        let drops_equal_rows =
+            options::is_on(of_all.table.schema(), "changelog-producer.row-deduplicate");
         let (reader, updates) = if is_write && keeps_first_rows(schema) {
             (&self.reader, Updates::Changing(Vec::new()))
-        } else if is_write && !options::is_on(schema, "changelog-producer.row-deduplicate") {
+        } else if is_write && !drops_equal_rows {
             (&self.reader, Updates::Written)
         } else {
             (&of_all, Updates::Changing(Vec::from_iter(0..of_all.fields.len())))
@@ -254,11 +257,12 @@ fn key_first(schema: &TableSchema, fields: &[DataField]) -> Vec<DataField> {
 /// Whether a compaction with these entries can leave other rows than it found. A merge engine may
 /// fold its records in other groups, so that a sum of floats is rounded otherwise. And a delete that
 /// is dropped no longer hides a later record with a lower `sequence.field`.
-fn may_change_rows(schema: &TableSchema, delta: &[Arc<Entry>]) -> bool {
-    let has_deletes = || delta.iter().any(|it| it.file.delete_row_count != Some(0));
-    options::merges_columns(schema)
-        || postpones_buckets(schema)
-        || (!schema.core_options().sequence_fields().is_empty() && has_deletes())
+fn may_change_rows(schema: &TableSchema, delta: &[Arc<Entry>]) -> Result<bool> {
+    let engine = MergeEngine::of(schema)?;
+    let has_deletes = delta.iter().any(|it| it.file.delete_row_count != Some(0));
+    Ok(postpones_buckets(schema)
+        || !engine.is_associative()
+        || (has_deletes && (engine.merges_columns() || !engine.sequence.is_empty())))
 }
 
 /// Whether an overwrite may have put a key of this partition into another bucket.
