@@ -110,13 +110,14 @@ impl Decoder {
         }
     }
 
-    pub(super) fn no_messages(&self) -> Messages {
+    pub(super) fn no_messages(&self, value_bytes: usize) -> Messages {
         let keys = match self.origins.iter().any(|it| matches!(it, ColumnSource::Key(_))) {
             true => WantedKeys::All,
             false if self.key.is_some() => WantedKeys::OfTombstones,
             false => WantedKeys::None,
         };
-        Messages::new(keys, self.origins.contains(&ColumnSource::Metadata(Metadata::Headers)))
+        let has_headers = self.origins.contains(&ColumnSource::Metadata(Metadata::Headers));
+        Messages::new(keys, has_headers, value_bytes)
     }
 
     /// `next_offset` is where the batch after this one begins.

@@ -97,6 +97,8 @@ pub(super) struct Fetcher {
     /// When to move past the markers that may lie between `next` and the partition's end.
     quiet_at: Option<Instant>,
     has_seen_tombstone: bool,
+    /// The size of the last batch. Room for as much spares the next one the copies of growing.
+    last_bytes: usize,
     /// For errors that come again and again.
     outage: Option<Outage>,
 }
@@ -126,6 +128,7 @@ impl Fetcher {
             has_seen_end: false,
             quiet_at: None,
             has_seen_tombstone: false,
+            last_bytes: 0,
             outage: None,
         })
     }
@@ -199,9 +202,9 @@ impl Fetcher {
                 }
             }
             if self.next != first {
-                return Ok(Some((decoder.no_messages(), self.next)));
+                return Ok(Some((decoder.no_messages(0), self.next)));
             }
-            let mut messages = decoder.no_messages();
+            let mut messages = decoder.no_messages(self.last_bytes + self.last_bytes / 8);
             let had_seen_end = self.has_seen_end;
             let stop = self.gather(&mut messages, decoder.batch_rows);
             match stop {
@@ -223,6 +226,7 @@ impl Fetcher {
                 Stop::Empty | Stop::Full => {}
             }
             if messages.len() > 0 {
+                self.last_bytes = messages.size_bytes();
                 return Ok(Some((messages, self.next)));
             }
         }

@@ -72,13 +72,14 @@ pub(super) struct Messages {
 }
 
 impl Messages {
-    pub(super) fn new(wanted_keys: WantedKeys, has_headers: bool) -> Self {
+    /// With room for values of `value_bytes`.
+    pub(super) fn new(wanted_keys: WantedKeys, has_headers: bool, value_bytes: usize) -> Self {
         let names =
             MapFieldNames { entry: "entries".into(), key: "key".into(), value: "value".into() };
         Self {
             offsets: Vec::new(),
             timestamps: Vec::new(),
-            values: BinaryBuilder::new(),
+            values: BinaryBuilder::with_capacity(0, value_bytes),
             keys: BinaryBuilder::with_capacity(0, 0),
             wanted_keys,
             headers: has_headers
