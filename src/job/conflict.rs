@@ -22,6 +22,8 @@ pub(super) struct Conflicts {
     key: Vec<usize>,
     /// Whether the query can take back a row, and so end a conflict.
     may_pass: bool,
+    /// Whether the query unites several INSERTs, of which an earlier one may give its row later.
+    has_parts: bool,
     are_errors: bool,
     /// The number of rows of each key that has several. No checkpoint needs them, since each commit
     /// finds this empty.
@@ -32,10 +34,10 @@ impl Conflicts {
     pub(super) fn new(
         count_column: usize,
         key: Vec<usize>,
-        may_pass: bool,
+        (may_pass, has_parts): (bool, bool),
         are_errors: bool,
     ) -> Self {
-        Self { count_column, key, may_pass, are_errors, open: BTreeMap::new() }
+        Self { count_column, key, may_pass, has_parts, are_errors, open: BTreeMap::new() }
     }
 
     /// Follows some rows, as the query has `given` them and as they are `converted` for the table.
@@ -66,10 +68,11 @@ impl Conflicts {
         Ok(())
     }
 
-    /// Which of `changes` the table needs, if it needs only some. Where the query only appends, an
+    /// Which of `changes` the table needs, if it needs only some. Where one INSERT only appends, an
     /// update changes nothing but a count.
     pub(super) fn needed_changes(&self, changes: &Int8Array) -> Option<BooleanArray> {
-        (!self.may_pass).then(|| BooleanArray::from_unary(changes, |it| it == Change::Insert as i8))
+        (!self.may_pass && !self.has_parts)
+            .then(|| BooleanArray::from_unary(changes, |it| it == Change::Insert as i8))
     }
 
     pub(super) fn check(&self) -> Result<()> {

@@ -37,6 +37,9 @@ impl RunningJob<'_> {
         self.reject_refused_rows().await?;
         self.targets[at]
             .note_watermarks(|number| self.steps.queries().get(number), Query::watermarks);
+        if self.held.is_none() {
+            self.targets[at].write_deferred().await?;
+        }
         self.targets[at].prepare(number).await
     }
 
@@ -137,7 +140,7 @@ impl RunningJob<'_> {
         if rows.num_rows() == 0 {
             return Ok(());
         }
-        if let Some(held) = self.held.as_mut().filter(|_| target.sink.waits_for_commit()) {
+        if let Some(held) = self.held.as_mut().filter(|_| target.holds_back(at)) {
             held.add(at, &rows).await?;
         }
         target.write(at, rows).await

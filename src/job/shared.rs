@@ -124,11 +124,15 @@ fn unite_rivals(target: &mut UnplannedTarget, key: &[usize]) -> Result<()> {
     };
     let refuses_duplicates = target.queries[0].on_conflict() != OnConflict::Deduplicate;
     let is_rival = |query: &UnplannedQuery| refuses_duplicates || query.plan.shape.updates;
-    let rivals =
+    let mut rivals =
         Vec::from_iter((0..target.queries.len()).filter(|at| is_rival(&target.queries[*at])));
-    if rivals.len() < 2 || !(refuses_duplicates || target.queries.iter().any(deletes)) {
+    let [first, .., last] = rivals[..] else { return Ok(()) };
+    if !(refuses_duplicates || target.queries.iter().any(deletes)) {
         return Ok(());
     }
+    // The rivals take one turn, so a query whose turn is between theirs must join them.
+    let has_turn = |at: &usize| !target.queries[*at].plan.shape.is_unbounded;
+    rivals = (first..=last).filter(|at| rivals.contains(at) || has_turn(at)).collect();
     let mut inputs = Vec::new();
     for (part, query) in rivals.iter().map(|at| &target.queries[*at]).enumerate() {
         let UnplannedQuery { insert, plan, positions, .. } = query;

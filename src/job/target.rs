@@ -177,22 +177,31 @@ impl Target {
         }
     }
 
+    /// Whether rows of the input `number` reach the destination only with a commit.
+    pub(super) fn holds_back(&self, number: usize) -> bool {
+        self.sink.waits_for_commit() || (self.deferred.is_some() && self.input(number).turn > 0)
+    }
+
+    /// Writes the rows that have waited for their turn.
+    pub(super) async fn write_deferred(&mut self) -> Result<()> {
+        let span = self.span;
+        let write = async {
+            let all = self.deferred.as_mut().map(DeferredRows::drain).transpose()?;
+            for deferred in all.into_iter().flatten() {
+                let (rows, changes) = deferred?;
+                self.write_to_sink(rows, changes).await?;
+            }
+            Ok(())
+        };
+        write.await.map_err(|error: Error| error.at(span))
+    }
+
     /// Prepares the commit `number`.
     pub(super) async fn prepare(&mut self, number: u64) -> Result<PendingCommit> {
         for TargetInput { conflicts, span, .. } in &self.inputs {
             conflicts.iter().try_for_each(Conflicts::check).map_err(|error| error.at(*span))?;
         }
-        let span = self.span;
-        let prepare = async {
-            for deferred in
-                self.deferred.as_mut().map(DeferredRows::drain).transpose()?.into_iter().flatten()
-            {
-                let (rows, changes) = deferred?;
-                self.write_to_sink(rows, changes).await?;
-            }
-            self.sink.prepare(number).await
-        };
-        prepare.await.map_err(|error: Error| error.at(span))
+        self.sink.prepare(number).await.map_err(|error| error.at(self.span))
     }
 
     pub(super) async fn commit(&mut self, pending: PendingCommit) -> Result<()> {

@@ -58,7 +58,7 @@ impl<'a> UnplannedTarget<'a> {
         // its changes are passed on in batch mode too.
         let takes_changes = matches!(mode, SinkMode::Upsert { .. } | SinkMode::Retract);
         plan.shape.updates |=
-            plan.shape.reads_changes && takes_changes && is_row_wise(&plan.logical);
+            plan.shape.reads_changes && takes_changes && passes_changes_on(&plan.logical);
         let positions =
             columns::positions(insert, &destination.table, plan.logical.schema().as_arrow());
         let positions = positions.map_err(|error| error.at(insert.table.span()))?;
@@ -208,7 +208,7 @@ impl UnplannedQuery<'_> {
                         Conflicts::new(
                             count_column,
                             table.primary_key(),
-                            plan.shape.updates,
+                            (plan.shape.updates, self.parts > 1),
                             on_conflict == OnConflict::Error,
                         )
                     });
@@ -249,10 +249,11 @@ impl UnplannedQuery<'_> {
     }
 }
 
-fn is_row_wise(plan: &LogicalPlan) -> bool {
+/// Whether each change of its result is one of a table's, so that it keeps no state.
+fn passes_changes_on(plan: &LogicalPlan) -> bool {
     use LogicalPlan::{Filter, Projection, SubqueryAlias, TableScan, Union};
     matches!(plan, Filter(_) | Projection(_) | SubqueryAlias(_) | TableScan(_) | Union(_))
-        && plan.inputs().into_iter().all(is_row_wise)
+        && plan.inputs().into_iter().all(passes_changes_on)
 }
 
 fn is_constant(plan: &LogicalPlan, column: usize) -> bool {

@@ -59,6 +59,7 @@ fn the_first_row_keeps_its_key_through_updates_and_yields_it_when_it_goes() {
         ("a,1 b,1 c,1 a,1 a,0 d,1 b,1", "NOTHING", "1,b,2"),
         ("a,1 b,1 a,2", "NOTHING", "1,b,1 2,a,2"),
         ("a,1 b,1 a,0 b,0", "NOTHING", ""),
+        ("a,1 b,1 a,0 a,1", "NOTHING", "1,a,3"),
         ("a,1 b,1 a,1 b,1", "DEDUPLICATE", "1,b,2"),
         // Two rows that swap their keys conflict only for a moment.
         ("a,1 b,2 a,2 b,1", "ERROR", "1,b,2 2,a,2"),
@@ -67,6 +68,35 @@ fn the_first_row_keeps_its_key_through_updates_and_yields_it_when_it_goes() {
             let (sandbox, script) = rooms(moves, clause);
             let script = format!("SET 'windrow.batch-size' = '{batch_rows}'; {script}");
             assert_eq!(sandbox.rows(&script), expected, "{moves}");
+        }
+    }
+}
+
+#[test]
+fn a_first_row_that_has_left_comes_back_as_the_last() {
+    let change = |old: &str, new: &str| {
+        let op = if old == "null" {
+            "c"
+        } else if new == "null" {
+            "d"
+        } else {
+            "u"
+        };
+        format!(r#"{{"op":"{op}","before":{old},"after":{new}}}"#)
+    };
+    let (first, second) = (r#"{"id":1,"city":"a"}"#, r#"{"id":2,"city":"a"}"#);
+    for away in ["null", r#"{"id":1,"city":"b"}"#] {
+        for batch_rows in [1, 1000] {
+            let changes = [("null", first), ("null", second), (first, away), (away, first)];
+            let sandbox = Sandbox::new();
+            sandbox.write("in.json", changes.map(|(old, new)| change(old, new)).join("\n"));
+            let script = format!(
+                "SET 'windrow.batch-size' = '{batch_rows}'; {CITIES}
+                 CREATE TEMPORARY TABLE c (id INT PRIMARY KEY NOT ENFORCED, city STRING)
+                 WITH ('connector' = 'filesystem', 'path' = 'in.json', 'format' = 'debezium-json');
+                 INSERT INTO cities SELECT city, id FROM c ON CONFLICT DO NOTHING; {ALL}"
+            );
+            assert_eq!(sandbox.rows(&script), "a,2", "{away}");
         }
     }
 }

@@ -133,6 +133,59 @@ fn on_conflict_holds_between_the_inserts() {
     Sandbox::new().refuses(&inserts("ERROR"), "2 rows for the primary key (id = 1)");
 }
 
+#[cfg(unix)]
+#[test]
+fn the_earlier_insert_has_the_first_row_even_if_it_comes_later() {
+    let sandbox = Sandbox::new();
+    sandbox.csv(KEYED);
+    let insert = |id| {
+        format!(
+            "INSERT INTO keyed SELECT 0, 's{id}' FROM visits WHERE id = {id} ON CONFLICT DO NOTHING"
+        )
+    };
+    let inserts = set(&[&insert(1), &insert(2)]);
+    let job =
+        format!("SET 'execution.checkpointing.interval' = '50 ms'; {} {inserts}", visits(FOLLOWED));
+    for (file, id) in [("a", 2), ("b", 1)] {
+        sandbox.deliver(file, &format!("{id}\n"));
+        drop(
+            sandbox
+                .start(&job, &[])
+                .until(|_| sandbox.rows("SELECT s FROM keyed") == format!("s{id}")),
+        );
+    }
+}
+
+#[test]
+fn an_insert_between_two_that_update_has_its_turn() {
+    let sandbox = Sandbox::new();
+    sandbox.write("in", "1\n2\n2\n3\n");
+    let between = "INSERT INTO keyed VALUES (1, 'between'), (2, 'between')";
+    let inserts = set(&[BY_PARITY[0], between, BY_PARITY[1]]);
+    let script = format!(
+        "SET 'execution.checkpointing.interval' = '1 h'; {} {KEYED} {inserts} SELECT * FROM keyed ORDER BY id",
+        visits("")
+    );
+    assert_eq!(sandbox.rows(&script), "1,between 2,even 3,odd");
+}
+
+#[test]
+fn checkpoints_keep_the_turns_at_a_table_that_shows_rows_at_once() {
+    let inserts = set(&[
+        "INSERT INTO shown SELECT 'earlier' FROM numbers WHERE n = 2999",
+        "INSERT INTO shown SELECT 'later' FROM numbers WHERE n = 0",
+    ]);
+    let script = format!(
+        "SET 'windrow.batch-size' = '10'; SET 'execution.checkpointing.interval' = '1 ms';
+         CREATE TEMPORARY TABLE numbers (n INT) WITH ('connector' = 'filesystem', 'path' = 'in', 'format' = 'csv');
+         CREATE TEMPORARY TABLE shown (s STRING) WITH ('connector' = 'print'); {inserts}"
+    );
+    let sandbox = Sandbox::new();
+    sandbox.write("in", Vec::from_iter((0..3000).map(|n| n.to_string())).join("\n"));
+    let run = sandbox.run(&script, &[]);
+    assert_eq!(run.out, "+I[earlier]\n+I[later]\n", "{run:?}");
+}
+
 #[test]
 fn inserts_that_disagree_about_the_table_are_refused() {
     for (second, words) in [

@@ -67,6 +67,19 @@ async fn each_row_expires_by_itself() {
 }
 
 #[tokio::test]
+async fn a_row_that_has_expired_is_taken_back_as_it_was_given() {
+    let sql = "SELECT /*+ STATE_TTL('l' = '1 h') */ l.total, b.n
+               FROM (SELECT k, SUM(n) AS total FROM a GROUP BY k) l LEFT JOIN b ON l.k = b.k";
+    let mut join = Joining::start(sql).await;
+    assert_eq!(join.changes(0, "x", 1).await, "+I,1,");
+    join.clock.pass(2 * HOUR_MS);
+    // This step frees the row.
+    assert_eq!(join.changes(0, "y", 7).await, "+I,7,");
+    join.changes(0, "z", 8).await;
+    assert_eq!(join.changes(0, "x", 2).await, "-U,1, +U,3,");
+}
+
+#[tokio::test]
 async fn a_hint_gives_each_side_its_own_ttl() {
     let sql = format!(
         "SET 'table.exec.state.ttl' = '1 min';
@@ -140,4 +153,90 @@ fn a_time_that_is_bounded_from_one_side_only_is_warned_of() {
     assert!(!warns("SET 'table.exec.state.ttl' = '1 h';", "AND a.ts < b.ts"));
     assert!(!warns("", "AND a.ts < b.ts AND a.ts > b.ts - INTERVAL '1' HOUR"));
     assert!(!warns("", ""));
+}
+
+/// A table of changes. Each is the old row and the new one, as the members of an object.
+fn changes(sandbox: &Sandbox, columns: &str, changes: &[(&str, &str)], more: &str) -> String {
+    let line = |(old, new): &(&str, &str)| match (old.is_empty(), new.is_empty()) {
+        (true, _) => format!(r#"{{"op":"c","after":{{{new}}}}}"#),
+        (_, true) => format!(r#"{{"op":"d","before":{{{old}}}}}"#),
+        _ => format!(r#"{{"op":"u","before":{{{old}}},"after":{{{new}}}}}"#),
+    };
+    sandbox.deliver("1.json", &Vec::from_iter(changes.iter().map(line)).join("\n"));
+    format!(
+        "CREATE TEMPORARY TABLE c ({columns})
+         WITH ('connector' = 'filesystem', 'path' = 'in', 'format' = 'debezium-json' {more});"
+    )
+}
+
+const TIMED: &str = "ts TIMESTAMP(3), WATERMARK FOR ts AS ts - INTERVAL '1' HOUR";
+const TIME: &str = r#""ts":"2026-01-01 00:00:00""#;
+
+#[test]
+fn a_version_ends_when_its_key_changes_and_cannot_be_filtered() {
+    let sandbox = Sandbox::new();
+    let row = |city: &str| format!(r#""city":"{city}","n":1,{TIME}"#);
+    let columns = format!("city STRING PRIMARY KEY NOT ENFORCED, n INT, {TIMED}");
+    let table =
+        changes(&sandbox, &columns, &[("", &row("Oslo")), (&row("Oslo"), &row("上海"))], "");
+    let join = |condition: &str| {
+        format!(
+            "{table} CREATE TEMPORARY VIEW v AS SELECT * FROM c {condition};
+             SELECT id FROM orders o JOIN v FOR SYSTEM_TIME AS OF o.ts ON o.city = v.city WHERE id < 3"
+        )
+    };
+    assert_eq!(sandbox.rows(&join("")), "1");
+    sandbox.refuses(&join("WHERE n > 0"), "cannot filter versions that update");
+}
+
+#[test]
+fn a_null_key_finds_its_version_if_the_join_says_so() {
+    let join = |equals: &str| {
+        Sandbox::new().rows(&format!(
+            "CREATE TEMPORARY VIEW o AS SELECT id, NULLIF(city, 'Oslo') AS city, ts FROM orders;
+             CREATE TEMPORARY VIEW v AS SELECT id, city, ts FROM (
+               SELECT *, ROW_NUMBER() OVER (PARTITION BY city ORDER BY ts DESC) AS place FROM o)
+             WHERE place = 1;
+             SELECT o.id, v.id FROM o JOIN v FOR SYSTEM_TIME AS OF o.ts ON o.city {equals} v.city
+             WHERE o.id < 3"
+        ))
+    };
+    assert_eq!(join("="), "1,1");
+    assert_eq!(join("IS NOT DISTINCT FROM"), "1,1 2,2");
+}
+
+#[test]
+fn a_float_that_is_taken_back_leaves_no_trace_in_its_window() {
+    for gone in ["1e20", r#""NaN""#, r#""Infinity""#] {
+        let (sandbox, [kept, gone]) =
+            (Sandbox::new(), ["2.5", gone].map(|x| format!(r#""x":{x},{TIME}"#)));
+        let rows = [("", &*kept), ("", &gone), (&gone, "")];
+        let table = changes(&sandbox, &format!("x DOUBLE, {TIMED}"), &rows, "");
+        for batch_rows in [1, 100] {
+            let script = format!(
+                "SET 'windrow.batch-size' = '{batch_rows}'; {table}
+                 SELECT SUM(x), AVG(x) FROM TABLE(TUMBLE(TABLE c, DESCRIPTOR(ts), INTERVAL '1' MINUTE))
+                 GROUP BY window_start, window_end"
+            );
+            assert_eq!(sandbox.rows(&script), "2.5,2.5", "{gone}");
+        }
+    }
+}
+
+#[cfg(unix)]
+#[test]
+fn rows_that_meet_one_value_are_not_resumed_under_another_key() {
+    let sandbox = Sandbox::new();
+    sandbox.csv("CREATE TABLE large (id INT PRIMARY KEY NOT ENFORCED, n INT)");
+    let job = |columns| {
+        let followed = ", 'source.monitor-interval' = '20 ms'";
+        format!(
+            "SET 'execution.checkpointing.interval' = '50 ms'; {}
+             INSERT INTO large SELECT MAX(id), n FROM c WHERE n > (SELECT MIN(id) FROM c) GROUP BY n",
+            changes(&sandbox, columns, &[("", r#""id":1,"n":9"#)], followed)
+        )
+    };
+    let is_written = |_: &_| sandbox.rows("SELECT * FROM large") == "1,9";
+    sandbox.start(&job("id INT NOT NULL, n INT"), &[]).until(is_written).stop("TERM");
+    sandbox.start(&job("id INT PRIMARY KEY NOT ENFORCED, n INT"), &[]).fails(&["key of its rows"]);
 }

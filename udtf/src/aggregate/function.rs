@@ -38,6 +38,12 @@ pub(super) trait AggregateFunction: Send + 'static {
 
     fn add(&self, state: &mut Self::State, value: &Self::Value) -> Result<()>;
 
+    /// Adds the second half of an update, whose first half may be the last change to `state`.
+    #[inline]
+    fn replace(&self, state: &mut Self::State, value: &Self::Value) -> Result<()> {
+        self.add(state, value)
+    }
+
     /// Retracts `value`. This must not fail on a value that was never added, which happens after a
     /// key has expired.
     fn retract(&self, state: &mut Self::State, value: &Self::Value) -> Result<()>;

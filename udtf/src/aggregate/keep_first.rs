@@ -87,7 +87,13 @@ impl AggregateFunction for KeepFirst {
         Ok(rows.into_iter().zip(keys).map(Some).collect())
     }
 
-    fn add(&self, state: &mut Candidates, (row, key): &Self::Value) -> Result<()> {
+    fn add(&self, state: &mut Candidates, (row, _): &Self::Value) -> Result<()> {
+        state.retracted_key = None;
+        state.others.push(row.clone());
+        Ok(())
+    }
+
+    fn replace(&self, state: &mut Candidates, (row, key): &Self::Value) -> Result<()> {
         match state.retracted_key.take().as_ref() == Some(key) {
             true => state.updated = Some(row.clone()),
             false => state.others.push(row.clone()),

@@ -19,6 +19,8 @@ use crate::state::{pack_all, prefetch, prefetch_ends, unpack_at};
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Operation {
     Add(u32),
+    /// As [`AggregateFunction::replace`].
+    Replace(u32),
     Retract(u32),
     Skip,
     Emit(u32),
@@ -218,6 +220,11 @@ impl<F: AggregateFunction> RetractableAccumulator for BySlot<F> {
                 Operation::Add(slot) => {
                     if let Some(Some(value)) = values.next() {
                         function.add(&mut states[slot as usize], &value)?;
+                    }
+                }
+                Operation::Replace(slot) => {
+                    if let Some(Some(value)) = values.next() {
+                        function.replace(&mut states[slot as usize], &value)?;
                     }
                 }
                 Operation::Retract(slot) => {

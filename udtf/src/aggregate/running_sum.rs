@@ -4,9 +4,12 @@
 //! only at the end. So whether a query fails depends on its rows, and not on their order.
 
 use std::marker::PhantomData;
+use std::sync::Arc;
 
-use arrow::array::ArrowPrimitiveType;
-use arrow::datatypes::{Decimal128Type, Decimal256Type, Float64Type, i256};
+use arrow::array::{
+    ArrayRef, ArrowPrimitiveType, AsArray, Float64Array, Int64Array, PrimitiveArray,
+};
+use arrow::datatypes::{Decimal128Type, Decimal256Type, Float64Type, Int64Type, i256};
 use serde::{Deserialize, Serialize};
 
 use super::function::Persistent;
@@ -29,6 +32,18 @@ pub(super) trait RunningSum: Persistent + Default + Send + Sync + 'static {
     fn merge(&mut self, other: Native<Self::Sum>);
 
     fn get(&self) -> Native<Self::Sum>;
+
+    /// The `sums` as the columns of a partial state.
+    fn columns<'a>(sums: impl Iterator<Item = &'a Self> + Clone) -> Vec<ArrayRef> {
+        vec![Arc::new(PrimitiveArray::<Self::Sum>::from_iter_values(sums.map(Self::get)))]
+    }
+
+    /// What merges a row of such `columns` into a sum.
+    #[inline]
+    fn merger(columns: &[ArrayRef]) -> impl Fn(&mut Self, usize) {
+        let sums: &[_] = columns[0].as_primitive::<Self::Sum>().values();
+        move |sum, row| sum.merge(sums[row])
+    }
 }
 
 /// An `i64` with no alignment: with its NULL flag it takes 9 bytes of a frame, and not 16.
@@ -237,6 +252,25 @@ impl RunningSum for CompensatedSum {
 
     fn merge(&mut self, other: f64) {
         self.change(other, 1);
+    }
+
+    /// A value may be subtracted in another partial state than it was added to, so all parts stay.
+    fn columns<'a>(sums: impl Iterator<Item = &'a Self> + Clone) -> Vec<ArrayRef> {
+        let floats = |of: fn(&Self) -> f64| Float64Array::from_iter_values(sums.clone().map(of));
+        let counts =
+            |at: usize| Int64Array::from_iter_values(sums.clone().map(|it| it.infinite[at]));
+        let (high, low) = (floats(|it| it.high), floats(|it| it.low));
+        vec![Arc::new(high), Arc::new(low), Arc::new(counts(0)), Arc::new(counts(1))]
+    }
+
+    fn merger(columns: &[ArrayRef]) -> impl Fn(&mut Self, usize) {
+        let [high, low] = [0, 1].map(|at| columns[at].as_primitive::<Float64Type>().values());
+        let infinite = [2, 3].map(|at| columns[at].as_primitive::<Int64Type>().values());
+        move |sum, row| {
+            sum.merge(high[row]);
+            sum.low += low[row];
+            sum.infinite = [0, 1].map(|at| sum.infinite[at] + infinite[at][row]);
+        }
     }
 }
 

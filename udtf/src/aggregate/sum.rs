@@ -114,15 +114,16 @@ impl<S: RunningSum<Sum: ArrowPrimitiveType<Native: Total>>> Mergeable for Sum<S>
     }
 
     fn state_columns(states: &[(S, i64)]) -> Vec<ArrayRef> {
-        let sums = PrimitiveArray::<S::Sum>::from_iter_values(states.iter().map(|it| it.0.get()));
-        vec![Arc::new(sums), Arc::new(Int64Array::from_iter_values(states.iter().map(|it| it.1)))]
+        let mut columns = S::columns(states.iter().map(|it| &it.0));
+        columns.push(Arc::new(Int64Array::from_iter_values(states.iter().map(|it| it.1))));
+        columns
     }
 
     fn merge(states: &mut [(S, i64)], columns: &[ArrayRef], groups: &[usize]) {
-        let sums = columns[0].as_primitive::<S::Sum>().values();
-        let counts = columns[1].as_primitive::<Int64Type>().values();
-        for ((group, sum), count) in groups.iter().zip(sums).zip(counts) {
-            states[*group].0.merge(*sum);
+        let counts = columns[columns.len() - 1].as_primitive::<Int64Type>().values();
+        let merge = S::merger(columns);
+        for (row, (group, count)) in groups.iter().zip(counts).enumerate() {
+            merge(&mut states[*group].0, row);
             states[*group].1 += count;
         }
     }

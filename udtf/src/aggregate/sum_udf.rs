@@ -14,7 +14,9 @@ use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 
 use super::distinct::{DistinctResult, DistinctSet, DistinctSets};
 use super::grouped::Grouped;
-use super::running_sum::{DECIMAL_SUM_DIGITS, DecimalSum, FloatSum, LongSum, WideSum};
+use super::running_sum::{
+    CompensatedSum, DECIMAL_SUM_DIGITS, DecimalSum, FloatSum, LongSum, WideSum,
+};
 use super::sum::{Statistic, Sum, SumCall};
 
 /// SUM and AVG as Flink defines them, to be registered in place of DataFusion's.
@@ -90,6 +92,9 @@ fn groups_accumulator(call: SumCall) -> Box<dyn GroupsAccumulator> {
 
 /// The accumulator of a window or a session over changes.
 pub(super) fn sum_of_changes(call: SumCall) -> Box<dyn GroupsAccumulator> {
+    if call.argument.is_floating() {
+        return Box::new(Grouped::of_changes(Sum::<CompensatedSum>::new(call)));
+    }
     with_sum!(call, function => Box::new(Grouped::of_changes(function)))
 }
 

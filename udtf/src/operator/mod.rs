@@ -31,7 +31,7 @@ pub(crate) use self::interleave::Interleave;
 pub(crate) use self::join::{
     INTERVAL_SIDE_TABLES, IntervalJoin, JoinPredicate, JoinSpec, LookupJoin, LookupJoinExec,
     LookupStage, ReadOnce, RegularJoin, RegularJoinExec, SavedJoinRow, StreamJoin, StreamJoinSide,
-    TemporalJoinOperator, WINDOW_SIDE_TABLES, WindowJoin,
+    TemporalJoinOperator, WINDOW_SIDE_TABLES, WindowJoin, is_filter,
 };
 pub(crate) use self::kept_rows::{Derivation, KeepRows, Purpose};
 pub(crate) use self::keyed::{

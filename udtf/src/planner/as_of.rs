@@ -3,7 +3,7 @@
 //! With a processing time it looks a table up. With an event time it is a [`TemporalJoin`].
 
 use arrow::datatypes::{DataType, Field};
-use datafusion::common::{Column, Result, Span};
+use datafusion::common::{Column, NullEquality, Result, Span};
 use datafusion::logical_expr::utils::{conjunction, split_conjunction};
 use datafusion::logical_expr::{Expr, Join, LogicalPlan, Operator, Projection, binary_expr};
 
@@ -104,19 +104,29 @@ fn temporal_join(join: Join, time: &Column, span: Option<Span>) -> Result<Tempor
         );
         return Err(refusal(message, span, "declare both watermarks on columns of one type"));
     }
+    let is_key =
+        |right: &Expr| exact_column(right, &join.right).is_some_and(|at| primary_key.contains(&at));
+    // A join has one rule for the NULLs of all its keys.
+    let has_null_keys =
+        keys.pairs.iter().zip(&keys.nulls_match).any(|(pair, matches)| *matches && is_key(pair[1]));
+    let null_equality =
+        if has_null_keys { NullEquality::NullEqualsNull } else { NullEquality::NullEqualsNothing };
     let (mut on, mut rest) = (Vec::new(), Vec::from_iter(keys.rest.iter().copied().cloned()));
     for ([left, right], nulls_match) in
         keys.pairs.iter().map(|pair| pair.map(Expr::clone)).zip(&keys.nulls_match)
     {
-        let is_key = exact_column(&right, &join.right).is_some_and(|at| primary_key.contains(&at));
-        match (is_key, nulls_match) {
+        match (is_key(&right), nulls_match) {
+            (true, false) if has_null_keys => {
+                rest.push(left.clone().is_not_null());
+                on.push((left, right));
+            }
             (true, _) => on.push((left, right)),
             (false, false) => rest.push(left.eq(right)),
             (false, true) => rest.push(binary_expr(left, Operator::IsNotDistinctFrom, right)),
         }
     }
     let times = [time.clone(), schema.qualified_field(version_time).into()];
-    Ok(TemporalJoin { join: Join { on, filter: conjunction(rest), ..join }, times })
+    Ok(TemporalJoin { join: Join { on, filter: conjunction(rest), null_equality, ..join }, times })
 }
 
 /// The columns of `plan` that are the primary key of the table beneath it. In a table that only

@@ -164,12 +164,17 @@ impl<T: Default> Slots<T> {
     /// Whether enough rows and steps have passed to amortize a sweep, which is a scan of every
     /// slot. Call it once in each step.
     pub(crate) fn is_sweep_due(&mut self) -> bool {
+        self.is_sweep_due_over(0)
+    }
+
+    /// The same for a sweep that also scans this many `rows` in the slots.
+    pub(crate) fn is_sweep_due_over(&mut self, rows: usize) -> bool {
         /// A step costs at least as much as a look at this many slots.
         const STEP_CREDIT: usize = 1024;
 
         let is_due = self.rows_until_sweep <= STEP_CREDIT;
         self.rows_until_sweep =
-            if is_due { self.capacity() } else { self.rows_until_sweep - STEP_CREDIT };
+            if is_due { self.capacity() + rows } else { self.rows_until_sweep - STEP_CREDIT };
         is_due
     }
 

@@ -119,6 +119,8 @@ impl GroupShard {
             ))
         });
         let window = window.transpose()?;
+        // The slot and the number of the last row that was the first half of an update.
+        let mut half = None;
         for (row, key) in self.groups.intern(keys, rows.num_rows())?.into_iter().enumerate() {
             let (number, mut firing) = (numbers[row], grouping.firing);
             if let Some((trigger, ends_ms, arrivals_ms)) = &window {
@@ -140,10 +142,19 @@ impl GroupShard {
             }
             let last_ms = window.as_ref().map(|(_, ends_ms, _)| ends_ms[row] - 1);
             let slot = slot.unwrap_or_else(|| self.begin(key, number, last_ms));
-            self.operations.push(if is_retraction {
-                Operation::Retract(slot)
-            } else {
-                Operation::Add(slot)
+            self.operations.push(match Change::at(kinds, row) {
+                Change::UpdateBefore => {
+                    half = Some((slot, number));
+                    Operation::Retract(slot)
+                }
+                Change::Delete => Operation::Retract(slot),
+                // Past a filter, whether two halves are neighbours depends on the steps.
+                Change::UpdateAfter
+                    if half == Some((slot, number - 1)) || !grouping.has_whole_updates =>
+                {
+                    Operation::Replace(slot)
+                }
+                _ => Operation::Add(slot),
             });
             let group = &mut self.groups[slot];
             group.rows += if is_retraction { -1 } else { 1 };

@@ -16,7 +16,7 @@ mod window;
 
 pub(crate) use self::interval::{INTERVAL_SIDE_TABLES, IntervalJoin, SavedJoinRow};
 pub(crate) use self::lookup::{LookupJoin, LookupJoinExec, LookupStage, ReadOnce};
-pub(crate) use self::predicate::JoinPredicate;
+pub(crate) use self::predicate::{JoinPredicate, is_filter};
 pub(crate) use self::regular::{RegularJoin, RegularJoinExec};
 pub(crate) use self::stream::{StreamJoin, StreamJoinSide};
 pub(crate) use self::table::JoinSpec;

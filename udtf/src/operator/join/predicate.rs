@@ -30,6 +30,11 @@ pub(crate) struct JoinPredicate {
     pub(crate) nulls_match: Vec<bool>,
 }
 
+/// Whether it is a semi, anti or mark join, which emits only the columns of left rows.
+pub(crate) fn is_filter(kind: JoinType) -> bool {
+    matches!(kind, JoinType::LeftSemi | JoinType::LeftAnti | JoinType::LeftMark)
+}
+
 impl JoinPredicate {
     pub(super) fn columns_of(&self, side: usize) -> Range<usize> {
         let first = side * self.widths[0];
@@ -49,9 +54,8 @@ impl JoinPredicate {
         }
     }
 
-    /// Whether this is a semi, anti or mark join, which emits only the columns of left rows.
     pub(super) fn is_filter(&self) -> bool {
-        matches!(self.kind, JoinType::LeftSemi | JoinType::LeftAnti | JoinType::LeftMark)
+        is_filter(self.kind)
     }
 
     /// The columns of its results, among those of both sides.

@@ -22,6 +22,7 @@ mod stream_join;
 mod time;
 mod top_n;
 mod union;
+mod updates;
 mod windows;
 
 pub(crate) use self::query::{StepPlanner, plan_job, shared_scans};

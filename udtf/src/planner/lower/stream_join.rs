@@ -17,14 +17,13 @@ use super::kept_rows::retraction_key;
 use super::lowering::{KeyedInput, KeyedNode, Lowering};
 use super::needs::{LateRows, Needs};
 use super::signature::{column_text, condition_text, input_kind};
+use super::updates::{has_whole_updates, survive_updates};
 use crate::aggregate::GroupingSet;
 use crate::operator::{
-    JoinPredicate, KeySelector, StreamJoin, StreamJoinSide, TemporalJoinOperator,
+    JoinPredicate, KeySelector, StreamJoin, StreamJoinSide, TemporalJoinOperator, is_filter,
 };
-use crate::planner::nodes::{TemporalJoin, WindowAssign, node_of};
-use crate::planner::properties::{
-    JoinKeys, JoinKind, columns_read, is_deterministic, is_row_wise, join_kind, properties, sides,
-};
+use crate::planner::nodes::TemporalJoin;
+use crate::planner::properties::{JoinKeys, columns_read, is_deterministic, properties, sides};
 use crate::planner::ttl_hints;
 use crate::report::unsupported;
 use crate::state::{StateSignature, key_hashes};
@@ -57,7 +56,8 @@ impl<'a> Lowering<'a> {
             .find(|it| inputs[*it].is_bounded && self.settings.boundaries.is_none());
         let (unshared, mut tables, mut streams) = (SharedScans::default(), Vec::new(), Vec::new());
         for (side, input) in sides(join).into_iter().enumerate() {
-            let is_compared_whole = ttls_ms[side].is_some() || (side == 1 && is_filter(join));
+            let is_compared_whole =
+                ttls_ms[side].is_some() || (side == 1 && is_filter(join.join_type));
             let compared =
                 retraction_key(input).into_iter().chain(columns_read(&plan.expressions(), input));
             let retracted = if is_compared_whole { ColumnSet::ALL } else { compared.collect() };
@@ -96,11 +96,16 @@ impl<'a> Lowering<'a> {
         for (side, ttl_ms) in ["left", "right"].into_iter().zip(ttls_ms) {
             description.extend(ttl_ms.map(|ms| format!(", {side}_ttl={}", Interval(ms))));
         }
-        let signature = signature_of(join, &keys, &streams);
+        let mut signature = signature_of(join, &keys, &streams);
         let meets_one_row = keys.pairs.is_empty()
             && inputs[1].upsert_keys.iter().any(|key| key.columns.is_empty())
             && !matches!(join.join_type, JoinType::Right | JoinType::Full)
             && self.settings.boundaries.is_none();
+        if meets_one_row && inputs[0].gives_changes {
+            let columns = retraction_key(&join.left).into_iter();
+            signature = signature
+                .contents("key of its rows", columns.map(|at| column_text(at, &join.left)));
+        }
         let input = |(side, stream)| match meets_one_row {
             true => self.bucketed_input(join, side, stream),
             false => self.join_input(join, (side, &keys), stream),
@@ -130,6 +135,13 @@ impl<'a> Lowering<'a> {
     ) -> Result<Stream> {
         let TemporalJoin { join, times: names } = node;
         check_deterministic(plan, properties(plan).gives_changes)?;
+        if properties(&join.right).gives_changes && !has_whole_updates(&join.right) {
+            return Err(unsupported(
+                "a temporal join cannot filter versions that update: an old one would stay in force",
+                None,
+                "move the condition to the ON of the join",
+            ));
+        }
         // Other equalities are not among its keys, since they do not choose the version.
         let keys = JoinKeys::of_on(join);
         let (first_table, mut streams, mut times) =
@@ -176,29 +188,6 @@ impl<'a> Lowering<'a> {
         let rest = conjunction(keys.rest.iter().copied().cloned()).unwrap_or(lit(true));
         Ok(JoinPredicate { nulls_match: keys.nulls_match.clone(), ..self.pairing_on(join, &rest)? })
     }
-}
-
-/// Whether no update of the rows of `input` changes the values of `exprs`.
-fn survive_updates<'a>(exprs: impl IntoIterator<Item = &'a Expr>, input: &LogicalPlan) -> bool {
-    let (read, keys) = (columns_read(exprs, input), properties(input).upsert_keys);
-    keys.iter().any(|key| read.iter().all(|at| key.fixed_columns.contains(at)))
-}
-
-/// Whether `plan` gives both halves of each update, or neither.
-fn has_whole_updates(plan: &LogicalPlan) -> bool {
-    let inputs_have = || plan.inputs().into_iter().all(has_whole_updates);
-    match plan {
-        LogicalPlan::Filter(it) => survive_updates([&it.predicate], &it.input) && inputs_have(),
-        LogicalPlan::Join(join) => join_kind(join) == JoinKind::Regular,
-        LogicalPlan::Unnest(_) => false,
-        LogicalPlan::Union(_) => inputs_have(),
-        _ if is_row_wise(plan) => inputs_have(),
-        _ => node_of::<TemporalJoin>(plan).is_none() && node_of::<WindowAssign>(plan).is_none(),
-    }
-}
-
-fn is_filter(join: &Join) -> bool {
-    matches!(join.join_type, JoinType::LeftSemi | JoinType::LeftAnti | JoinType::LeftMark)
 }
 
 /// Refuses a condition that could judge a retraction otherwise than the row that it takes back.

@@ -90,7 +90,12 @@ impl HeldRows {
             (&*self.join, &mut self.stores[side], &mut self.keys[slot]);
         let (own, others) = if side == 0 { (left, right) } else { (right, left) };
         let old = old.and_then(|(row, partners)| {
-            Some((take_back(join, side, (own, store), row)?, partners))
+            let count_partners = || {
+                let live = others.0.iter().enumerate();
+                let live = live.filter(|(_, other)| !other.has_expired(cutoffs_ms[1 - side]));
+                live.filter(|(position, _)| partners.include(*position)).count() as i64
+            };
+            Some((take_back(join, side, (own, store), row, count_partners)?, partners))
         });
         let mut new = new.filter(|(row, _)| {
             !(join.counts_copies(side) && add_copy((own, store), row, cutoffs_ms[side]))
@@ -152,11 +157,12 @@ fn take_back(
     side: usize,
     (rows, store): (&mut SideRows, &mut RowStore),
     retraction: HeldRow,
+    count_partners: impl FnOnce() -> i64,
 ) -> Option<HeldRow> {
     store.release(1);
     let Some(row) = rows.find(retraction.hash).and_then(|at| rows.0.remove(at)) else {
         // With a TTL the row may have expired. As in Flink, its pairs are then still taken back.
-        return join.sides[side].ttl_ms.map(|_| HeldRow { count: 1, ..retraction });
+        return join.sides[side].ttl_ms.map(|_| HeldRow { count: count_partners(), ..retraction });
     };
     if join.counts_copies(side) && row.count > 1 {
         rows.insert(HeldRow { count: row.count - 1, ..row });

@@ -160,6 +160,11 @@ impl HeldRows {
         Ok(())
     }
 
+    pub(super) fn is_sweep_due(&mut self) -> bool {
+        let expiring = self.stores.iter().zip(&self.join.sides).filter(|it| it.1.ttl_ms.is_some());
+        self.keys.is_sweep_due_over(expiring.map(|(store, _)| store.live_rows()).sum())
+    }
+
     /// Frees the rows that have expired or were retracted, and the keys that have none left.
     pub(super) fn sweep(&mut self, now_ms: i64) -> Result<()> {
         for (side, cutoff_ms) in

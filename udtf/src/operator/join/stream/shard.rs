@@ -220,7 +220,7 @@ impl Shard for StreamJoinShard {
         while results.kinds.len() < MAX_RESULTS && self.join_next(now.now_ms, &mut results)? {}
         let (rows, next) =
             (self.batches(&results)?, self.next_numbers().into_iter().flatten().min());
-        if next.is_none() && self.held.keys.is_sweep_due() {
+        if next.is_none() && self.held.is_sweep_due() {
             self.sweep(now)?;
         }
         let settled = next.map_or(Watermark::END, |number| Watermark(number - 1));

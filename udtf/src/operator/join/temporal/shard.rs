@@ -78,9 +78,14 @@ impl TemporalShard {
         let arrival_of = join.times[1].arrivals_or_times(&rows, &times_ms);
         let kinds = join.kinds[1].map(|at| rows.column(at).as_primitive());
         self.store.add(rows.columns()[..join.pairing.widths[1]].to_vec(), rows.num_rows());
-        for (row, key) in self.keys.intern(&keys, rows.num_rows())?.into_iter().enumerate() {
+        let keys = self.keys.intern(&keys, rows.num_rows())?;
+        for (row, key) in keys.iter().copied().enumerate() {
             let kind = Change::at(kinds, row);
-            if kind == Change::UpdateBefore {
+            // The first half of an update matters only if the update changes the key.
+            if kind == Change::UpdateBefore
+                && keys.get(row + 1) == Some(&key)
+                && numbers[row + 1] == numbers[row] + 1
+            {
                 self.store.release(1);
                 continue;
             }
@@ -94,7 +99,7 @@ impl TemporalShard {
                     .unwrap_or(times_ms[row]),
                 arrival_ms: arrival_of(row).0,
                 number: numbers[row],
-                is_delete: kind == Change::Delete,
+                is_delete: kind.is_retraction(),
                 address: RowAddress { block, row: row as u32 },
             });
             versions.last_row_ms = now_ms;
