@@ -55,7 +55,9 @@ def test_a_change_to_a_column_in_use_stops_the_job(followed):
 )
 def test_values_that_change_within_their_type_stop_the_job(postgres, change):
     table = postgres.logged_table("id INT PRIMARY KEY")
-    postgres.run(f"CREATE TYPE {table}_v AS ENUM ('a'); ALTER TABLE {table} ADD v {table}_v")
+    postgres.run(f"CREATE TYPE {table}_v AS ENUM ('a')")
+    postgres.run(f"ALTER TABLE {table} ADD v {table}_v DEFAULT 'a'")
+    postgres.run(f"ALTER TABLE {table} ALTER v DROP DEFAULT")
     postgres.run(f"INSERT INTO {table} VALUES (1, 'a')")
     archives(Job(archiving(postgres, table)), FIRST).stop()
     postgres.run(f"ALTER TYPE {table}_v ADD VALUE 'b'")
@@ -123,6 +125,8 @@ def test_a_replica_that_logs_nothing_is_refused(mysql):
         prints(watch(replica, table), FIRST).kill()
         replica.replicate(mysql)
         watch(replica, table).fails("the server is a replica", "--log-slave-updates")
+        replica.run("STOP REPLICA")
+        prints(watch(replica, table), FIRST)
 
 
 def test_a_dropped_column_must_leave_the_query(followed):

@@ -76,7 +76,7 @@ def test_kills_during_the_snapshot_and_the_log(followed, kind):
 
 @pytest.mark.parametrize("key", ["", "PRIMARY KEY"])
 def test_a_commit_that_is_logged_but_not_yet_seen_is_read_once(mysql, key):
-    """MySQL's view is opened in that moment, and the rows that it looks up give no sign of it."""
+    """MySQL's view is opened in that moment, and what it looks up gives no sign of it."""
     table = mysql.table(f"id INT {key}, v TEXT, unread INT")
     rows = [(1, "a")] + [(n, "b") for n in range(10, 3000) if key]
     values = ", ".join(f"({n}, '{v}', 0)" for n, v in rows)
@@ -89,7 +89,9 @@ def test_a_commit_that_is_logged_but_not_yet_seen_is_read_once(mysql, key):
     with Writers(mysql, write, threads=1, pause_s=0) as writers:
         job = Job(archiving(mysql, table, more={"connect.max-retries": 100}))
         writers.commit_more(job, 100)
-    catches_up(job, mysql).stop()
+    job.until(archive)
+    mysql.run(f"INSERT INTO {table} VALUES (0, 'last', 0)")
+    job.until(lambda: ("+I", 0, "last") in archive())
     added = [row[1:] for row in archive() if row[0] == "+I"]
     assert sorted(added) == sorted(mysql.run(f"SELECT id, v FROM {table}"))
 

@@ -41,9 +41,9 @@ pub(super) struct Column {
     pub(super) operators: Option<String>,
     /// PostgreSQL: a checksum of the OID and the text of each label of its enum.
     pub(super) labels: Vec<i32>,
-    /// PostgreSQL: the last transaction that altered it, and the sum of its table's file numbers.
+    /// PostgreSQL: marks of its last ALTER, or zero if unknown, and of its table's last rewrite.
     /// `ALTER … TYPE … USING` changes both, and may change every value even if the type stays.
-    pub(super) version: (u32, u64),
+    pub(super) version: (u32, i64),
 }
 
 /// How a row holds a column's value. That form is the same from the snapshot as from the log.
@@ -151,7 +151,8 @@ impl Column {
         if before.labels.iter().any(|label| !self.labels.contains(label)) {
             return Some("has changed, since a label of its enum was renamed");
         }
-        let is_rewritten = self.version.0 != before.version.0 && self.version.1 != before.version.1;
+        let ((altered, files), now) = (before.version, self.version);
+        let is_rewritten = altered != 0 && now.0 != altered && now.1 != files;
         is_rewritten.then_some("may have changed, since it was altered and its table rewritten")
     }
 }

@@ -81,16 +81,17 @@ impl Variables {
 
     /// Whether the server takes changes from another, and leaves them out of its binlog.
     pub(super) async fn is_silent_replica(&self, connection: &mut Conn) -> Attempt<bool> {
-        let sql = match (self.get("log_replica_updates"), self.get("log_slave_updates")) {
-            ("OFF", _) => "SHOW REPLICA STATUS",
+        let (sql, column) = match (self.get("log_replica_updates"), self.get("log_slave_updates")) {
+            ("OFF", _) => ("SHOW REPLICA STATUS", "Replica_SQL_Running"),
             // MariaDB's SHOW SLAVE STATUS needs another right.
             ("", "OFF") if self.is_mariadb() => {
-                "SHOW GLOBAL STATUS WHERE Variable_name = 'Slaves_running' AND Value > 0"
+                ("SHOW GLOBAL STATUS LIKE 'Slaves_running'", "Value")
             }
-            ("", "OFF") => "SHOW SLAVE STATUS",
+            ("", "OFF") => ("SHOW SLAVE STATUS", "Slave_SQL_Running"),
             _ => return Ok(false),
         };
-        Ok(connection.query_first::<mysql_async::Row, _>(sql).await?.is_some())
+        let rows: Vec<mysql_async::Row> = connection.query(sql).await?;
+        Ok(rows.iter().any(|row| !["No", "0"].contains(&field(row, column).as_str())))
     }
 
     pub(super) fn check_binlog(&self) -> Result<()> {

@@ -62,6 +62,8 @@ struct Tail {
     cut: Option<u64>,
     /// The transactions before this place were in the binlog a pause before the view began.
     settled: u64,
+    /// In the last try: those before this place were there in the first.
+    lasting: u64,
 }
 
 /// Begins a view for `tables`, and gives its place. An earlier view has seen all before `seen`.
@@ -90,11 +92,12 @@ pub(super) async fn open(
         let end = LogStatus::of(connection).await?.end;
         let first_end = *first_end.get_or_insert(end);
         if tries_left == 0 {
-            // A difference that lasts may be one of two equal rows, or a change that was not logged.
-            let accepts_loss = request.settings.on_loss == OnLoss::Continue;
-            tail.retain(|at, name| {
-                at >= first_end || (!accepts_loss && keyed(tables, name).is_some())
-            });
+            tail.lasting = first_end;
+            if request.settings.on_loss == OnLoss::Continue {
+                let loss = "the tables' rows differ from their last changes in the binlog";
+                request.meet(loss, "take the rows as they are")?;
+                tail.retain(|at, _| at >= first_end);
+            }
         }
         if tail.read_on(request, tables, &before, end).await?
             && let Some(at) = tail.place_of_view(connection, tables).await?
@@ -210,6 +213,8 @@ impl Tail {
         let mut steps: Vec<(u64, usize, bool)> = Vec::new();
         let mut numbers = HashMap::<&Name, (Arc<Table>, Vec<String>, HashMap<Row, usize>)>::new();
         let (mut in_log, mut floor, mut cut) = (Vec::new(), self.floor, self.cut);
+        // The deleted rows that may be in the view because their table has an equal one.
+        let mut may_repeat = Vec::new();
         for (at, rows) in self.events.iter().rev() {
             if steps.len() >= LAST_CHANGES {
                 cut = Some(*at);
@@ -217,7 +222,8 @@ impl Tail {
             }
             let name = &rows.map.name;
             // Equal rows cannot be told apart, so a table with no key needs a quiet moment.
-            if keyed(tables, name).is_none() {
+            let has_key = keyed(tables, name).is_some();
+            if !has_key {
                 if *at >= self.settled {
                     return Ok(None);
                 }
@@ -248,6 +254,7 @@ impl Tail {
                 for (row, was_there) in [(after, false), (before, true)] {
                     let Some(row) = row else { continue };
                     let number = *numbers.entry(row).or_insert_with(|| {
+                        may_repeat.push(was_there && !has_key && *at < self.lasting);
                         in_log.push(!was_there);
                         in_log.len() - 1
                     });
@@ -263,7 +270,7 @@ impl Tail {
                     query(connection, &keyset::find(Flavor::MySql, table, keys), Some(table))
                         .await?;
                 while let Some(row) = rows.try_next().await? {
-                    numbers.get(&row).into_iter().for_each(|number| in_view[*number] = true);
+                    numbers.get(&row).into_iter().for_each(|at| in_view[*at] = !may_repeat[*at]);
                 }
             }
         }

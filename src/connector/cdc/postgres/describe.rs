@@ -16,7 +16,9 @@ const TABLES: &str = "\
     WHERE relkind IN ('r', 'p') AND relpersistence <> 't' \
       AND nspname NOT IN ('pg_catalog', 'information_schema') ORDER BY 2, 3";
 
-/// A domain prints its values by the function of its base type.
+/// A domain prints its values by the function of its base type. The last two are a
+/// [`Column::version`]. `ALTER … TYPE` makes a column's default anew. Any rewrite alters a column
+/// that `atthasmissing`. A table's first file has the number of its OID.
 const COLUMNS: &str = "\
     SELECT attname, format_type(atttypid, atttypmod), attnum, atttypid, atttypmod, t.typoutput, \
       (SELECT e.typoutput FROM pg_type e WHERE e.oid = COALESCE(b.typelem, t.typelem)), \
@@ -29,9 +31,9 @@ const COLUMNS: &str = "\
           AND opcnamespace <> 'pg_catalog'::regnamespace LIMIT 1), \
       (SELECT string_agg(hashtext(format('%s %s', n.oid, enumlabel))::text, ' ') FROM pg_enum n \
         WHERE enumtypid IN (t.oid, t.typelem, b.oid, b.typelem)), \
-      a.xmin, \
-      (SELECT sum(relfilenode::bigint) FROM pg_class \
-        WHERE oid IN (SELECT relid FROM pg_partition_tree($table) UNION SELECT $table::regclass)) \
+      COALESCE((SELECT d.oid::text FROM pg_attrdef d WHERE adrelid = attrelid AND adnum = attnum), \
+        CASE WHEN NOT atthasmissing THEN a.xmin::text END), \
+      (SELECT sum(relfilenode::bigint - oid::bigint) FROM pg_class WHERE oid IN ($parts)) \
     FROM pg_attribute a JOIN pg_type t ON t.oid = atttypid \
       LEFT JOIN pg_type b ON b.oid = t.typbasetype \
     WHERE attnum > 0 AND NOT attisdropped AND attrelid = $table ORDER BY attnum";
@@ -53,13 +55,15 @@ const ATTACHMENT: &str = "\
       AND inhrelid IN (SELECT pg_partition_ancestors(attrelid)) \
     ORDER BY age(i.xmin) LIMIT 1";
 
-/// The same of a table that was renamed or moved to its schema, since that alters its row type.
+/// The same of a table that was renamed or moved to its schema, since that alters its row type. So
+/// does a new owner.
 const NAMING: &str = "\
     SELECT attrelid::regclass, t.xmin, t.cmin, a.xmin = t.xmin, \
       has_table_privilege(attrelid, 'SELECT') \
     FROM pg_attribute a, pg_type t \
     WHERE attrelid = $table AND attnum = -1 AND typrelid = attrelid \
-      AND NOT (a.xmin = t.xmin AND a.cmin = t.cmin)";
+      AND NOT (a.xmin = t.xmin AND a.cmin = t.cmin) \
+      AND (pg_relation_size(attrelid) > 0 OR EXISTS (SELECT FROM pg_inherits WHERE inhparent = $table))";
 
 const FULL_IDENTITY: &str = "f";
 
@@ -134,7 +138,9 @@ pub(super) async fn describe(
     table: &Table,
 ) -> Attempt<Option<Table>> {
     let (id, path) = (table.id.to_string(), table.path());
-    let all = client.ask(&COLUMNS.replace("$table", &id)).await?;
+    let parts = Vec::from_iter(table.partitions.iter().chain([&table.id]).map(u32::to_string));
+    let all =
+        client.ask(&COLUMNS.replace("$table", &id).replace("$parts", &parts.join(","))).await?;
     if all.is_empty() {
         return Ok(None);
     }

@@ -130,7 +130,7 @@ impl History {
             && describe::was_renamed_with_rows(&self.client, table.id).await?;
         if has_rows {
             let loss = format!(
-                "a table was renamed to `{}`, and the job has not read the rows that it came with",
+                "`{}` has rows from before it was renamed or given its owner, which the job may lack",
                 table.path()
             );
             self.request.meet(loss, "go on without those rows")?;
