@@ -71,23 +71,30 @@ def measure(bench: Bench) -> None:
                 CREATE TABLE changes ({COLUMNS}, PRIMARY KEY (order_id) NOT ENFORCED) WITH (
                     'connector' = 'kafka', 'topic' = 'changes', 'format' = 'debezium-json',
                     'properties.bootstrap.servers' = '{broker.address}',
-                    {kafka.WHOLE_TOPIC}{reading}
+                    {reading}
                 );"""
             return table, run_script(source + table.writing(writing))
 
-        ours, theirs = bench.in_turns(
-            lambda: run(lambda script: bench.windrow.run(script).seconds, "", ""),
-            lambda: run(engine.run, flink.READ_KAFKA, flink.WRITE_PAIMON),
+        def drain(script: str) -> float:
+            return bench.windrow.run_until_drained(script).seconds
+
+        ours, followed, theirs = bench.in_turns(
+            lambda: run(lambda script: bench.windrow.run(script).seconds, kafka.WHOLE_TOPIC, ""),
+            lambda: run(drain, "'scan.startup.mode' = 'earliest-offset'", ""),
+            lambda: run(engine.run, kafka.WHOLE_TOPIC + flink.READ_KAFKA, flink.WRITE_PAIMON),
         )
         answer = Answer(connection, FINAL_ROWS)
-        for writer, runs in (("Windrow", ours), (flink.NAME, theirs)):
+        for writer, runs in (("Windrow", ours + followed), (flink.NAME, theirs)):
             for table, _ in runs:
                 answer.check(writer, partial(table.save, bench.windrow))
         read_by_flink = partial(engine.save_table, ours[-1][0])
         answer.check("Windrow's table, as Flink reads it,", read_by_flink)
 
-    our_times, their_times = ([seconds for _, seconds in runs] for runs in (ours, theirs))
-    ratio = f"{median(their_times) / median(our_times):.1f}"
-    bench.report.table("Job", "Messages", f"{flink.NAME}, s", "Windrow, s", "Flink / Windrow")
-    name = "Debezium JSON from Kafka into a key table"
-    bench.report.row(name, f"{count:,}", spread(their_times), spread(our_times), ratio)
+    their_times = [seconds for _, seconds in theirs]
+    cells = [spread(their_times)]
+    for runs in (ours, followed):
+        times = [seconds for _, seconds in runs]
+        cells += [spread(times), f"{median(their_times) / median(times):.1f}"]
+    heads = (f"{flink.NAME}, s", "Windrow, s", "Flink / Windrow", "Followed, s", "Flink / followed")
+    bench.report.table("Job", "Messages", *heads)
+    bench.report.row("Debezium JSON from Kafka into a key table", f"{count:,}", *cells)
