@@ -102,6 +102,27 @@ fn a_first_row_that_has_left_comes_back_as_the_last() {
 }
 
 #[test]
+fn the_first_row_keeps_its_key_when_its_update_passes_a_join_or_an_aggregate() {
+    let changes = r#"{"op":"c","after":{"id":1,"city":"a","n":1}}
+        {"op":"c","after":{"id":2,"city":"a","n":1}}
+        {"op":"u","before":{"id":1,"city":"a","n":1},"after":{"id":1,"city":"a","n":2}}"#;
+    for query in [
+        "SELECT c.city, c.id, o.id FROM c LEFT JOIN c o ON c.n = o.id",
+        "SELECT city, id, SUM(n) FROM c GROUP BY city, id",
+    ] {
+        let sandbox = Sandbox::new();
+        sandbox.write("in.json", changes);
+        let script = format!(
+            "CREATE TABLE t (city STRING PRIMARY KEY NOT ENFORCED, id INT, n INT);
+             CREATE TEMPORARY TABLE c (id INT PRIMARY KEY NOT ENFORCED, city STRING, n INT)
+             WITH ('connector' = 'filesystem', 'path' = 'in.json', 'format' = 'debezium-json');
+             INSERT INTO t {query} ON CONFLICT DO NOTHING; SELECT * FROM t"
+        );
+        assert_eq!(sandbox.rows(&script), "a,1,2", "{query}");
+    }
+}
+
+#[test]
 fn a_query_whose_key_is_the_tables_needs_no_state_for_it() {
     let plan = Sandbox::new().csv(&format!(
         "{CITIES} EXPLAIN INSERT INTO cities SELECT city, MAX(id) FROM orders GROUP BY city ON CONFLICT DO ERROR"

@@ -177,15 +177,15 @@ fn a_version_ends_when_its_key_changes_and_cannot_be_filtered() {
     let sandbox = Sandbox::new();
     let row = |city: &str| format!(r#""city":"{city}","n":1,{TIME}"#);
     let columns = format!("city STRING PRIMARY KEY NOT ENFORCED, n INT, {TIMED}");
-    let table =
-        changes(&sandbox, &columns, &[("", &row("Oslo")), (&row("Oslo"), &row("上海"))], "");
+    let moved = row("Oslo").replace("00:00:00", "00:00:15");
+    let table = changes(&sandbox, &columns, &[("", &row("上海")), (&row("上海"), &moved)], "");
     let join = |condition: &str| {
         format!(
             "{table} CREATE TEMPORARY VIEW v AS SELECT * FROM c {condition};
-             SELECT id FROM orders o JOIN v FOR SYSTEM_TIME AS OF o.ts ON o.city = v.city WHERE id < 3"
+             SELECT id FROM orders o JOIN v FOR SYSTEM_TIME AS OF o.ts ON o.city = v.city WHERE id < 4"
         )
     };
-    assert_eq!(sandbox.rows(&join("")), "1");
+    assert_eq!(sandbox.rows(&join("")), "1 2");
     sandbox.refuses(&join("WHERE n > 0"), "cannot filter versions that update");
 }
 

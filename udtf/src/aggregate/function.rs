@@ -38,7 +38,7 @@ pub(super) trait AggregateFunction: Send + 'static {
 
     fn add(&self, state: &mut Self::State, value: &Self::Value) -> Result<()>;
 
-    /// Adds the second half of an update, whose first half may be the last change to `state`.
+    /// Adds what may be the second half of an update, if the last change to `state` was the first.
     #[inline]
     fn replace(&self, state: &mut Self::State, value: &Self::Value) -> Result<()> {
         self.add(state, value)

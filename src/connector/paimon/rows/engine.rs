@@ -142,20 +142,13 @@ impl MergeEngine {
     pub(crate) fn misfit(&self) -> Option<String> {
         self.columns.iter().find_map(|Column { field, rule, .. }| {
             let Rule::Aggregate(Aggregate { name, function, .. }) = rule else { return None };
-            let needed = match (function, field.data_type()) {
-                (
-                    Function::Sum { .. },
-                    DataType::Float(_) | DataType::Double(_) | DataType::Decimal(_),
-                )
-                | (Function::Listagg { .. }, DataType::VarChar(_)) => return None,
-                (Function::Sum { .. }, of) if !is_integer(of) => "numbers",
-                (Function::Listagg { .. }, _) => "strings",
-                (_, DataType::Boolean(_)) => return None,
-                _ if name.starts_with("bool_") => "booleans",
-                (
-                    Function::Extreme(_),
-                    DataType::Array(_) | DataType::Map(_) | DataType::Row(_),
-                ) => "single values",
+            let of = field.data_type();
+            let has_fraction =
+                matches!(of, DataType::Float(_) | DataType::Double(_) | DataType::Decimal(_));
+            let is_text = matches!(of, DataType::Char(_) | DataType::VarChar(_));
+            let needed = match function {
+                Function::Sum { .. } if !is_integer(of) && !has_fraction => "numbers",
+                Function::Listagg { .. } if !is_text => "strings",
                 _ => return None,
             };
             Some(format!("`{}` would be merged by {name}, which needs {needed}", field.name()))

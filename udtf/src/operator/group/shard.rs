@@ -148,12 +148,9 @@ impl GroupShard {
                     Operation::Retract(slot)
                 }
                 Change::Delete => Operation::Retract(slot),
-                // Past a filter, whether two halves are neighbours depends on the steps.
-                Change::UpdateAfter
-                    if half == Some((slot, number - 1)) || !grouping.has_whole_updates =>
-                {
-                    Operation::Replace(slot)
-                }
+                Change::UpdateAfter if half == Some((slot, number - 1)) => Operation::Replace(slot),
+                // Any new row may then be the end of an update.
+                _ if kinds.is_some() && !grouping.pairs_updates => Operation::Replace(slot),
                 _ => Operation::Add(slot),
             });
             let group = &mut self.groups[slot];

@@ -12,7 +12,7 @@ use super::lowering::{KeyedNode, Lowering};
 use super::needs::{LateRows, Needs};
 use super::ranks::are_ranks;
 use super::signature::{group_names, input_kind, window_signature, with_groups};
-use super::updates::has_whole_updates;
+use super::updates::pairs_updates;
 use crate::aggregate::Call;
 use crate::expr::{Usage, short_circuit};
 use crate::operator::{Firing, Grouping, KeySelector, KeyedExec, Output, Trigger};
@@ -134,7 +134,7 @@ impl<'a> Lowering<'a> {
             outputs: keys.chain((0..groups.calls.len()).map(Output::Call)).collect(),
             schema: layout.schema(plan.schema().as_arrow(), &self.settings.monitor),
             kinds: beneath.layout.kinds(),
-            has_whole_updates: has_whole_updates(input),
+            pairs_updates: pairs_updates(input),
             firing,
             trigger,
             ttl_ms: *ttl_ms,

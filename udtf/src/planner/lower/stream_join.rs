@@ -17,7 +17,7 @@ use super::kept_rows::retraction_key;
 use super::lowering::{KeyedInput, KeyedNode, Lowering};
 use super::needs::{LateRows, Needs};
 use super::signature::{column_text, condition_text, input_kind};
-use super::updates::{has_whole_updates, survive_updates};
+use super::updates::{at_times_of_updates, has_whole_updates, survive_updates};
 use crate::aggregate::GroupingSet;
 use crate::operator::{
     JoinPredicate, KeySelector, StreamJoin, StreamJoinSide, TemporalJoinOperator, is_filter,
@@ -156,7 +156,12 @@ impl<'a> Lowering<'a> {
             let (stream, time) = self
                 .timed(input, input.schema().index_of_column(&names[side])?, false, needs)
                 .await?;
-            streams.push(stream);
+            // An update that changes the key ends the old key's version when it happens.
+            let config = Arc::clone(self.state.config_options());
+            streams.push(match side {
+                0 => stream,
+                _ => at_times_of_updates(stream, time.position, config)?,
+            });
             times.push(time);
         }
         self.pipeline.align_tables(first_table, false);
