@@ -1,6 +1,6 @@
 //! `INSERT … ON CONFLICT`
 
-use crate::sandbox::Sandbox;
+use crate::sandbox::{Sandbox, debezium};
 
 const CITIES: &str = "CREATE TABLE cities (city STRING PRIMARY KEY NOT ENFORCED, id INT);";
 const ALL: &str = "SELECT * FROM cities ORDER BY city";
@@ -74,22 +74,12 @@ fn the_first_row_keeps_its_key_through_updates_and_yields_it_when_it_goes() {
 
 #[test]
 fn a_first_row_that_has_left_comes_back_as_the_last() {
-    let change = |old: &str, new: &str| {
-        let op = if old == "null" {
-            "c"
-        } else if new == "null" {
-            "d"
-        } else {
-            "u"
-        };
-        format!(r#"{{"op":"{op}","before":{old},"after":{new}}}"#)
-    };
-    let (first, second) = (r#"{"id":1,"city":"a"}"#, r#"{"id":2,"city":"a"}"#);
-    for away in ["null", r#"{"id":1,"city":"b"}"#] {
+    let (first, second) = (r#""id":1,"city":"a""#, r#""id":2,"city":"a""#);
+    for away in ["", r#""id":1,"city":"b""#] {
         for batch_rows in [1, 1000] {
-            let changes = [("null", first), ("null", second), (first, away), (away, first)];
+            let changes = [("", first), ("", second), (first, away), (away, first)];
             let sandbox = Sandbox::new();
-            sandbox.write("in.json", changes.map(|(old, new)| change(old, new)).join("\n"));
+            sandbox.write("in.json", debezium(&changes));
             let script = format!(
                 "SET 'windrow.batch-size' = '{batch_rows}'; {CITIES}
                  CREATE TEMPORARY TABLE c (id INT PRIMARY KEY NOT ENFORCED, city STRING)
@@ -103,15 +93,14 @@ fn a_first_row_that_has_left_comes_back_as_the_last() {
 
 #[test]
 fn the_first_row_keeps_its_key_when_its_update_passes_a_join_or_an_aggregate() {
-    let changes = r#"{"op":"c","after":{"id":1,"city":"a","n":1}}
-        {"op":"c","after":{"id":2,"city":"a","n":1}}
-        {"op":"u","before":{"id":1,"city":"a","n":1},"after":{"id":1,"city":"a","n":2}}"#;
+    let row = |id: u8, n: u8| format!(r#""id":{id},"city":"a","n":{n}"#);
+    let changes = debezium(&[("", &row(1, 1)), ("", &row(2, 1)), (&row(1, 1), &row(1, 2))]);
     for query in [
         "SELECT c.city, c.id, o.id FROM c LEFT JOIN c o ON c.n = o.id",
         "SELECT city, id, SUM(n) FROM c GROUP BY city, id",
     ] {
         let sandbox = Sandbox::new();
-        sandbox.write("in.json", changes);
+        sandbox.write("in.json", &changes);
         let script = format!(
             "CREATE TABLE t (city STRING PRIMARY KEY NOT ENFORCED, id INT, n INT);
              CREATE TEMPORARY TABLE c (id INT PRIMARY KEY NOT ENFORCED, city STRING, n INT)

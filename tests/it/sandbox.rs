@@ -118,3 +118,14 @@ impl Sandbox {
         assert!(run.status == Some(1) && error.is_some_and(|e| e.contains(words)), "{run:?}");
     }
 }
+
+/// Debezium's messages, a line each. A change is its old row and its new one, each as the members of
+/// a JSON object, or empty if there is none.
+pub fn debezium(changes: &[(&str, &str)]) -> String {
+    let line = |(old, new): &(&str, &str)| match (old.is_empty(), new.is_empty()) {
+        (true, _) => format!(r#"{{"op":"c","after":{{{new}}}}}"#),
+        (_, true) => format!(r#"{{"op":"d","before":{{{old}}}}}"#),
+        _ => format!(r#"{{"op":"u","before":{{{old}}},"after":{{{new}}}}}"#),
+    };
+    Vec::from_iter(changes.iter().map(line)).join("\n")
+}

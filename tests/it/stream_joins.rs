@@ -6,7 +6,7 @@ use windrow::{Rows, Session};
 
 use crate::clock::{HOUR_MS, SettableClock};
 use crate::live::{LiveTable, RunningInsert, next_lines, rows_of, session};
-use crate::sandbox::Sandbox;
+use crate::sandbox::{Sandbox, debezium};
 
 /// A query over the live tables `a` and `b`.
 struct Joining {
@@ -155,14 +155,9 @@ fn a_time_that_is_bounded_from_one_side_only_is_warned_of() {
     assert!(!warns("", ""));
 }
 
-/// A table of changes. Each is the old row and the new one, as the members of an object.
+/// Writes `changes`, and declares them as the table `c`.
 fn changes(sandbox: &Sandbox, columns: &str, changes: &[(&str, &str)], more: &str) -> String {
-    let line = |(old, new): &(&str, &str)| match (old.is_empty(), new.is_empty()) {
-        (true, _) => format!(r#"{{"op":"c","after":{{{new}}}}}"#),
-        (_, true) => format!(r#"{{"op":"d","before":{{{old}}}}}"#),
-        _ => format!(r#"{{"op":"u","before":{{{old}}},"after":{{{new}}}}}"#),
-    };
-    sandbox.deliver("1.json", &Vec::from_iter(changes.iter().map(line)).join("\n"));
+    sandbox.deliver("1.json", &debezium(changes));
     format!(
         "CREATE TEMPORARY TABLE c ({columns})
          WITH ('connector' = 'filesystem', 'path' = 'in', 'format' = 'debezium-json' {more});"

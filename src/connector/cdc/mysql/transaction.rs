@@ -62,8 +62,13 @@ impl Transactions {
     pub(super) fn abandon(&mut self) {
         const CUT_SHORT: &str =
             "the binlog has changes of a transaction that a crash has cut short";
-        let has_rows = self.open.take().is_some_and(|it| it.events > 0 && it.xa.is_none());
+        let has_rows = self.close();
         self.ready.extend(has_rows.then_some(Entry::Gap(CUT_SHORT)));
+    }
+
+    /// Forgets the open transaction, and tells whether rows of it have been given.
+    fn close(&mut self) -> bool {
+        self.open.take().is_some_and(|it| it.events > 0 && it.xa.is_none())
     }
 
     pub(super) fn add(&mut self, rows: Rows) {
@@ -84,7 +89,7 @@ impl Transactions {
         if sql == "BEGIN" || sql.starts_with("XA START") {
             self.begin(sql != "BEGIN");
         } else if sql == "COMMIT" || sql == "ROLLBACK" {
-            let has_rows = self.open.take().is_some_and(|it| it.events > 0 && it.xa.is_none());
+            let has_rows = self.close();
             self.ready.extend((has_rows && sql == "ROLLBACK").then_some(Entry::Gap(UNDONE)));
         } else if let Some((name, open)) = after("SAVEPOINT ").zip(self.open.as_mut()) {
             open.savepoints.insert(name, open.events);

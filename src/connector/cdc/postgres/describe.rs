@@ -202,11 +202,16 @@ pub(super) fn lacks_old_rows(quoted: &str, request: &Request) -> Error {
     let lacking = if request.settings.is_upsert { "the declared key" } else { "the old row" };
     let error =
         Error::data(format!("the log of {quoted} lacks {lacking} of an update or a delete"))
-            .with_help(format!("run ALTER TABLE {quoted} REPLICA IDENTITY FULL"));
+            .with_help(full_identity(quoted));
     match request.settings.is_upsert {
         true => error.with_help("or declare the primary key that the table has"),
         false => error.with_help("or declare its primary key, and set 'changelog-mode' = 'upsert'"),
     }
+}
+
+/// The advice that makes the log have whole old rows.
+pub(super) fn full_identity(quoted: &str) -> String {
+    format!("run ALTER TABLE {quoted} REPLICA IDENTITY FULL")
 }
 
 fn column(fields: &Fields) -> Column {

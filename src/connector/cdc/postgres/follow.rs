@@ -7,7 +7,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use tokio::time::{Instant, timeout_at};
 
 use super::client::Client;
-use super::describe::lacks_old_rows;
+use super::describe::{full_identity, lacks_old_rows};
 use super::history::{History, RowReader};
 use super::pgoutput::{self, OldRow, Output, Value};
 use super::replication::{Message, Replication};
@@ -186,10 +186,7 @@ impl Follower {
                     "the log lacks a large value of an update to `{}`, and the row is gone",
                     table.path()
                 );
-                let mend = format!(
-                    "run ALTER TABLE {} REPLICA IDENTITY FULL",
-                    table.quoted(Flavor::Postgres)
-                );
+                let mend = full_identity(&table.quoted(Flavor::Postgres));
                 self.request
                     .meet(loss, "leave out that update")
                     .map_err(|it| it.with_help(mend))?;

@@ -1,11 +1,12 @@
 //! What a table's options say about merging the records of a key, column by column.
 
 use arrow::compute::SortOptions;
-use paimon::spec::{DataField, DataType, TableSchema};
+use arrow::datatypes::DataType;
+use paimon::spec::{DataField, TableSchema};
 use windrow_udtf::Change;
 
 use super::functions::{Aggregate, Function};
-use crate::connector::paimon::options;
+use crate::connector::paimon::{options, types};
 use crate::error::{Error, Result};
 
 /// The values of `'merge-engine'`.
@@ -128,7 +129,7 @@ impl MergeEngine {
         let is_associative = |column: &Column| match &column.rule {
             Rule::Aggregate(_) if column.group.is_some() => false,
             Rule::Aggregate(it) => match it.function {
-                Function::Sum { .. } => is_integer(column.field.data_type()),
+                Function::Sum { .. } => column.is_of(DataType::is_integer),
                 Function::Listagg { .. } | Function::Other => false,
                 _ => true,
             },
@@ -140,18 +141,19 @@ impl MergeEngine {
 
     /// Says which column has a function that cannot merge values of its type.
     pub(crate) fn misfit(&self) -> Option<String> {
-        self.columns.iter().find_map(|Column { field, rule, .. }| {
-            let Rule::Aggregate(Aggregate { name, function, .. }) = rule else { return None };
-            let of = field.data_type();
-            let has_fraction =
-                matches!(of, DataType::Float(_) | DataType::Double(_) | DataType::Decimal(_));
-            let is_text = matches!(of, DataType::Char(_) | DataType::VarChar(_));
+        self.columns.iter().find_map(|column| {
+            let Rule::Aggregate(Aggregate { name, function, .. }) = &column.rule else {
+                return None;
+            };
             let needed = match function {
-                Function::Sum { .. } if !is_integer(of) && !has_fraction => "numbers",
-                Function::Listagg { .. } if !is_text => "strings",
+                Function::Sum { .. } if !column.is_of(DataType::is_numeric) => "numbers",
+                Function::Listagg { .. } if !column.is_of(DataType::is_string) => "strings",
                 _ => return None,
             };
-            Some(format!("`{}` would be merged by {name}, which needs {needed}", field.name()))
+            Some(format!(
+                "`{}` would be merged by {name}, which needs {needed}",
+                column.field.name()
+            ))
         })
     }
 
@@ -233,6 +235,10 @@ impl Column {
         Self { field: field.clone(), group, rule }
     }
 
+    fn is_of(&self, kind: fn(&DataType) -> bool) -> bool {
+        types::to_sql(self.field.data_type()).is_ok_and(|of| kind(&of.to_arrow()))
+    }
+
     fn objection(&self) -> Option<String> {
         let name = self.field.name();
         let is_cleared = match &self.rule {
@@ -249,11 +255,6 @@ impl Column {
         (is_cleared && !self.field.data_type().is_nullable())
             .then(|| format!("a retraction would make `{name}` NULL, and it is NOT NULL"))
     }
-}
-
-fn is_integer(of: &DataType) -> bool {
-    use DataType::{BigInt, Int, SmallInt, TinyInt};
-    matches!(of, TinyInt(_) | SmallInt(_) | Int(_) | BigInt(_))
 }
 
 fn kind_of(table: &TableSchema) -> Result<EngineKind> {

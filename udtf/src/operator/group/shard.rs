@@ -150,7 +150,7 @@ impl GroupShard {
                 Change::Delete => Operation::Retract(slot),
                 Change::UpdateAfter if half == Some((slot, number - 1)) => Operation::Replace(slot),
                 // Any new row may then be the end of an update.
-                _ if kinds.is_some() && !grouping.pairs_updates => Operation::Replace(slot),
+                _ if grouping.splits_updates => Operation::Replace(slot),
                 _ => Operation::Add(slot),
             });
             let group = &mut self.groups[slot];

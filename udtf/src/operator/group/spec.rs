@@ -34,8 +34,8 @@ pub(crate) struct Grouping {
     pub(crate) schema: SchemaRef,
     /// The position of the input's column of kinds.
     pub(crate) kinds: Option<usize>,
-    /// Whether the input gives each update as two neighbours, a `-U` and a `+U`.
-    pub(crate) pairs_updates: bool,
+    /// Whether the input may give an update otherwise than as two neighbours, a `-U` and a `+U`.
+    pub(crate) splits_updates: bool,
     /// When a group emits. With a `trigger`, this applies to late rows only.
     pub(crate) firing: Firing,
     pub(crate) trigger: Option<Trigger>,

@@ -134,7 +134,7 @@ impl<'a> Lowering<'a> {
             outputs: keys.chain((0..groups.calls.len()).map(Output::Call)).collect(),
             schema: layout.schema(plan.schema().as_arrow(), &self.settings.monitor),
             kinds: beneath.layout.kinds(),
-            pairs_updates: pairs_updates(input),
+            splits_updates: beneath.layout.has_kinds && !pairs_updates(input),
             firing,
             trigger,
             ttl_ms: *ttl_ms,
