@@ -166,7 +166,8 @@ impl Search {
 
     /// The files that have to be examined, or `None` if no file can have come or gone. It blocks.
     fn list(&mut self, is_last: bool) -> Result<Option<Vec<Arc<DataFile>>>> {
-        let (path, began) = (&self.table.settings.path, Instant::now());
+        let (table, began) = (Arc::clone(&self.table), Instant::now());
+        let path = &table.settings.path;
         let depth = match self.watch.depth(began) {
             _ if is_last || self.is_folder_missing => Depth::Files,
             // The check of the columns needs the files that were read, too.
@@ -178,13 +179,7 @@ impl Search {
         }
         let place =
             if self.has_begun { Location::find(path)? } else { Some(Location::resolve(path)?) };
-        let was_missing = std::mem::replace(&mut self.is_folder_missing, place.is_none());
-        let Some(place) = place else {
-            if !was_missing {
-                tracing::warn!("{path} no longer exists; the job waits for it");
-            }
-            return Ok(Some(Vec::new()));
-        };
+        let Some(place) = place else { return Ok(self.miss_folder()) };
         let listing = listing::walk(
             &place,
             path,
@@ -197,6 +192,11 @@ impl Search {
                 _ => true,
             },
         )?;
+        // The files of a folder that went away during the walk would pass for removed ones.
+        if self.has_begun && Location::find(path)?.is_none() {
+            return Ok(self.miss_folder());
+        }
+        let was_missing = std::mem::take(&mut self.is_folder_missing);
         self.watch.note(depth, listing.folders, (began, Instant::now()));
         for file in &listing.files {
             if let Some(known) = self.known.get_mut(&file.name) {
@@ -205,6 +205,14 @@ impl Search {
             }
         }
         Ok(Some(listing.files))
+    }
+
+    /// The listing of a folder that is not there.
+    fn miss_folder(&mut self) -> Option<Vec<Arc<DataFile>>> {
+        if !std::mem::replace(&mut self.is_folder_missing, true) {
+            tracing::warn!("{} no longer exists; the job waits for it", self.table.settings.path);
+        }
+        Some(Vec::new())
     }
 
     /// Leaves out the new files that are still being written.

@@ -83,6 +83,26 @@ fn the_folder_itself_may_be_removed_or_away() {
     has_copied(job, &sandbox, "1 2 3");
 }
 
+/// The job lists all the time, so the folder is likely to go in the middle of a listing.
+#[test]
+fn a_folder_that_goes_while_it_is_listed_is_not_read_again() {
+    let (sandbox, count) = (Sandbox::new(), "SELECT COUNT(*) FROM copy");
+    let job = JOB.replace("'20 ms'", "'1 ms'");
+    for n in 0..300 {
+        fs::create_dir_all(sandbox.path(&format!("in/{n}"))).unwrap();
+        sandbox.deliver(&format!("{n}/1.csv"), "1\n");
+    }
+    for round in 1..=4 {
+        sandbox.deliver(&format!("{round}.csv"), "1\n");
+        let has_all = |_: &_| rows(&sandbox, count).parse().is_ok_and(|it: i32| it >= 300 + round);
+        let running = sandbox.start(&job, &[]).until(has_all);
+        fs::rename(sandbox.path("in"), sandbox.path("away")).unwrap();
+        running.until_it_says("in no longer exists").stop("TERM");
+        fs::rename(sandbox.path("away"), sandbox.path("in")).unwrap();
+        assert_eq!(rows(&sandbox, count), (300 + round).to_string());
+    }
+}
+
 #[test]
 fn a_column_stays_readable_when_the_files_that_had_it_are_removed() {
     let sandbox = Sandbox::new();
